@@ -1,0 +1,3 @@
+//! The `ringpull` command.
+
+fn main() {}

@@ -1,0 +1,9 @@
+//! The Apache RocketMQ consumer protocol without `std`, `alloc` or I/O.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+#[cfg(test)]
+extern crate std;
+
+pub mod storage;

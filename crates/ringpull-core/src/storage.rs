@@ -1,0 +1,127 @@
+//! Containers that the caller supplies: fixed ones in firmware, growing ones on a host.
+
+use core::ops::{Deref, DerefMut};
+
+/// A container had no room left. It is unchanged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("a fixed buffer is full")]
+pub struct Full;
+
+/// A bounded sequence. Implemented for `heapless::Vec`.
+pub trait List<T>: Default + DerefMut<Target = [T]> {
+    /// The most items that the list will ever hold.
+    fn limit(&self) -> usize;
+
+    /// Puts `item` at `index`, which is at most the length.
+    fn try_insert(&mut self, index: usize, item: T) -> Result<(), Full>;
+
+    /// Appends all of `items`, or none.
+    fn try_extend(&mut self, items: &[T]) -> Result<(), Full>
+    where
+        T: Copy;
+
+    /// Takes out the item at `index`, which is below the length, keeping the order of the rest.
+    fn remove(&mut self, index: usize) -> T;
+
+    /// Keeps the first `len` items.
+    fn truncate(&mut self, len: usize);
+
+    /// Appends `item`.
+    fn try_push(&mut self, item: T) -> Result<(), Full> {
+        self.try_insert(self.len(), item)
+    }
+}
+
+/// A bounded string. Implemented for `heapless::String`.
+pub trait Text: Default + Clone + Deref<Target = str> {
+    /// Appends all of `text`, or nothing.
+    fn try_push_str(&mut self, text: &str) -> Result<(), Full>;
+
+    /// Joins `parts` into a new string.
+    fn try_concat(parts: &[&str]) -> Result<Self, Full> {
+        let mut joined = Self::default();
+        parts
+            .iter()
+            .try_for_each(|part| joined.try_push_str(part))?;
+        Ok(joined)
+    }
+}
+
+impl<T, const N: usize> List<T> for heapless::Vec<T, N> {
+    fn limit(&self) -> usize {
+        N
+    }
+
+    fn try_insert(&mut self, index: usize, item: T) -> Result<(), Full> {
+        self.as_mut_view().insert(index, item).map_err(|_| Full)
+    }
+
+    fn try_extend(&mut self, items: &[T]) -> Result<(), Full>
+    where
+        T: Copy,
+    {
+        self.as_mut_view()
+            .extend_from_slice(items)
+            .map_err(|_| Full)
+    }
+
+    fn remove(&mut self, index: usize) -> T {
+        self.as_mut_view().remove(index)
+    }
+
+    fn truncate(&mut self, len: usize) {
+        self.as_mut_view().truncate(len);
+    }
+}
+
+impl<const N: usize> Text for heapless::String<N> {
+    fn try_push_str(&mut self, text: &str) -> Result<(), Full> {
+        self.as_mut_view().push_str(text).map_err(|_| Full)
+    }
+}
+
+/// The growing containers of a host. Only this opt-in module uses an allocator.
+#[cfg(feature = "alloc")]
+mod growing {
+    extern crate alloc;
+
+    use alloc::{string::String, vec::Vec};
+
+    use super::{Full, List, Text};
+
+    /// Bounded by those who fill it: every machine and parser states its own limits.
+    impl<T> List<T> for Vec<T> {
+        fn limit(&self) -> usize {
+            usize::MAX
+        }
+
+        fn try_insert(&mut self, index: usize, item: T) -> Result<(), Full> {
+            self.insert(index, item);
+            Ok(())
+        }
+
+        #[inline]
+        fn try_extend(&mut self, items: &[T]) -> Result<(), Full>
+        where
+            T: Copy,
+        {
+            self.extend_from_slice(items);
+            Ok(())
+        }
+
+        fn remove(&mut self, index: usize) -> T {
+            Vec::remove(self, index)
+        }
+
+        fn truncate(&mut self, len: usize) {
+            Vec::truncate(self, len);
+        }
+    }
+
+    impl Text for String {
+        fn try_push_str(&mut self, text: &str) -> Result<(), Full> {
+            self.push_str(text);
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! An in-process Apache RocketMQ name server and broker.

@@ -1,0 +1,1 @@
+//! A thread-per-core push consumer for Apache RocketMQ.
