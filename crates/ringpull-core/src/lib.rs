@@ -6,4 +6,6 @@
 #[cfg(test)]
 extern crate std;
 
+pub mod allocation;
+pub mod process_queue;
 pub mod storage;
