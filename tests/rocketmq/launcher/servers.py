@@ -1,0 +1,121 @@
+"""Starting and stopping a cluster's servers."""
+
+import random
+import shutil
+import signal
+import socket
+import sys
+from collections.abc import Callable, Iterable
+
+from . import Failure, jvm, remoting, security, settings
+from .process import Process, wait_until
+from .remoting import Code
+from .state import Cluster, Server
+
+LOG_FILE = "output.log"
+
+
+def free_port(servers: Iterable[Server]) -> int:
+    """A free port whose neighbours are free too: a broker also takes -2 and +1."""
+    taken = {server.port for server in servers}
+    # Below the ephemeral range, so that no outgoing connection takes a stopped server's port.
+    for port in random.sample(range(12_002, 32_000, 4), 200):
+        if port not in taken and all(_can_bind(port + step) for step in (-2, 0, 1)):
+            return port
+    raise Failure("found no free port")
+
+
+def _can_bind(port: int) -> bool:
+    with socket.socket() as probe:
+        try:
+            probe.bind(("", port))
+        except OSError:
+            return False
+    return True
+
+
+def warn_if_exposed(cluster: Cluster) -> None:
+    if any(name != "lo" for _, name in socket.if_nameindex()):
+        ports = "every port" if cluster.legacy else "its replication port"
+        print(
+            f"warning: RocketMQ {cluster.version} opens {ports} on all interfaces, "
+            "and this network namespace has more than loopback",
+            file=sys.stderr,
+        )
+
+
+def create(cluster: Cluster) -> None:
+    """Fills the cluster's folder and starts every server."""
+    for name in ["clients", *(server.name for server in cluster.servers)]:
+        settings.write_home(cluster.folder / name, cluster.legacy)
+        if cluster.acl:
+            security.write_acl_files(cluster.folder / name / "conf")
+    if cluster.tls:
+        security.write_certificates(cluster)
+    start(cluster, cluster.with_role("namesrv", "master"))
+    # A slave learns where its master is when it registers.
+    start(cluster, cluster.with_role("slave"))
+
+
+def destroy(cluster: Cluster) -> None:
+    stop(cluster.servers, signal.SIGKILL)
+    shutil.rmtree(cluster.folder)
+
+
+def stop(servers: Iterable[Server], how: signal.Signals) -> None:
+    processes = [server.process for server in servers if server.process]
+    for process in processes:
+        process.send(how)
+    for process in processes:
+        process.wait()
+
+
+def start(cluster: Cluster, servers: list[Server]) -> None:
+    """Starts servers side by side, and waits until every name server lists every broker."""
+    for server in servers:
+        if server.running:
+            raise Failure(f"{server.name} is already running")
+        log = cluster.folder / server.name / LOG_FILE
+        log.write_bytes(b"")
+        server.process = Process.spawn(jvm.server_command(cluster, server), log)
+        cluster.save()
+    for server in servers:
+        _await_boot(cluster, server)
+    for broker in cluster.running("master", "slave"):
+        _await_registration(cluster, broker)
+
+
+def _log(cluster: Cluster, server: Server) -> str:
+    return (cluster.folder / server.name / LOG_FILE).read_text(errors="replace")
+
+
+def _await(cluster: Cluster, server: Server, what: str, condition: Callable[[], bool]) -> None:
+    def holds() -> bool:
+        if not server.running:
+            raise Failure(f"{server.name} exited")
+        return condition()
+
+    try:
+        wait_until(f"{server.name} to {what}", holds)
+    except Failure as failure:
+        raise Failure(f"{failure}; its log ends:\n{_log(cluster, server)[-4000:]}") from None
+
+
+def _await_boot(cluster: Cluster, server: Server) -> None:
+    _await(cluster, server, "boot", lambda: "boot success" in _log(cluster, server))
+
+
+def _await_registration(cluster: Cluster, broker: Server) -> None:
+    def registered() -> bool:
+        listed = all(
+            f'"{broker.address}"'.encode()
+            in remoting.request(cluster, name_server, Code.CLUSTER_INFO).body
+            for name_server in cluster.running("namesrv")
+        )
+        if not listed:
+            # Setting the permission makes a broker register now, not at its next period.
+            setting = f"brokerPermission={broker.settings.get('brokerPermission', 6)}"
+            remoting.require(cluster, broker, Code.UPDATE_BROKER_CONFIG, body=setting.encode())
+        return listed
+
+    _await(cluster, broker, "register", registered)

@@ -1,0 +1,78 @@
+"""The configuration files of name servers and brokers."""
+
+from pathlib import Path
+
+from . import CLUSTER_NAME, LOOPBACK, security
+from .state import Cluster, Server
+
+FEATURES: dict[str, object] = {
+    "enablePropertyFilter": "true",
+    "traceTopicEnable": "true",
+    "messageDelayLevel": " ".join(["1s"] * 18),
+    "timerPrecisionMs": 100,
+}
+
+# A busy machine or a nearly full disk must not fail a test.
+TOLERANCE: dict[str, object] = {
+    "waitTimeMillsInSendQueue": 60_000,
+    "waitTimeMillsInPullQueue": 60_000,
+    "osPageCacheBusyTimeOutMills": 60_000,
+    "diskMaxUsedSpaceRatio": 95,
+    "cleanFileForciblyEnable": "false",
+}
+
+SMALL_STORE: dict[str, object] = {
+    "mappedFileSizeCommitLog": 16 << 20,
+    "mappedFileSizeConsumeQueue": 200_000,
+    "maxHashSlotNum": 10_000,
+    "maxIndexNum": 400_000,
+}
+
+# The broker's own file sizes, without the background work that no benchmark needs.
+BENCH_STORE: dict[str, object] = {"messageIndexEnable": "false", "timerWheelEnable": "false"}
+
+
+def write_home(home: Path, legacy: bool) -> None:
+    """Makes a folder that serves as RocketMQ's home, with warnings logged to stderr."""
+    conf = home / "conf"
+    conf.mkdir(parents=True, exist_ok=True)
+    package = "ch.qos.logback.core" if legacy else "org.apache.rocketmq.logging.ch.qos.logback.core"
+    warnings = (
+        f'<configuration><appender name="stderr" class="{package}.ConsoleAppender">'
+        "<target>System.err</target><encoder><pattern>%d %p %t %m%n</pattern></encoder></appender>"
+        '<root level="WARN"><appender-ref ref="stderr"/></root></configuration>'
+    )
+    (conf / "logback_namesrv.xml").write_text(warnings)
+    (conf / "logback_broker.xml").write_text(warnings)
+    (conf / "logback_tools.xml").write_text('<configuration><root level="OFF"/></configuration>')
+
+
+def write(cluster: Cluster, server: Server) -> Path:
+    """Writes the file that the server's `-c` names."""
+    settings: dict[str, object] = {"listenPort": server.port, "bindAddress": LOOPBACK}
+    if server.role != "namesrv":
+        settings |= _broker(cluster, server)
+    settings |= server.settings
+    path = cluster.folder / server.name / "server.properties"
+    path.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+    return path
+
+
+def _broker(cluster: Cluster, server: Server) -> dict[str, object]:
+    store = cluster.folder / server.name / "store"
+    settings: dict[str, object] = {
+        "brokerClusterName": CLUSTER_NAME,
+        "brokerName": server.broker_name,
+        "brokerIP1": LOOPBACK,
+        "brokerIP2": LOOPBACK,
+        "namesrvAddr": cluster.name_server_address,
+        "haListenPort": server.port + 1,
+        "storePathRootDir": store,
+        "storePathCommitLog": store / "commitlog",
+    }
+    if server.role == "slave":
+        settings |= {"brokerId": 1, "brokerRole": "SLAVE"}
+    if cluster.with_role("slave"):
+        settings["slaveReadEnable"] = "true"
+    store_settings = BENCH_STORE if cluster.bench else SMALL_STORE
+    return settings | FEATURES | TOLERANCE | store_settings | security.acl_settings(cluster)
