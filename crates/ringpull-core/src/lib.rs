@@ -7,5 +7,9 @@
 extern crate std;
 
 pub mod allocation;
+pub mod filter;
+#[doc(hidden)]
+pub mod name;
 pub mod process_queue;
 pub mod storage;
+pub mod wire;

@@ -1,0 +1,153 @@
+use super::{Error, Header, cursor::Cursor};
+
+/// The largest frame that a Java peer accepts by default.
+pub const MAX_FRAME_BYTES: usize = 16 * 1024 * 1024;
+
+/// How a header is serialized. A peer may change it from one frame to the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// What servers send by default.
+    Json = 0,
+    /// RocketMQ's own compact form.
+    Binary = 1,
+}
+
+/// The first eight bytes of a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Prefix {
+    /// How the header is serialized.
+    pub format: Format,
+    /// The bytes of header after the prefix.
+    pub header_len: usize,
+    /// The bytes of body after the header.
+    pub body_len: usize,
+}
+
+impl Prefix {
+    /// The size of a prefix.
+    pub const BYTES: usize = 8;
+
+    /// Reads a prefix. `max_frame_bytes` bounds prefix, header and body together.
+    pub fn parse(bytes: [u8; Self::BYTES], max_frame_bytes: usize) -> Result<Self, Error> {
+        let [l0, l1, l2, l3, format, h0, h1, h2] = bytes;
+        let format = match format {
+            0 => Format::Json,
+            1 => Format::Binary,
+            unknown => return Err(Error::UnknownFormat(unknown)),
+        };
+        let bytes = u32::from_be_bytes([l0, l1, l2, l3]).saturating_add(4);
+        if bytes as usize > max_frame_bytes.min(i32::MAX as usize) {
+            return Err(Error::FrameTooLarge { bytes });
+        }
+        let header_len = u32::from_be_bytes([0, h0, h1, h2]) as usize;
+        let body_len = (bytes as usize).checked_sub(Self::BYTES + header_len);
+        Ok(Self {
+            format,
+            header_len,
+            body_len: body_len.ok_or(Error::FrameLengths)?,
+        })
+    }
+
+    /// The size of the whole frame.
+    pub fn frame_len(&self) -> usize {
+        Self::BYTES + self.header_len + self.body_len
+    }
+
+    fn read(input: &mut Cursor<'_>, max_frame_bytes: usize) -> Result<Option<Self>, Error> {
+        input
+            .array()
+            .map(|bytes| Self::parse(bytes, max_frame_bytes))
+            .transpose()
+    }
+}
+
+/// A request or response that is in memory whole.
+#[derive(Clone, Copy, Debug)]
+pub struct Frame<'a> {
+    /// What the frame is.
+    pub header: Header<'a>,
+    /// What it carries. May be empty.
+    pub body: &'a [u8],
+}
+
+impl<'a> Frame<'a> {
+    /// Reads the frame at the front of `bytes` and gives its size, or `None` if it is incomplete.
+    pub fn parse(bytes: &'a [u8], max_frame_bytes: usize) -> Result<Option<(Self, usize)>, Error> {
+        let mut rest = Cursor(bytes);
+        let Some(prefix) = Prefix::read(&mut rest, max_frame_bytes)? else {
+            return Ok(None);
+        };
+        let Some((header, body)) = rest.take(prefix.header_len).zip(rest.take(prefix.body_len))
+        else {
+            return Ok(None);
+        };
+        let header = Header::parse(prefix.format, header)?;
+        Ok(Some((Self { header, body }, prefix.frame_len())))
+    }
+}
+
+/// A piece of a frame.
+#[derive(Clone, Copy, Debug)]
+pub enum Part<'a> {
+    /// A frame begins.
+    Header {
+        /// Its header.
+        header: Header<'a>,
+        /// How many bytes of [`Part::Body`] follow. With zero, the frame has ended.
+        body_len: usize,
+    },
+    /// The next bytes of the body. Never empty.
+    Body(&'a [u8]),
+}
+
+/// A [streaming](super#streaming) reader of frames. Only a header must be in memory whole.
+#[derive(Clone, Debug)]
+pub struct FrameReader {
+    max_frame_bytes: usize,
+    body_remaining: usize,
+}
+
+impl FrameReader {
+    /// Starts at a frame boundary.
+    pub const fn new(max_frame_bytes: usize) -> Self {
+        Self {
+            max_frame_bytes,
+            body_remaining: 0,
+        }
+    }
+
+    /// How many bytes of the current body are still to come.
+    pub fn body_remaining(&self) -> usize {
+        self.body_remaining
+    }
+
+    /// Takes back the last `len` bytes of body, which the caller will present again.
+    ///
+    /// This lets a body's own streaming parser leave its incomplete tail in the same buffer.
+    pub fn unread(&mut self, len: usize) {
+        self.body_remaining = self.body_remaining.saturating_add(len);
+    }
+
+    /// Takes the next part from `input`, or `None` if that needs more bytes.
+    pub fn next<'a>(&mut self, input: &mut &'a [u8]) -> Result<Option<Part<'a>>, Error> {
+        if self.body_remaining > 0 {
+            let len = self.body_remaining.min(input.len());
+            self.body_remaining -= len;
+            return Ok(input.split_off(..len).filter(|_| len > 0).map(Part::Body));
+        }
+        let mut rest = Cursor(input);
+        let Some(prefix) = Prefix::read(&mut rest, self.max_frame_bytes)? else {
+            return Ok(None);
+        };
+        let Some(header) = rest.take(prefix.header_len) else {
+            return Ok(None);
+        };
+        let header = Header::parse(prefix.format, header)?;
+        *input = rest.0;
+        self.body_remaining = prefix.body_len;
+        Ok(Some(Part::Header {
+            header,
+            body_len: prefix.body_len,
+        }))
+    }
+}

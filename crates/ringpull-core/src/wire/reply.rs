@@ -1,0 +1,57 @@
+use super::{Header, Str};
+
+/// All that a consumer needs from a response's header.
+///
+/// A number that is missing, malformed, negative or too large is `None`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reply {
+    /// The [response code](super::code::response).
+    pub code: i32,
+    /// The server's release, as [`Header::version`] gives it.
+    pub server_version: i32,
+    /// The answer to a question about an offset.
+    pub offset: Option<u64>,
+    /// Where the next pull begins.
+    pub next_offset: Option<u64>,
+    /// The oldest offset in the queue.
+    pub min_offset: Option<u64>,
+    /// The next offset to be written to the queue.
+    pub max_offset: Option<u64>,
+    /// The replica to pull from next.
+    pub suggested_replica: Option<u32>,
+    /// What forbids a pull: 1 broker, 2 group, 3 topic, 4 broadcast, 5 subscription.
+    pub forbidden_type: Option<u8>,
+    /// An operator moved the offset.
+    pub is_reset: bool,
+}
+
+impl Reply {
+    /// Reads the fields in one pass.
+    pub fn from_header(header: &Header<'_>) -> Self {
+        fn unsigned<N: TryFrom<i64>>(value: Str<'_>) -> Option<N> {
+            value.required_number().ok()
+        }
+        let mut reply = Self {
+            code: header.code(),
+            server_version: header.version(),
+            is_reset: header.remark().is("OFFSET_RESET"),
+            ..Self::default()
+        };
+        for (name, value) in header.fields() {
+            if name.is("nextBeginOffset") {
+                reply.next_offset = unsigned(value);
+            } else if name.is("minOffset") {
+                reply.min_offset = unsigned(value);
+            } else if name.is("maxOffset") {
+                reply.max_offset = unsigned(value);
+            } else if name.is("suggestWhichBrokerId") {
+                reply.suggested_replica = unsigned(value);
+            } else if name.is("offset") {
+                reply.offset = unsigned(value);
+            } else if name.is("forbiddenType") {
+                reply.forbidden_type = unsigned(value);
+            }
+        }
+        reply
+    }
+}
