@@ -167,8 +167,9 @@ pub enum Request<'a> {
         origin_topic: &'a str,
         /// The count that the copy will have: one more than the message's.
         reconsume_times: i32,
+        /// A limit below the count dead-letters the copy.
         max_reconsume_times: i32,
-        /// As for `SendBack`.
+        /// A level below 1 means no delay.
         delay_level: i32,
     },
     /// `queue_ids` is the first id and a count. Answered for [`LockReader`](super::LockReader).
@@ -335,19 +336,13 @@ impl Request<'_> {
                 delay_level,
                 ..
             } => {
-                // A send has no level that dead-letters, but a limit below its count does.
-                let (delay_level, limit) = match delay_level {
-                    ..0 => (0, reconsume_times.saturating_sub(1)),
-                    0 => (reconsume_times.saturating_add(2), max_reconsume_times),
-                    1.. => (delay_level, max_reconsume_times),
-                };
                 retry_copy::write_properties(frame, &record, properties, origin_topic, delay_level);
                 let sys_flag = sys_flag & (sys_flag::COMPRESSED | sys_flag::CODEC_MASK);
                 frame
                     .destination(group, retry_topic, 1, -1)
                     .message(sys_flag, record.born_ms(), flag)
                     .number("j", reconsume_times.into())
-                    .number("l", limit.into())
+                    .number("l", max_reconsume_times.into())
             }
             Self::Send {
                 group,
