@@ -9,6 +9,8 @@ extern crate std;
 pub mod allocation;
 pub mod filter;
 #[doc(hidden)]
+pub mod machine;
+#[doc(hidden)]
 pub mod name;
 pub mod process_queue;
 pub mod storage;

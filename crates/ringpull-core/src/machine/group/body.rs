@@ -1,0 +1,146 @@
+//! Bodies for the group machine, read as they stream in and applied only when whole.
+
+use super::routes::StagedRoute;
+use super::{Event, Group, Peer, Port};
+use crate::allocation::java_order;
+use crate::machine::call::Call;
+use crate::machine::{MAX_MEMBERS, Millis, NO_ANSWER, QueueKey, Storage};
+use crate::storage::List;
+use crate::wire::{Error, MembersReader, ResetReader, RouteReader, SubscriptionTableReader};
+
+enum Content<S: Storage> {
+    Route(RouteReader<S::Name>, StagedRoute<S>),
+    Members(MembersReader, S::Members<S::Name>),
+    Reset(ResetReader<S::Name>),
+    /// With the indexes of our topics that the group's table has named so far.
+    Subscriptions(SubscriptionTableReader<S::Name>, S::Topics<u16>),
+}
+
+/// A body that is being read. The driver keeps it with the connection.
+pub struct Body<S: Storage> {
+    peer: Peer,
+    opaque: i32,
+    content: Content<S>,
+    error: Option<Error>,
+}
+
+impl<S: Storage> Body<S> {
+    fn new(peer: Peer, opaque: i32, content: Content<S>) -> Self {
+        Self {
+            peer,
+            opaque,
+            content,
+            error: None,
+        }
+    }
+
+    pub(super) fn route(call: Call<Peer>) -> Self {
+        Self::new(
+            call.peer,
+            call.opaque,
+            Content::Route(RouteReader::default(), StagedRoute::default()),
+        )
+    }
+
+    pub(super) fn members(call: Call<Peer>) -> Self {
+        Self::new(
+            call.peer,
+            call.opaque,
+            Content::Members(MembersReader::default(), Default::default()),
+        )
+    }
+
+    pub(super) fn subscriptions(call: Call<Peer>) -> Self {
+        Self::new(
+            call.peer,
+            call.opaque,
+            Content::Subscriptions(Default::default(), Default::default()),
+        )
+    }
+
+    pub(super) fn reset(peer: Peer) -> Self {
+        Self::new(peer, 0, Content::Reset(ResetReader::default()))
+    }
+}
+
+impl<S: Storage> Group<S> {
+    /// Reads from the front of `input`, and leaves a tail that must be presented again with more.
+    pub fn handle_body_part(
+        &mut self,
+        body: &mut Body<S>,
+        input: &mut &[u8],
+        port: &mut impl Port,
+    ) {
+        let read = match &mut body.content {
+            _ if body.error.is_some() => Ok(()),
+            Content::Route(reader, staged) => reader.feed(input, |item| staged.add(item)),
+            Content::Members(reader, members) => reader.feed(input, |id| {
+                if members.len() >= MAX_MEMBERS {
+                    return Err(Error::Full);
+                }
+                let id: S::Name = id.to_text()?;
+                let place = members.partition_point(|other| java_order(other, &id).is_le());
+                Ok(members.try_insert(place, id)?)
+            }),
+            Content::Reset(reader) => reader.feed(input, |item| {
+                if let Some(slot) = self.slot_of(item.topic, item.broker, item.queue_id) {
+                    port.reset(slot, item.offset);
+                }
+                Ok(())
+            }),
+            Content::Subscriptions(reader, seen) if S::DIAGNOSTICS => reader.feed(input, |item| {
+                Ok(self.compare_subscription(item.topic, item.expression, seen, port)?)
+            }),
+            Content::Subscriptions(..) => Ok(()),
+        };
+        body.error = body.error.or(read.err());
+        if body.error.is_some() {
+            *input = &[];
+        }
+    }
+
+    /// Applies a body of which every byte has been presented.
+    pub fn handle_body_end(&mut self, now: Millis, body: Body<S>, port: &mut impl Port) {
+        let (request, is_complete) = match &body.content {
+            Content::Route(reader, _) => ("route", reader.is_complete()),
+            Content::Members(reader, _) => ("member list", reader.is_complete()),
+            Content::Reset(reader) => ("offset reset", reader.is_complete()),
+            Content::Subscriptions(reader, _) => ("subscription table", reader.is_complete()),
+        };
+        let error = body
+            .error
+            .or((!is_complete).then_some(Error::JsonTruncated));
+        if let Some(error) = error {
+            port.report(Event::Malformed {
+                peer: body.peer,
+                request,
+                error,
+            });
+        }
+        match body.content {
+            Content::Route(_, staged) if self.lookup.exchange.awaits(body.opaque) => match error {
+                None => self.route_arrived(now, &staged, port),
+                Some(_) => self.route_failed(now, NO_ANSWER, port),
+            },
+            Content::Members(_, members) if self.roll_call.exchange.awaits(body.opaque) => {
+                match error {
+                    None => self.members_arrived(now, members, port),
+                    Some(_) => self.roll_call_failed(now, NO_ANSWER, port),
+                }
+            }
+            Content::Subscriptions(_, seen) if S::DIAGNOSTICS && error.is_none() => {
+                self.report_lacking(&seen, port)
+            }
+            _ => {}
+        }
+    }
+
+    fn slot_of(&self, topic: &str, broker: &str, id: u32) -> Option<u16> {
+        let topic = self.topics.iter().position(|known| *known.name == *topic)? as u16;
+        let broker = self
+            .brokers
+            .iter()
+            .position(|known| *known.name == *broker)? as u16;
+        self.slots.held_slot(QueueKey { topic, broker, id })
+    }
+}

@@ -1,0 +1,318 @@
+//! Routes: asking the name servers in turn, and keeping the last good answer.
+
+use super::{Event, Group, Peer, Port, Table};
+use crate::allocation::java_order;
+use crate::machine::call::{Exchange, Wake};
+use crate::machine::{MAX_BROKERS, MAX_QUEUES, Millis, Replicas, Storage};
+use crate::storage::{List, Text};
+use crate::wire::{Error, Request, RouteItem, code::response};
+
+/// Short, because nothing announces that a broker has moved or a topic has grown.
+const REFRESH_MS: Millis = 3000;
+const PERM_READ: u32 = 4;
+
+/// A broker's readable queues of one topic.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Leg {
+    pub(super) broker: u16,
+    pub(super) queues: u32,
+}
+
+pub(super) struct Route<S: Storage> {
+    /// In the order of the brokers' names.
+    pub(super) legs: S::Brokers<Leg>,
+    pub(super) is_known: bool,
+    pub(super) is_missing: bool,
+    pub(super) due: Millis,
+    misses: u8,
+}
+
+impl<S: Storage> Default for Route<S> {
+    fn default() -> Self {
+        Self {
+            legs: Default::default(),
+            is_known: false,
+            is_missing: false,
+            due: 0,
+            misses: 0,
+        }
+    }
+}
+
+impl<S: Storage> Route<S> {
+    pub(super) fn has_broker(&self, broker: u16) -> bool {
+        self.legs.iter().any(|leg| leg.broker == broker)
+    }
+}
+
+/// The one route request in flight.
+pub(super) struct Lookup {
+    pub(super) exchange: Exchange<Peer>,
+    pub(super) has_answer: bool,
+    topic: Option<u16>,
+    servers: u8,
+    /// The name server that last gave a route.
+    preferred: u8,
+    /// How many have been asked about this topic in this round, and whether one denied knowing it.
+    tried: u8,
+    was_unknown: bool,
+    /// The name servers whose failure has been reported, one bit each.
+    reported: u32,
+}
+
+impl Lookup {
+    pub(super) fn new(servers: u8) -> Self {
+        let (exchange, servers) = (Exchange::default(), servers.max(1));
+        Self {
+            exchange,
+            has_answer: false,
+            topic: None,
+            servers,
+            preferred: 0,
+            tried: 0,
+            was_unknown: false,
+            reported: 0,
+        }
+    }
+
+    pub(super) fn forget(&mut self, topic: u16) {
+        if self.topic == Some(topic) {
+            self.end_round();
+        }
+    }
+
+    fn server(&self) -> u8 {
+        ((u16::from(self.preferred) + u16::from(self.tried)) % u16::from(self.servers)) as u8
+    }
+
+    fn end_round(&mut self) -> Option<u16> {
+        self.exchange.call = None;
+        self.tried = 0;
+        self.was_unknown = false;
+        self.topic.take()
+    }
+}
+
+pub(super) type Addresses<S> = <S as Storage>::Replicas<(u8, <S as Storage>::Name)>;
+
+struct StagedBroker<S: Storage> {
+    name: S::Name,
+    addresses: Addresses<S>,
+    queues: u32,
+}
+
+/// A route that is still being read.
+pub(super) struct StagedRoute<S: Storage> {
+    /// In the order of their names.
+    brokers: S::Brokers<StagedBroker<S>>,
+    /// Those of the broker whose name is yet to come.
+    addresses: Addresses<S>,
+    total_queues: u64,
+}
+
+impl<S: Storage> Default for StagedRoute<S> {
+    fn default() -> Self {
+        Self {
+            brokers: Default::default(),
+            addresses: Default::default(),
+            total_queues: 0,
+        }
+    }
+}
+
+impl<S: Storage> StagedRoute<S> {
+    pub(super) fn add(&mut self, item: RouteItem<'_>) -> Result<(), Error> {
+        match item {
+            RouteItem::Address { replica, address } => {
+                let Some(id) = u8::try_from(replica)
+                    .ok()
+                    .filter(|&id| id < Replicas::LIMIT)
+                else {
+                    return Ok(());
+                };
+                if let Err(place) = self.addresses.binary_search_by_key(&id, |known| known.0) {
+                    // With room for few replicas, those with the lowest ids are kept.
+                    let limit = self.addresses.limit();
+                    if place < limit {
+                        self.addresses.truncate(limit - 1);
+                        self.addresses
+                            .try_insert(place, (id, S::Name::try_concat(&[address])?))?;
+                    }
+                }
+            }
+            RouteItem::Broker { name } => {
+                let addresses = core::mem::take(&mut self.addresses);
+                self.broker(name)?.addresses = addresses;
+            }
+            RouteItem::Queues {
+                broker, read, perm, ..
+            } => {
+                let queues = if perm & PERM_READ == 0 { 0 } else { read };
+                self.total_queues += u64::from(queues);
+                if self.total_queues > MAX_QUEUES as u64 {
+                    return Err(Error::Full);
+                }
+                self.broker(broker)?.queues = queues;
+            }
+        }
+        Ok(())
+    }
+
+    fn broker(&mut self, name: &str) -> Result<&mut StagedBroker<S>, Error> {
+        let index = match self
+            .brokers
+            .binary_search_by(|known| java_order(&known.name, name))
+        {
+            Ok(index) => index,
+            Err(_) if self.brokers.len() >= MAX_BROKERS => return Err(Error::Full),
+            Err(index) => {
+                let name = S::Name::try_concat(&[name])?;
+                self.brokers.try_insert(
+                    index,
+                    StagedBroker {
+                        name,
+                        addresses: Default::default(),
+                        queues: 0,
+                    },
+                )?;
+                index
+            }
+        };
+        self.brokers.get_mut(index).ok_or(Error::Full)
+    }
+}
+
+impl<S: Storage> Group<S> {
+    pub(super) fn poll_routes(&mut self, wake: &mut Wake, port: &mut impl Port) {
+        if self.lookup.exchange.call.is_some() {
+            return;
+        }
+        if self.lookup.topic.is_none() {
+            let topics = (0..)
+                .zip(self.topics.iter())
+                .filter(|(_, topic)| topic.is_subscribed);
+            // On a tie the retry topic, which comes first in the table, goes last.
+            let next = topics
+                .map(|(index, topic)| (topic.route.due, u16::MAX - index))
+                .min();
+            self.lookup.topic = next
+                .filter(|&(due, _)| wake.reached(due))
+                .map(|(_, rank)| u16::MAX - rank);
+        }
+        let Some(index) = self.lookup.topic else {
+            return;
+        };
+        let opaque = self.next_opaque();
+        if let Some(topic) = self.topics.get(usize::from(index)) {
+            let (peer, request) = (
+                Peer::NameServer(self.lookup.server()),
+                Request::Route { topic: &topic.name },
+            );
+            self.lookup.exchange.call = Some(self.call(wake.now, peer, opaque, &request, port));
+        }
+    }
+
+    /// One name server may be dead, or alive and empty, so each is asked before giving up.
+    pub(super) fn route_failed(&mut self, now: Millis, code: i32, port: &mut impl Port) {
+        let lookup = &mut self.lookup;
+        let server = lookup.server();
+        let bit = 1 << (server % 32);
+        if code == response::TOPIC_NOT_FOUND {
+            lookup.has_answer = true;
+            lookup.was_unknown = true;
+            lookup.reported &= !bit;
+        } else if lookup.reported & bit == 0 {
+            lookup.reported |= bit;
+            port.report(Event::Failed {
+                peer: Peer::NameServer(server),
+                request: "route",
+                code,
+            });
+        }
+        lookup.exchange.call = None;
+        lookup.tried += 1;
+        if lookup.tried < lookup.servers {
+            return;
+        }
+        let was_unknown = lookup.was_unknown;
+        let Some(topic) = lookup
+            .end_round()
+            .and_then(|index| self.topics.get_mut(usize::from(index)))
+        else {
+            return;
+        };
+        let route = &mut topic.route;
+        route.due = now + (100 << route.misses.min(5)).min(REFRESH_MS);
+        route.misses = route.misses.saturating_add(1);
+        if was_unknown
+            && !route.is_known
+            && !core::mem::replace(&mut route.is_missing, true)
+            && *topic.name != *self.identity.retry_topic
+        {
+            port.report(Event::TopicMissing { topic: &topic.name });
+        }
+    }
+
+    pub(super) fn route_arrived(
+        &mut self,
+        now: Millis,
+        staged: &StagedRoute<S>,
+        port: &mut impl Port,
+    ) {
+        self.lookup.preferred = self.lookup.server();
+        self.lookup.reported &= !(1 << (self.lookup.preferred % 32));
+        self.lookup.has_answer = true;
+        let Some(index) = self.lookup.end_round() else {
+            return;
+        };
+        let mut legs = S::Brokers::<Leg>::default();
+        let mut is_whole = true;
+        for staged in staged
+            .brokers
+            .iter()
+            .filter(|broker| !broker.addresses.is_empty())
+        {
+            let broker = self.update_broker(&staged.name, &staged.addresses, port);
+            is_whole &= broker
+                .and_then(|broker| {
+                    legs.try_push(Leg {
+                        broker,
+                        queues: staged.queues,
+                    })
+                })
+                .is_ok();
+        }
+        let Some(topic) = self.topics.get_mut(usize::from(index)) else {
+            return;
+        };
+        topic.route.due = now + REFRESH_MS;
+        if !is_whole {
+            // Allocating from part of a route would disagree with the other members.
+            return port.report(Event::Full {
+                topic: &topic.name,
+                table: Table::Brokers,
+            });
+        }
+        topic.needs_rebalance |= !topic.route.is_known || *topic.route.legs != *legs;
+        topic.route = Route {
+            legs,
+            is_known: true,
+            is_missing: false,
+            due: topic.route.due,
+            misses: 0,
+        };
+    }
+
+    /// The first heartbeat creates the retry topic on a broker, so its route is about to change.
+    pub(super) fn expect_retry_route(&mut self, now: Millis, broker: u16) {
+        let retry_topic = &*self.identity.retry_topic;
+        let lacking = self
+            .topics
+            .iter_mut()
+            .find(|topic| *topic.name == *retry_topic && !topic.route.has_broker(broker));
+        if let Some(topic) = lacking {
+            topic.route.misses = 0;
+            topic.route.due = topic.route.due.min(now + 50);
+        }
+    }
+}
