@@ -1,0 +1,50 @@
+//! Keys for brokers with access control.
+
+use std::{fmt, sync::Arc};
+
+use ringpull_core::wire::{self, Signer};
+
+/// The keys that sign every request, under ACL 1.0 and 2.0. `Debug` shows none of them.
+///
+/// ```
+/// let credentials = ringpull::Credentials::new("billing", "hunter2").with_security_token("t0k3n");
+/// assert_eq!(format!("{credentials:?}"), "Credentials { .. }");
+/// ```
+#[derive(Clone)]
+pub struct Credentials {
+    access_key: Arc<str>,
+    secret_key: Arc<str>,
+    security_token: Option<Arc<str>>,
+}
+
+impl Credentials {
+    /// Under ACL 2.0 the access key is the user name, and the secret key the password.
+    pub fn new(access_key: impl Into<String>, secret_key: impl Into<String>) -> Self {
+        Self {
+            access_key: access_key.into().into(),
+            secret_key: secret_key.into().into(),
+            security_token: None,
+        }
+    }
+
+    /// Adds the token that comes with temporary keys.
+    #[must_use]
+    pub fn with_security_token(mut self, token: impl Into<String>) -> Self {
+        self.security_token = Some(token.into().into());
+        self
+    }
+
+    pub(crate) fn signer(&self) -> impl Signer + '_ {
+        wire::Credentials {
+            access_key: &self.access_key,
+            secret_key: &self.secret_key,
+            security_token: self.security_token.as_deref(),
+        }
+    }
+}
+
+impl fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Credentials").finish_non_exhaustive()
+    }
+}

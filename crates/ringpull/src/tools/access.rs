@@ -1,0 +1,99 @@
+use ringpull_core::name;
+
+use super::{Error, ErrorKind, Result};
+use crate::{Credentials, address::parse_name_servers};
+
+/// All that it takes to reach a cluster.
+#[derive(Clone, Debug)]
+pub struct Access {
+    name_servers: Vec<String>,
+    namespace: String,
+    credentials: Option<Credentials>,
+    #[cfg(feature = "tls")]
+    tls: Option<crate::Tls>,
+}
+
+impl Access {
+    /// Takes addresses separated by `;`. It does not connect.
+    pub fn new(name_servers: &str) -> Result<Self> {
+        Ok(Self {
+            name_servers: parse_name_servers(name_servers)
+                .map_err(|error| Error::new(ErrorKind::Invalid, error))?,
+            namespace: String::new(),
+            credentials: None,
+            #[cfg(feature = "tls")]
+            tls: None,
+        })
+    }
+
+    /// Puts topics and groups in a namespace.
+    pub fn with_namespace(mut self, namespace: &str) -> Result<Self> {
+        name::validate_namespace(namespace)
+            .map_err(|cause| Error::invalid("namespace", namespace, cause))?;
+        namespace.clone_into(&mut self.namespace);
+        Ok(self)
+    }
+
+    /// Signs every request.
+    #[must_use]
+    pub fn with_credentials(mut self, credentials: Credentials) -> Self {
+        self.credentials = Some(credentials);
+        self
+    }
+
+    /// Encrypts every connection.
+    #[cfg(feature = "tls")]
+    #[must_use]
+    pub fn with_tls(mut self, tls: crate::Tls) -> Self {
+        self.tls = Some(tls);
+        self
+    }
+
+    /// The name servers. There is at least one.
+    pub fn name_servers(&self) -> &[String] {
+        &self.name_servers
+    }
+
+    /// The namespace, or empty text.
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// The keys, if there are any.
+    pub fn credentials(&self) -> Option<&Credentials> {
+        self.credentials.as_ref()
+    }
+
+    /// The TLS settings, if there are any.
+    #[cfg(feature = "tls")]
+    pub fn tls(&self) -> Option<&crate::Tls> {
+        self.tls.as_ref()
+    }
+
+    /// A topic as brokers name it.
+    pub fn topic(&self, topic: &str) -> Result<String> {
+        self.qualify("topic", topic, name::validate_topic)
+    }
+
+    /// A group as brokers name it.
+    pub fn group(&self, group: &str) -> Result<String> {
+        self.qualify("group", group, name::validate_group)
+    }
+
+    /// A broker's name for a topic or group, without our namespace.
+    pub fn bare<'a>(&self, name: &'a str) -> &'a str {
+        name::without_namespace(&self.namespace, name)
+    }
+
+    fn qualify(
+        &self,
+        what: &str,
+        bare: &str,
+        validate: fn(&str) -> Result<(), name::NameError>,
+    ) -> Result<String> {
+        let full: String = name::with_namespace(&self.namespace, bare)
+            .map_err(|cause| Error::invalid(what, bare, cause))?;
+        validate(&full).map_err(|cause| Error::invalid(what, &full, cause))?;
+        Ok(full)
+    }
+}

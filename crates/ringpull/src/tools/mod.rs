@@ -1,0 +1,23 @@
+//! Blocking clients for the command, tests and benchmarks. Not part of the stable API.
+//!
+//! Every method takes bare names, and adds the namespace itself.
+
+mod access;
+mod admin;
+mod connection;
+mod error;
+mod json;
+mod producer;
+mod reader;
+mod route;
+
+pub use access::Access;
+pub use admin::{Admin, Group, Member, MemberReport, Progress, Subscription};
+pub use connection::{Connection, Response};
+pub use error::{Error, ErrorKind};
+pub use producer::{Outgoing, Producer};
+pub use reader::{Filter, Reader, Stored};
+pub use route::{Broker, Queue, Route};
+
+/// The result of a tool.
+pub type Result<T, E = Error> = std::result::Result<T, E>;

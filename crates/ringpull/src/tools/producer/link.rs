@@ -1,0 +1,163 @@
+//! The sends in flight to one broker.
+
+use std::{
+    collections::BTreeMap,
+    thread,
+    time::{Duration, Instant, SystemTime},
+};
+
+use ringpull_core::wire::{BatchEntry, Properties, Request, code::response};
+
+use crate::tools::{
+    Access, Connection, Error, ErrorKind, Result,
+    admin::{IDLE_MAX, epoch_ms},
+    connection::REPLY_TIMEOUT,
+};
+
+/// With the doubling pause, a busy broker gets about 10 s.
+const ATTEMPTS_MAX: u32 = 10;
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+
+/// Messages for one queue, as batch entries.
+#[derive(Default)]
+pub(super) struct Batch {
+    pub(super) queue_id: u32,
+    pub(super) entries: Vec<u8>,
+    pub(super) count: usize,
+    pub(super) attempts: u32,
+}
+
+/// Who sends, and to which topic.
+pub(super) struct Sender {
+    pub(super) access: Access,
+    pub(super) group: String,
+    pub(super) topic: String,
+}
+
+pub(super) struct Link {
+    address: String,
+    connection: Option<Connection>,
+    last_used: Instant,
+    /// By request id, and so oldest first. Kept until stored, to be sent again.
+    in_flight: BTreeMap<i32, Batch>,
+    /// Whether a reply has arrived since the connection last failed.
+    may_reconnect: bool,
+    pub(super) stored: u64,
+}
+
+impl Link {
+    pub(super) fn new(address: &str) -> Self {
+        Self {
+            address: address.to_owned(),
+            connection: None,
+            last_used: Instant::now(),
+            in_flight: BTreeMap::new(),
+            may_reconnect: false,
+            stored: 0,
+        }
+    }
+
+    /// Buffers a send, once fewer than `window` are in flight to its queue.
+    pub(super) fn send(&mut self, sender: &Sender, batch: Batch, window: usize) -> Result<()> {
+        let queue_id = batch.queue_id;
+        while (self.in_flight.values())
+            .filter(|sent| sent.queue_id == queue_id)
+            .count()
+            >= window
+        {
+            self.receive(sender)?;
+        }
+        if self.in_flight.is_empty() && self.last_used.elapsed() > IDLE_MAX {
+            self.connection = None;
+        }
+        self.enqueue(sender, batch)
+    }
+
+    /// Hands the buffered sends to the socket.
+    pub(super) fn transmit(&mut self, sender: &Sender) -> Result<()> {
+        match self.connection.as_mut().map(Connection::flush) {
+            Some(Err(error)) => self.reconnect(sender, error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Waits until nothing is in flight.
+    pub(super) fn drain(&mut self, sender: &Sender) -> Result<()> {
+        while !self.in_flight.is_empty() {
+            self.receive(sender)?;
+        }
+        Ok(())
+    }
+
+    /// Forgets the connection and all that is in flight.
+    pub(super) fn reset(&mut self) {
+        self.connection = None;
+        self.in_flight.clear();
+    }
+
+    fn connection(&mut self, sender: &Sender) -> Result<&mut Connection> {
+        self.last_used = Instant::now();
+        match &mut self.connection {
+            Some(connection) => Ok(connection),
+            closed => Ok(closed.insert(Connection::open(&sender.access, &self.address)?)),
+        }
+    }
+
+    fn enqueue(&mut self, sender: &Sender, batch: Batch) -> Result<()> {
+        let single = BatchEntry::parse(&batch.entries)
+            .ok()
+            .filter(|_| batch.count == 1);
+        let opaque = self.connection(sender)?.enqueue(&Request::Send {
+            group: &sender.group,
+            topic: &sender.topic,
+            queue_id: batch.queue_id,
+            sys_flag: 0,
+            born_ms: epoch_ms(SystemTime::now()),
+            flag: 0,
+            properties: single.map_or(Properties::default(), |entry| entry.properties()),
+            body: single.map_or(&batch.entries, |entry| entry.body()),
+            batch: single.is_none(),
+        })?;
+        self.in_flight.insert(opaque, batch);
+        Ok(())
+    }
+
+    fn receive(&mut self, sender: &Sender) -> Result<()> {
+        let answer = match self.connection(sender)?.receive(REPLY_TIMEOUT) {
+            Ok(answer) => answer,
+            Err(error) => return self.reconnect(sender, error),
+        };
+        let Some(mut batch) = self.in_flight.remove(&answer.opaque) else {
+            return Err(Error::malformed(&self.address, "it answers no request"));
+        };
+        self.may_reconnect = true;
+        match answer.reply.code {
+            response::SUCCESS
+            | response::FLUSH_DISK_TIMEOUT
+            | response::SLAVE_NOT_AVAILABLE
+            | response::FLUSH_SLAVE_TIMEOUT => {
+                self.stored += batch.count as u64;
+                Ok(())
+            }
+            response::BUSY if batch.attempts < ATTEMPTS_MAX => {
+                thread::sleep(FIRST_PAUSE * (1 << batch.attempts));
+                batch.attempts += 1;
+                self.enqueue(sender, batch)
+            }
+            _ => Err(answer.refusal(&self.address)),
+        }
+    }
+
+    /// Sends all that is in flight again, on a new connection, if the old one had worked.
+    fn reconnect(&mut self, sender: &Sender, error: Error) -> Result<()> {
+        if error.kind() != ErrorKind::Unreachable || !std::mem::take(&mut self.may_reconnect) {
+            return Err(error);
+        }
+        tracing::warn!(%error, "sending again; some messages may be stored twice");
+        self.connection = None;
+        for batch in std::mem::take(&mut self.in_flight).into_values() {
+            self.enqueue(sender, batch)?;
+        }
+        self.connection(sender)?.flush()
+    }
+}

@@ -1,0 +1,233 @@
+use std::{collections::HashMap, thread, time::Duration};
+
+use ringpull_core::{
+    filter,
+    wire::{self, BatchEntries, Properties, Record, Records, Request, code::response, property},
+};
+
+use super::{Access, Connection, Error, ErrorKind, Response, Result, connection::REPLY_TIMEOUT};
+use crate::expand::Expander;
+
+const MESSAGES_PER_PULL: u32 = 32;
+/// Short, because a broker that misses a wake-up only looks again every 5 s.
+const HOLD: Duration = Duration::from_secs(5);
+/// Keeps a broker that answers at once, with no progress, from causing a busy loop.
+const PAUSE: Duration = Duration::from_millis(20);
+const EXPANDED_BYTES_MAX: usize = 64 << 20;
+
+/// Which messages of a topic to read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Filter {
+    /// Tags joined by `||`, or `*`.
+    Tags(String),
+    /// An SQL92 condition on properties.
+    Sql(String),
+}
+
+/// A message that a [`Reader`] found.
+#[derive(Clone, Copy, Debug)]
+pub struct Stored<'a> {
+    /// The record, which the messages of an inner batch share.
+    pub record: Record<'a>,
+    /// The position in the queue.
+    pub offset: u64,
+    /// The properties.
+    pub properties: Properties<'a>,
+    /// The body, expanded.
+    pub body: &'a [u8],
+}
+
+/// Reads queues of one topic on one broker. It joins no group and commits nothing.
+pub struct Reader {
+    connection: Connection,
+    group: String,
+    topic: String,
+    filter: Filter,
+    follow: bool,
+    /// By the id of their pull.
+    pulls: HashMap<i32, Cursor>,
+    expander: Expander,
+    expanded: Vec<u8>,
+}
+
+#[derive(Clone, Copy)]
+struct Cursor {
+    queue_id: u32,
+    offset: u64,
+    /// Where to stop.
+    end: u64,
+}
+
+impl Reader {
+    /// Brokers want a `group` in each pull, and create it if they can. It should have no members:
+    /// a pull can take the broker's one notice that its offsets were reset.
+    ///
+    /// With `follow`, a queue that has been read to its end waits for more.
+    pub fn open(
+        access: &Access,
+        broker: &str,
+        (group, topic): (&str, &str),
+        filter: Filter,
+        follow: bool,
+    ) -> Result<Self> {
+        let mut reader = Self {
+            group: access.group(group)?,
+            topic: access.topic(topic)?,
+            connection: Connection::open(access, broker)?,
+            filter,
+            follow,
+            pulls: HashMap::new(),
+            expander: Expander::default(),
+            expanded: Vec::new(),
+        };
+        reader.check_filter()?;
+        Ok(reader)
+    }
+
+    /// Starts to read a queue, within a range of offsets.
+    pub fn add(&mut self, queue_id: u32, offsets: std::ops::Range<u64>) -> Result<()> {
+        let (offset, end) = (offsets.start, offsets.end);
+        self.pull(Cursor {
+            queue_id,
+            offset,
+            end,
+        })
+    }
+
+    /// Whether every queue has been read to its end.
+    pub fn is_done(&self) -> bool {
+        self.pulls.is_empty()
+    }
+
+    /// Waits for one reply, and passes its messages to `on`. A record that cannot be read is
+    /// passed as an error, and does not stop those after it.
+    pub fn read(&mut self, mut on: impl FnMut(Result<Stored<'_>>)) -> Result<()> {
+        let answer = self.connection.receive(HOLD * 2 + REPLY_TIMEOUT)?;
+        let Some(cursor) = self.pulls.remove(&answer.opaque) else {
+            return Ok(());
+        };
+        let next = self.next_offset(&answer)?;
+        for record in Records::new(&answer.body) {
+            let record = record.map_err(|why| Error::malformed(self.connection.address(), why))?;
+            if let Err(cause) = self.unpack(record, cursor, &mut on) {
+                let (offset, queue_id) = (record.queue_offset(), cursor.queue_id);
+                let text = format!("cannot read offset {offset} of queue {queue_id}: {cause}");
+                on(Err(Error::new(ErrorKind::Other, text)));
+            }
+        }
+        if next == cursor.offset {
+            if !self.follow {
+                return Ok(());
+            }
+            thread::sleep(PAUSE / (self.pulls.len() as u32 + 1));
+        }
+        self.pull(Cursor {
+            offset: next,
+            ..cursor
+        })
+    }
+
+    fn next_offset(&self, answer: &Response) -> Result<u64> {
+        let address = self.connection.address();
+        match answer.reply.code {
+            response::SUCCESS
+            | response::PULL_NOT_FOUND
+            | response::PULL_RETRY
+            | response::OFFSET_MOVED => (answer.reply.next_offset)
+                .ok_or_else(|| Error::malformed(address, "it holds no next offset")),
+            _ => Err(answer.refusal(address).during(format_args!(
+                "reading {:?} in the name of group {:?}",
+                self.topic, self.group
+            ))),
+        }
+    }
+
+    fn unpack(
+        &mut self,
+        record: Record<'_>,
+        cursor: Cursor,
+        on: &mut impl FnMut(Result<Stored<'_>>),
+    ) -> Result<(), Box<dyn std::error::Error>> {
+        if !record.crc_is_valid() {
+            return Err("its checksum is wrong".into());
+        }
+        let mut body = record.body();
+        if let Some(codec) = record.compression()? {
+            self.expanded.clear();
+            (self.expander).expand(codec, body, &mut self.expanded, EXPANDED_BYTES_MAX)?;
+            body = &self.expanded;
+        }
+        let mut offer = |offset: u64, properties: Properties<'_>, body: &[u8]| {
+            // The broker compares only the hashes of tags.
+            let selected = match &self.filter {
+                Filter::Tags(tags) => filter::matches(tags, properties.get(property::TAGS)),
+                Filter::Sql(_) => true,
+            };
+            if selected && (cursor.offset..cursor.end).contains(&offset) {
+                on(Ok(Stored {
+                    record,
+                    offset,
+                    properties,
+                    body,
+                }));
+            }
+        };
+        if !record.is_inner_batch() {
+            offer(record.queue_offset(), record.properties(), body);
+            return Ok(());
+        }
+        for (entry, index) in BatchEntries::new(body).zip(0..) {
+            let (entry, offset) = (entry?, record.queue_offset().saturating_add(index));
+            offer(offset, entry.properties(), entry.body());
+        }
+        Ok(())
+    }
+
+    fn pull(&mut self, cursor: Cursor) -> Result<()> {
+        if cursor.offset < cursor.end {
+            let opaque = self.connection.enqueue(&Request::Pull {
+                group: &self.group,
+                subscription: subscription(&self.topic, &self.filter),
+                queue_id: cursor.queue_id.cast_signed(),
+                offset: cursor.offset,
+                max_messages: MESSAGES_PER_PULL,
+                hold_ms: if self.follow {
+                    HOLD.as_millis() as u32
+                } else {
+                    0
+                },
+            })?;
+            self.pulls.insert(opaque, cursor);
+        }
+        Ok(())
+    }
+
+    /// In a pull, SQL92 that does not parse would match everything.
+    fn check_filter(&mut self) -> Result<()> {
+        let condition = match &self.filter {
+            Filter::Tags(tags) => {
+                return filter::validate(tags).map_err(|why| Error::invalid("filter", tags, why));
+            }
+            Filter::Sql(condition) => condition,
+        };
+        let answer = self.connection.call(&Request::CheckFilter {
+            client_id: "ringpull",
+            group: &self.group,
+            subscription: subscription(&self.topic, &self.filter),
+        })?;
+        match answer.success(self.connection.address()) {
+            Ok(_) => Ok(()),
+            Err(error) => Err(error.during(format_args!("checking the filter {condition:?}"))),
+        }
+    }
+}
+
+fn subscription<'a>(topic: &'a str, filter: &'a Filter) -> wire::Subscription<'a> {
+    let (Filter::Tags(expression) | Filter::Sql(expression)) = filter;
+    wire::Subscription {
+        topic,
+        expression,
+        sql: matches!(filter, Filter::Sql(_)),
+        version: 0,
+    }
+}
