@@ -1,1 +1,43 @@
-//! An in-process Apache RocketMQ name server and broker.
+//! An Apache RocketMQ name server and broker that run inside your test.
+//!
+//! The mock listens on loopback and speaks the real wire format, so any client can use it. It keeps
+//! everything in memory. It does not evaluate SQL92 filters or timers, check credentials, or serve
+//! TLS or POP.
+//!
+//! ```
+//! use ringpull_mock::{Message, Mock};
+//!
+//! let mock = Mock::start()?;
+//! mock.create_topic("orders", 4)?;
+//! mock.publish("orders", &Message::new("order 1").with_tag("paid"))?;
+//!
+//! // Point a consumer of the group "billing" here, and wait for the backlog to reach zero.
+//! let address = mock.name_server();
+//! assert_eq!(mock.backlog("billing", "orders"), 1);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod builder;
+mod faults;
+mod message;
+mod mock;
+#[doc(hidden)]
+pub mod model;
+mod server;
+
+pub use builder::Builder;
+pub use message::{Message, QueueId};
+pub use mock::Mock;
+#[doc(inline)]
+pub use model::Refusal;
+#[doc(hidden)]
+pub use {
+    model::{Frame, code},
+    server::Action,
+};
+
+fn millis(duration: std::time::Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}

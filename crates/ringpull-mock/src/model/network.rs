@@ -1,0 +1,67 @@
+//! Open connections, and what waits to be written to them.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::{Frame, ServerId, Settings};
+
+/// One connection. Ids are never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnectionId(pub usize);
+
+/// What a server does to a connection.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Output {
+    /// Writes one whole frame.
+    Send(ConnectionId, Vec<u8>),
+    /// Closes it.
+    Close(ConnectionId),
+}
+
+#[derive(Debug)]
+pub(super) struct Connection {
+    pub server: ServerId,
+    active_ms: u64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Network {
+    pub connections: BTreeMap<ConnectionId, Connection>,
+    pub outputs: VecDeque<Output>,
+    opened: usize,
+}
+
+impl Network {
+    pub(super) fn open(&mut self, server: ServerId, active_ms: u64) -> ConnectionId {
+        self.opened += 1;
+        let id = ConnectionId(self.opened);
+        let connection = Connection { server, active_ms };
+        self.connections.insert(id, connection);
+        id
+    }
+
+    /// Notes traffic, and gives the connection's server if it is open.
+    pub(super) fn touch(&mut self, id: ConnectionId, now_ms: u64) -> Option<ServerId> {
+        let connection = self.connections.get_mut(&id)?;
+        connection.active_ms = now_ms;
+        Some(connection.server)
+    }
+
+    pub(super) fn send(&mut self, id: ConnectionId, frame: Frame, with: &Settings, now_ms: u64) {
+        if self.touch(id, now_ms).is_none() {
+            return;
+        }
+        let bytes = frame.encode(with.binary_replies).or_else(|refusal| {
+            let reply = Frame::from(refusal).answering(frame.opaque);
+            reply.encode(with.binary_replies)
+        });
+        self.outputs
+            .extend(bytes.map(|bytes| Output::Send(id, bytes)));
+    }
+
+    pub(super) fn idle(&self, limit_ms: u64, now_ms: u64) -> Vec<ConnectionId> {
+        let all = self.connections.iter();
+        all.filter(|(_, connection)| now_ms.saturating_sub(connection.active_ms) > limit_ms)
+            .map(|(&id, _)| id)
+            .collect()
+    }
+}
