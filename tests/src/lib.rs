@@ -1,1 +1,21 @@
 //! Support for the suites that cross crates.
+//!
+//! Everything here panics when it fails, with a message for whoever reads the test's output.
+//! `docs/testing.md` shows a test.
+
+mod child;
+mod cluster;
+mod environment;
+mod java;
+mod ledger;
+mod proxy;
+mod wait;
+
+pub use child::Child;
+pub use cluster::{Cluster, ClusterBuilder, Queue, Reply, Tls};
+pub use environment::{full_run, ringpull_binary, unique_name};
+pub use java::{JavaConsumer, JavaMessage, JavaProducer, Receipt, Sent};
+pub use ledger::{Ledger, Tally, numbered_body, sequence_of};
+pub use proxy::{ProxiedRoute, Proxy};
+pub use rustix::process::Signal;
+pub use wait::{PATIENCE, wait_for, wait_until};

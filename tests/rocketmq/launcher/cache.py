@@ -14,6 +14,7 @@ from pathlib import Path
 from . import LOOPBACK, Failure
 
 DRIVERS = Path(__file__).resolve().parent.parent / "java"
+ARCHIVE_FILE = "classes.jsa"
 COPY_DEPENDENCIES = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
 
 
@@ -69,6 +70,14 @@ def classpath(version: str) -> str:
 
     jars = build_once(root() / version / "lib", resolve)
     return os.pathsep.join(sorted(map(str, jars.glob("*.jar"))))
+
+
+def archive_folder(version: str) -> Path:
+    """Where the class archive goes. It fits only the JVM that made it."""
+    java = shutil.which("java")
+    if java is None:
+        raise Failure("java is not installed")
+    return root() / version / f"archive-{Path(java).stat().st_mtime_ns}"
 
 
 def driver(version: str, name: str) -> Path:

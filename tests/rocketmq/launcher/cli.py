@@ -101,7 +101,7 @@ def _parser() -> ArgumentParser:
     account.add_argument("--group", action="append", default=[], help="a group that it may join")
 
     _add_version(add(commands.classpath, "print the class path of Apache's jars"))
-    _add_version(add(commands.prepare, "fetch and compile all that `up` and the drivers need"))
+    _add_version(add(commands.prepare, "fetch the jars, and make later starts quicker"))
     add(commands.mqadmin, "run Apache's mqadmin").add_argument("rest", nargs=REMAINDER)
     java = add(commands.java, "run a driver from tests/rocketmq/java")
     java.add_argument("--standalone", choices=VERSIONS, help="with these jars and no cluster")

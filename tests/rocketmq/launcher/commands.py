@@ -3,31 +3,14 @@
 import json
 import os
 import signal
-import string
 import sys
 import time
 from argparse import Namespace
 from typing import NoReturn
 
-from . import Failure, admin, cache, jvm, servers, state
+from . import Failure, admin, cache, jvm, servers, state, warmup
 from .process import Process
-from .state import Cluster, Role, Server
-
-
-def _plan_servers(args: Namespace) -> list[Server]:
-    planned: list[Server] = []
-
-    def add(name: str, role: Role, broker_name: str = "") -> None:
-        settings = {} if role == "namesrv" else dict(args.set)
-        planned.append(Server(name, role, servers.free_port(planned), broker_name, settings))
-
-    for index in range(args.name_servers):
-        add(f"namesrv-{index + 1}" if index else "namesrv", "namesrv")
-    for letter in string.ascii_lowercase[: args.brokers]:
-        add(f"broker-{letter}", "master", f"broker-{letter}")
-    if args.slave:
-        add("broker-a-slave", "slave", "broker-a")
-    return planned
+from .state import Cluster
 
 
 def up(args: Namespace) -> None:
@@ -46,7 +29,7 @@ def up(args: Namespace) -> None:
         bench=args.bench,
         cpus=args.cpus,
         jvm_flags=args.jvm,
-        servers=_plan_servers(args),
+        servers=servers.plan(args.name_servers, args.brokers, args.slave, args.set),
     )
     servers.warn_if_exposed(cluster)
     cluster.save()
@@ -126,6 +109,7 @@ def classpath(args: Namespace) -> None:
 def prepare(args: Namespace) -> None:
     for name in ("Producer", "Consumer"):
         cache.driver(args.version, name)
+    warmup.build_archive(args.version)
 
 
 def _become(command: list[str]) -> NoReturn:

@@ -27,6 +27,13 @@ def _java(home: Path, log: str, flags: Sequence[str], extra: Mapping[str, object
     return ["java", *(f"-D{key}={value}" for key, value in properties.items()), *flags]
 
 
+def _main(version: str, main: str, *more_classes: Path) -> list[str]:
+    archive = cache.archive_folder(version) / cache.ARCHIVE_FILE
+    flags = [f"-XX:SharedArchiveFile={archive}"] if archive.exists() else []
+    classpath = os.pathsep.join([cache.classpath(version), *map(str, more_classes)])
+    return [*flags, "-cp", classpath, main]
+
+
 def server_command(cluster: Cluster, server: Server) -> list[str]:
     if server.role == "namesrv":
         kind, main, flags = "namesrv", "NamesrvStartup", [*QUICK_START, "-Xmx128m"]
@@ -41,7 +48,7 @@ def server_command(cluster: Cluster, server: Server) -> list[str]:
     return [
         *(["taskset", "-c", cluster.cpus] if cluster.cpus else []),
         *_java(cluster.folder / server.name, kind, flags + cluster.jvm_flags, properties),
-        *("-cp", cache.classpath(cluster.version), f"org.apache.rocketmq.{kind}.{main}"),
+        *_main(cluster.version, f"org.apache.rocketmq.{kind}.{main}"),
         *("-c", str(settings.write(cluster, server))),
     ]
 
@@ -57,12 +64,11 @@ def _client(cluster: Cluster, flags: Sequence[str]) -> list[str]:
 
 def mqadmin_command(cluster: Cluster) -> list[str]:
     main = "org.apache.rocketmq.tools.command.MQAdminStartup"
-    return [*_client(cluster, QUICK_START), "-cp", cache.classpath(cluster.version), main]
+    return _client(cluster, QUICK_START) + _main(cluster.version, main)
 
 
 def _driver(version: str, name: str) -> list[str]:
-    classes = cache.driver(version, name)
-    return ["-cp", f"{cache.classpath(version)}{os.pathsep}{classes}", name]
+    return _main(version, name, cache.driver(version, name))
 
 
 def driver_command(cluster: Cluster, name: str) -> list[str]:

@@ -4,15 +4,37 @@ import random
 import shutil
 import signal
 import socket
+import string
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from . import Failure, jvm, remoting, security, settings
 from .process import Process, wait_until
 from .remoting import Code
-from .state import Cluster, Server
+from .state import Cluster, Role, Server
 
 LOG_FILE = "output.log"
+
+
+def plan(
+    name_servers: int = 1,
+    brokers: int = 1,
+    slave: bool = False,
+    broker_settings: Sequence[tuple[str, str]] = (),
+) -> list[Server]:
+    planned: list[Server] = []
+
+    def add(name: str, role: Role, broker_name: str = "") -> None:
+        own_settings = {} if role == "namesrv" else dict(broker_settings)
+        planned.append(Server(name, role, free_port(planned), broker_name, own_settings))
+
+    for index in range(name_servers):
+        add(f"namesrv-{index + 1}" if index else "namesrv", "namesrv")
+    for letter in string.ascii_lowercase[:brokers]:
+        add(f"broker-{letter}", "master", f"broker-{letter}")
+    if slave:
+        add("broker-a-slave", "slave", "broker-a")
+    return planned
 
 
 def free_port(servers: Iterable[Server]) -> int:

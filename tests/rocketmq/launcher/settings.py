@@ -21,6 +21,13 @@ TOLERANCE: dict[str, object] = {
     "cleanFileForciblyEnable": "false",
 }
 
+# At its defaults an idle 5.5.0 takes over a third of a core to compare its timer wheel with the
+# file, and spins for the whole first interval of its transaction metrics.
+QUIET_WHEN_IDLE: dict[str, object] = {
+    "timerFlushIntervalMs": 600_000,
+    "transactionMetricFlushInterval": 500,
+}
+
 SMALL_STORE: dict[str, object] = {
     "mappedFileSizeCommitLog": 16 << 20,
     "mappedFileSizeConsumeQueue": 200_000,
@@ -74,5 +81,5 @@ def _broker(cluster: Cluster, server: Server) -> dict[str, object]:
         settings |= {"brokerId": 1, "brokerRole": "SLAVE"}
     if cluster.with_role("slave"):
         settings["slaveReadEnable"] = "true"
-    store_settings = BENCH_STORE if cluster.bench else SMALL_STORE
-    return settings | FEATURES | TOLERANCE | store_settings | security.acl_settings(cluster)
+    settings |= BENCH_STORE if cluster.bench else SMALL_STORE
+    return settings | FEATURES | TOLERANCE | QUIET_WHEN_IDLE | security.acl_settings(cluster)

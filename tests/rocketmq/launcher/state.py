@@ -39,12 +39,12 @@ class Server:
 class Cluster:
     folder: Path
     version: str
-    acl: bool
-    tls: str | None
-    bench: bool
-    cpus: str | None
-    jvm_flags: list[str]
     servers: list[Server]
+    acl: bool = False
+    tls: str | None = None
+    bench: bool = False
+    cpus: str | None = None
+    jvm_flags: list[str] = field(default_factory=list)
 
     @property
     def legacy(self) -> bool:
@@ -67,12 +67,9 @@ class Cluster:
         known = ", ".join(server.name for server in self.servers)
         raise Failure(f"no server {name!r}; there are: {known}")
 
-    def to_json(self) -> str:
-        return json.dumps(asdict(self), default=str, indent=1)
-
     def save(self) -> None:
         partial = self.folder / f"{STATE_FILE}.partial"
-        partial.write_text(self.to_json())
+        partial.write_text(json.dumps(asdict(self), default=str, indent=1))
         partial.rename(self.folder / STATE_FILE)
 
 
