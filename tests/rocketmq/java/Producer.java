@@ -84,9 +84,12 @@ public final class Producer {
         boolean untilStopped = options.has("until-stopped");
         CountDownLatch stop = untilStopped ? Driver.stopRequest() : new CountDownLatch(1);
         producer.start();
-        List<MessageQueue> queues = new ArrayList<>(producer.fetchPublishMessageQueues(topic));
+        List<MessageQueue> queues = new ArrayList<>(route());
         Collections.sort(queues);
-        queues.forEach(queue -> queue.setTopic(producer.withNamespace(topic)));
+        if (options.has("namespace")) {
+            // A batch is sent to the queue as given, with no prefix added.
+            queues.forEach(queue -> queue.setTopic(options.required("namespace") + "%" + topic));
+        }
         // A queue always uses the same lane, which keeps it in order.
         List<ExecutorService> lanes = new ArrayList<>();
         for (int i = 0; i < options.integer("in-flight", 4); i++) {
@@ -131,6 +134,19 @@ public final class Producer {
         producer.shutdown();
         long checksum = first * count + count * (count - 1) / 2;
         Driver.report("sent", Map.of("first", first, "count", count, "checksum", checksum, "resent", resent.get()));
+    }
+
+    // The look-up has a fixed time-out, which a cold JVM on a busy machine can miss.
+    private List<MessageQueue> route() throws MQClientException {
+        for (int attempt = 1; ; attempt++) {
+            try {
+                return producer.fetchPublishMessageQueues(topic);
+            } catch (MQClientException thrown) {
+                if (attempt == 10 || !(thrown.getCause() instanceof RemotingException)) {
+                    throw thrown;
+                }
+            }
+        }
     }
 
     private void sendPatiently(long from, long length, MessageQueue queue) throws Exception {

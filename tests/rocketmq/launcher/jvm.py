@@ -22,6 +22,7 @@ def _java(home: Path, log: str, flags: Sequence[str], extra: Mapping[str, object
         "rmq.logback.configurationFile": home / "conf" / f"logback_{log}.xml",
         "logback.configurationFile": home / "conf" / "logback_tools.xml",
         "rocketmq.client.logUseSlf4j": "true",
+        "com.rocketmq.remoting.client.connect.timeout": 30_000,
         **extra,
     }
     return ["java", *(f"-D{key}={value}" for key, value in properties.items()), *flags]

@@ -53,7 +53,8 @@ class Process:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                start_new_session=True,
+                # Not a session: the scheduler would favour each one over all of its clients.
+                process_group=0,
             )
         return Process.find(child.pid)
 

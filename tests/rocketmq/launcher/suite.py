@@ -96,7 +96,7 @@ def _select(args: Namespace, version: str) -> list[str] | None:
 
 
 def _run_tests(command: list[str], environment: dict[str, str]) -> bool:
-    with subprocess.Popen(command, cwd=PACKAGE, env=environment, start_new_session=True) as tests:
+    with subprocess.Popen(command, cwd=PACKAGE, env=environment, process_group=0) as tests:
         try:
             return tests.wait() == 0
         finally:

@@ -38,7 +38,9 @@ def _loaded_classes(version: str, scratch: Path) -> list[str]:
     finally:
         servers.destroy(cluster)
     # A killed JVM leaves its last line unfinished.
-    lines = (line for path in scratch.glob("*.classes") for line in path.read_text().split("\n")[:-1])
+    lines = (
+        line for path in scratch.glob("*.classes") for line in path.read_text().split("\n")[:-1]
+    )
     # Later JDKs number the classes, and the numbers of several JVMs would clash.
     names = (line.partition(" id: ")[0] for line in lines if " source: " not in line)
     return list(dict.fromkeys(names))

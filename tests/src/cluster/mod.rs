@@ -13,7 +13,7 @@ use serde::Deserialize;
 
 pub use self::builder::{ClusterBuilder, Tls};
 pub use self::requests::Reply;
-use crate::{ProxiedRoute, unique_name};
+use crate::{PATIENCE, ProxiedRoute, unique_name, wait_for};
 
 const LAUNCHER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/rocketmq/cluster");
 
@@ -162,9 +162,17 @@ impl Cluster {
     /// Runs mqadmin and returns its stdout and stderr. Read them: a failed command can exit with 0.
     #[track_caller]
     pub fn mqadmin(&self, arguments: &[&str]) -> String {
-        let output = self.launcher().arg("mqadmin").args(arguments).output();
-        let output = output.expect("the launcher starts");
-        String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned()
+        wait_for("mqadmin to reach the name server", PATIENCE, || {
+            let output = self.launcher().arg("mqadmin").args(arguments).output();
+            let output = output.expect("the launcher starts");
+            let text =
+                String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+            // Its first look-up has a fixed time-out, which a cold JVM on a busy machine can miss.
+            let found = |names: [&str; 2]| names.iter().any(|name| text.contains(name));
+            let missed = found(["RemotingTimeoutException", "RemotingConnectException"])
+                && found(["getTopicRouteInfoFromNameServer", "getBrokerClusterInfo"]);
+            (!missed).then_some(text)
+        })
     }
 
     /// Creates a topic with a unique name and `queues` queues on each broker, and returns the name.
