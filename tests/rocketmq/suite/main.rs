@@ -6,4 +6,6 @@
 //! - `only_5x`, `only_4x`: the other version lacks the feature.
 //! - `only_full`: too slow for any run but `--full`.
 
+mod allocation;
 mod launcher;
+mod mock;
