@@ -1,0 +1,166 @@
+//! What the workloads share: the servers, and the taking of turns.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::Result;
+
+use crate::launcher::{Builds, Launcher, Seat};
+use crate::options::{Options, Plan};
+use crate::results::{Case, Metric, Round, Standing};
+use crate::roster::{Aim, Client, Contestant};
+use crate::servers::broker::Broker;
+use crate::servers::replay::Replay;
+use crate::workloads::Workload;
+use crate::{report, system};
+
+/// Stalls are slow, so a contestant leaves a case after this many failures.
+const MAX_FAILURES: usize = 2;
+const MAX_REHEARSALS: usize = 8;
+
+/// One case, before it is run.
+pub(crate) struct Heat<'a> {
+    pub(crate) name: &'a str,
+    /// Who runs unless the user says otherwise, separated by spaces.
+    pub(crate) lineup: &'a str,
+    pub(crate) aim: Aim,
+    pub(crate) seat: Seat,
+    /// Whether a run's size follows from the contestant's speed, which a first run must then find.
+    pub(crate) paced: bool,
+}
+
+pub(crate) struct Bench<'a> {
+    options: &'a Options,
+    pub(crate) plan: Plan,
+    pub(crate) launcher: Launcher,
+    pub(crate) replay: Replay,
+    broker: Option<Broker>,
+    workload: &'static str,
+    cases: Vec<Case>,
+    started: Instant,
+}
+
+impl<'a> Bench<'a> {
+    pub(crate) fn new(options: &'a Options, builds: Builds, logs: PathBuf) -> Result<Self> {
+        let (client_cpu, server_cpu) = system::client_and_server_cpus()?;
+        Ok(Self {
+            options,
+            plan: options.plan(),
+            launcher: Launcher::new(builds, logs, client_cpu),
+            replay: Replay::start(server_cpu)?,
+            broker: None,
+            workload: "",
+            cases: Vec::new(),
+            started: Instant::now(),
+        })
+    }
+
+    pub(crate) fn run(&mut self, workload: &Workload) -> Result<Vec<Case>> {
+        self.workload = workload.name;
+        if !workload.needs_broker {
+            // Even at rest, a broker takes CPU time from the replay server and the contestant.
+            self.broker = None;
+        }
+        (workload.run)(self)?;
+        Ok(std::mem::take(&mut self.cases))
+    }
+
+    /// The real broker, which starts when first needed.
+    pub(crate) fn broker(&mut self) -> Result<&mut Broker> {
+        let broker = self.broker.take().map_or_else(Broker::start, Ok)?;
+        Ok(self.broker.insert(broker))
+    }
+
+    /// Who runs in a case: nobody, if the user left it out.
+    pub(crate) fn entrants(&self, heat: &Heat<'_>) -> Vec<Contestant> {
+        let Options {
+            cases,
+            contestants,
+            ci,
+            ..
+        } = self.options;
+        let chosen = cases.is_empty() || cases.iter().any(|text| heat.name.contains(text));
+        if !chosen || (*ci && !self.cases.is_empty()) {
+            return Vec::new();
+        }
+        let mut entries = self.options.entries();
+        entries.retain(|entry| {
+            let mut lineup = heat.lineup.split(' ');
+            if contestants.is_empty() {
+                lineup.any(|name| name == entry.name())
+            } else {
+                lineup.any(|name| Client::of(name) == Some(entry.client))
+            }
+        });
+        entries
+            .iter()
+            .map(|entry| entry.tuned_for(heat.aim))
+            .collect()
+    }
+
+    /// Runs a case in turns. `trial` also gets the contestant's last rate, if it has one.
+    pub(crate) fn contest(
+        &mut self,
+        heat: &Heat<'_>,
+        mut trial: impl FnMut(&mut Self, &Contestant, Option<f64>) -> Result<Round>,
+    ) {
+        let entrants = self.entrants(heat);
+        let mut standings = self.open(heat, &entrants);
+        let mut rates = vec![None; entrants.len()];
+        for round in 0..self.plan.rounds {
+            // Each round begins with another contestant, so that none always follows the same one.
+            for index in (0..entrants.len()).map(|turn| (turn + round) % entrants.len()) {
+                let (contestant, standing) = (&entrants[index], &mut standings[index]);
+                let mut rehearsals = 0;
+                while standing.failures.len() < MAX_FAILURES {
+                    let first = round == 0 && rehearsals == 0;
+                    let cold = self
+                        .launcher
+                        .is_cold(contestant, heat.seat, self.plan.jvm_warm_up);
+                    let rehearse = (first && heat.paced) || (cold && rehearsals < MAX_REHEARSALS);
+                    let outcome = trial(self, contestant, rates[index]);
+                    if let Ok(round) = &outcome {
+                        rates[index] = round.figures.get(&Metric::MessagesPerSecond).copied();
+                    }
+                    if !rehearse || outcome.is_err() {
+                        standing.add(outcome);
+                        break;
+                    }
+                    rehearsals += 1;
+                }
+            }
+        }
+        self.close(heat, standings);
+    }
+
+    /// Announces a case, and gives each entrant an empty standing.
+    pub(crate) fn open(&self, heat: &Heat<'_>, entrants: &[Contestant]) -> Vec<Standing> {
+        if !entrants.is_empty() {
+            let seconds = self.started.elapsed().as_secs();
+            eprintln!(
+                "\n[{}:{:02}] {}, {}",
+                seconds / 60,
+                seconds % 60,
+                self.workload,
+                heat.name
+            );
+        }
+        let standing = |contestant: &Contestant| Standing {
+            contestant: contestant.name.clone(),
+            settings: contestant.describe_settings(),
+            ..Standing::default()
+        };
+        entrants.iter().map(standing).collect()
+    }
+
+    pub(crate) fn close(&mut self, heat: &Heat<'_>, standings: Vec<Standing>) {
+        if !standings.is_empty() {
+            let case = Case {
+                name: heat.name.to_owned(),
+                standings,
+            };
+            print!("{}", report::table(&case));
+            self.cases.push(case);
+        }
+    }
+}

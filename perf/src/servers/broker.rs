@@ -1,0 +1,323 @@
+//! The real Apache broker: starting it, filling it, and placing a group on its backlog.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::ops::Range;
+use std::path::Path;
+use std::process::Command;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use ringpull_core::wire::{
+    Envelope, Format, FrameWriter, Head, Properties, Records, Request, Subscription, code,
+    encode_batch_entry,
+};
+use tempfile::TempDir;
+
+use super::{BROKER_NAME, DEFAULT_CAP, Schedule, Shape};
+use crate::body::{PROPERTIES, body};
+use crate::connection::Connection;
+use crate::contestant::now_ns;
+use crate::process::{Job, PATIENCE};
+use crate::system;
+
+const UPDATE_CONFIG: i32 = 25;
+const OWN_GROUP: &str = "harness";
+
+fn cluster(folder: Option<&Path>, arguments: &[&str]) -> Result<String> {
+    let mut command = Command::new(crate::root().join("tests/rocketmq/cluster"));
+    if let Some(folder) = folder {
+        command.arg("--dir").arg(folder);
+    }
+    let output = command
+        .args(arguments)
+        .output()
+        .context("cannot run the cluster's launcher")?;
+    ensure!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+pub(crate) fn fetch_jars() -> Result<()> {
+    cluster(None, &["classpath"]).map(drop)
+}
+
+/// Polls until `condition` holds, or patience runs out.
+fn eventually(mut condition: impl FnMut() -> Result<bool>) -> Result<bool> {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition()? {
+        if Instant::now() > deadline {
+            return Ok(false);
+        }
+        sleep(Duration::from_millis(5));
+    }
+    Ok(true)
+}
+
+fn send<'a>(topic: &'a str, queue_id: u32, body: &'a [u8], batch: bool) -> Request<'a> {
+    let properties = Properties::new(if batch { &[] } else { PROPERTIES });
+    let (group, born_ms) = (OWN_GROUP, now_ns() / 1_000_000);
+    Request::Send {
+        group,
+        topic,
+        queue_id,
+        sys_flag: 0,
+        born_ms,
+        flag: 0,
+        properties,
+        body,
+        batch,
+    }
+}
+
+/// A name server and one broker, which end when this is dropped.
+pub(crate) struct Broker {
+    folder: TempDir,
+    name_server: SocketAddr,
+    pub(crate) address: SocketAddr,
+    pub(crate) pid: u32,
+    cap: u32,
+    /// The topics that runs share, by queues and body size.
+    backlogs: HashMap<(u32, usize), String>,
+    names_given: u32,
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        if let Err(error) = cluster(Some(self.folder.path()), &["down"]) {
+            eprintln!("cannot stop the broker: {error:#}");
+        }
+    }
+}
+
+impl Broker {
+    pub(crate) fn start() -> Result<Self> {
+        eprintln!("starting the broker");
+        let folder = tempfile::tempdir()?;
+        let owner = format!("--owner={}", std::process::id());
+        cluster(Some(folder.path()), &["up", "--bench", &owner])?;
+        let status = cluster(Some(folder.path()), &["status"])?;
+        let find = |server: &str| -> Option<(SocketAddr, u32)> {
+            let line = status.lines().find_map(|line| line.strip_prefix(server))?;
+            let (address, pid) = line.trim().split_once(' ')?;
+            address.parse().ok().zip(pid.parse().ok())
+        };
+        let servers = find("namesrv").zip(find(BROKER_NAME));
+        let ((name_server, _), (address, pid)) = servers.with_context(|| status.clone())?;
+        let backlogs = HashMap::new();
+        Ok(Self {
+            folder,
+            name_server,
+            address,
+            pid,
+            cap: DEFAULT_CAP,
+            backlogs,
+            names_given: 0,
+        })
+    }
+
+    fn new_name(&mut self, kind: &str) -> String {
+        self.names_given += 1;
+        format!("{kind}{:05}", self.names_given)
+    }
+
+    fn call(&self, code: i32, body: &str) -> Result<()> {
+        let mut frame = Vec::new();
+        let mut writer = FrameWriter::new(&mut frame, Head::request(Format::Binary, code, 0));
+        writer.body(body.as_bytes());
+        writer.finish()?;
+        let mut broker = Connection::open(self.address)?;
+        broker.send(&frame)?;
+        broker.receive()?.success().map(drop)
+    }
+
+    /// A job for the last `messages` of a backlog, which is filled only the first time.
+    pub(crate) fn tail(&mut self, shape: Shape, messages: u32) -> Result<Job> {
+        let key = (shape.queues, shape.body);
+        if !self.backlogs.contains_key(&key) {
+            let topic = self.fill(shape)?;
+            self.backlogs.insert(key, topic);
+        }
+        let topic = self.backlogs[&key].clone();
+        self.set_cap(&topic, shape.cap)?;
+        let skipped = shape.depth().saturating_sub(messages / shape.queues);
+        self.new_group(
+            &topic,
+            shape,
+            skipped * shape.queues..shape.depth() * shape.queues,
+        )
+    }
+
+    /// A job for all of a new topic.
+    pub(crate) fn fresh_backlog(&mut self, shape: Shape) -> Result<Job> {
+        let topic = self.fill(shape)?;
+        self.new_group(&topic, shape, 0..shape.depth() * shape.queues)
+    }
+
+    /// A job for a new group, whose stored offsets lie at the first of `messages`.
+    pub(crate) fn new_group(
+        &mut self,
+        topic: &str,
+        shape: Shape,
+        messages: Range<u32>,
+    ) -> Result<Job> {
+        let group = self.new_name("group");
+        self.call(
+            code::request::CREATE_GROUP,
+            &format!(r#"{{"groupName":"{group}"}}"#),
+        )?;
+        let mut broker = Connection::open(self.address)?;
+        let offset = (messages.start / shape.queues).into();
+        for queue_id in 0..shape.queues {
+            broker
+                .call(Request::Commit {
+                    group: &group,
+                    topic,
+                    queue_id,
+                    offset,
+                })?
+                .success()?;
+        }
+        Ok(Job::new(
+            self.name_server.to_string(),
+            topic.to_owned(),
+            group,
+            messages,
+        ))
+    }
+
+    fn set_cap(&mut self, topic: &str, cap: u32) -> Result<()> {
+        if cap == self.cap {
+            return Ok(());
+        }
+        // At 32 a pull this is the broker's default of 256 KiB.
+        let bytes = cap * 8192;
+        let settings = format!(
+            "maxTransferCountOnMessageInMemory={cap}\nmaxTransferBytesOnMessageInMemory={bytes}"
+        );
+        self.call(UPDATE_CONFIG, &settings)?;
+        let subscription = Subscription {
+            topic,
+            expression: "*",
+            sql: false,
+            version: 0,
+        };
+        let (group, max_messages) = (OWN_GROUP, 2 * cap);
+        let pull = Request::Pull {
+            group,
+            subscription,
+            queue_id: 0,
+            offset: 0,
+            max_messages,
+            hold_ms: 0,
+        };
+        let given = Records::new(&Connection::open(self.address)?.call(pull)?.body).count();
+        ensure!(
+            given == cap as usize,
+            "the broker gives {given} messages a pull, not {cap}"
+        );
+        self.cap = cap;
+        Ok(())
+    }
+
+    fn fill(&mut self, shape: Shape) -> Result<String> {
+        let topic = self.new_name("topic");
+        let mut broker = Connection::open(self.address)?;
+        let create = Request::CreateTopic {
+            topic: &topic,
+            queues: shape.queues,
+            attributes: "",
+        };
+        broker.call(create)?.success()?;
+        let mut name_server = Connection::open(self.name_server)?;
+        let routed = || {
+            Ok(name_server
+                .call(Request::Route { topic: &topic })?
+                .reply
+                .code
+                == 0)
+        };
+        ensure!(
+            eventually(routed)?,
+            "the name server has no route for {topic}"
+        );
+
+        // One batch in flight for each queue keeps the messages in order.
+        let step = (64 << 10) / shape.body as u32;
+        let (mut entries, mut frames) = (Vec::new(), Vec::new());
+        for first in (0..shape.depth()).step_by(step as usize) {
+            frames.clear();
+            for queue in 0..shape.queues {
+                entries.clear();
+                for offset in first..shape.depth().min(first + step) {
+                    let body = body(offset * shape.queues + queue, shape.body, None);
+                    encode_batch_entry(&mut entries, 0, &body, PROPERTIES)?;
+                }
+                send(&topic, queue, &entries, true).encode(Envelope::default(), &mut frames)?;
+            }
+            broker.send(&frames)?;
+            (0..shape.queues).try_for_each(|_| broker.receive()?.success().map(drop))?;
+        }
+        self.await_stored(&topic, shape.queues, shape.depth() * shape.queues)?;
+        if shape.messages > 10_000 {
+            // Otherwise the kernel would write the backlog out during somebody's turn.
+            rustix::fs::syncfs(std::fs::File::open(self.folder.path())?)?;
+        }
+        Ok(topic)
+    }
+
+    /// Sends `messages` one by one at `rate` a second, each stamped with its intended time.
+    pub(crate) fn feed(
+        &self,
+        topic: &str,
+        shape: Shape,
+        messages: Range<u32>,
+        rate: u32,
+    ) -> Result<()> {
+        system::sleep_precisely()?;
+        let mut broker = Connection::open(self.address)?;
+        let oneway = Envelope {
+            oneway: true,
+            ..Envelope::default()
+        };
+        let (schedule, mut frames) = (Schedule::starting_now(rate), Vec::new());
+        for (index, sequence) in (0..).zip(messages.clone()) {
+            let due_ns = schedule.due_ns(index);
+            if due_ns > now_ns() {
+                broker.send(&frames)?;
+                frames.clear();
+                sleep(Duration::from_nanos((due_ns - now_ns()).max(0) as u64));
+            }
+            let body = body(sequence, shape.body, Some(due_ns));
+            send(topic, sequence % shape.queues, &body, false).encode(oneway, &mut frames)?;
+        }
+        broker.send(&frames)?;
+        self.await_stored(topic, shape.queues, messages.end)
+    }
+
+    /// Makes sure that a contestant is not blamed for a message that the broker never stored.
+    fn await_stored(&self, topic: &str, queues: u32, wanted: u32) -> Result<()> {
+        let mut broker = Connection::open(self.address)?;
+        let mut end = |queue_id| -> Result<u64> {
+            let answer = broker
+                .call(Request::MaxOffset { topic, queue_id })?
+                .success()?;
+            answer.reply.offset.context("no offset")
+        };
+        let stored = || Ok((0..queues).map(&mut end).sum::<Result<u64>>()? == u64::from(wanted));
+        ensure!(
+            eventually(stored)?,
+            "the broker did not store all {wanted} messages"
+        );
+        Ok(())
+    }
+
+    pub(crate) fn gains_member(&self, group: &str) -> Result<bool> {
+        let mut broker = Connection::open(self.address)?;
+        eventually(|| Ok(broker.call(Request::Members { group })?.reply.code == 0))
+    }
+}

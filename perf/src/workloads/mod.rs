@@ -1,0 +1,104 @@
+//! The workloads, in the order in which they run.
+
+mod command;
+mod footprint;
+mod latency;
+mod throughput;
+
+use anyhow::Result;
+
+use crate::bench::Bench;
+pub(crate) use footprint::{BUDGET_MIB, STALLED};
+pub(crate) use throughput::IDEAL_SLOW_RATE;
+
+pub(crate) struct Workload {
+    pub(crate) name: &'static str,
+    pub(crate) about: &'static str,
+    pub(crate) needs_broker: bool,
+    pub(crate) run: fn(&mut Bench<'_>) -> Result<()>,
+}
+
+const fn real(
+    name: &'static str,
+    run: fn(&mut Bench<'_>) -> Result<()>,
+    about: &'static str,
+) -> Workload {
+    Workload {
+        name,
+        about,
+        needs_broker: true,
+        run,
+    }
+}
+
+const fn replayed(
+    name: &'static str,
+    run: fn(&mut Bench<'_>) -> Result<()>,
+    about: &'static str,
+) -> Workload {
+    Workload {
+        needs_broker: false,
+        ..real(name, run, about)
+    }
+}
+
+/// Those on the replay server come first, so that the real broker is started only once.
+pub(crate) static WORKLOADS: [Workload; 12] = [
+    replayed(
+        "ceiling",
+        throughput::ceiling,
+        "A backlog on 16 queues of the replay server. Cases are body size × messages a pull.",
+    ),
+    replayed(
+        "growth",
+        throughput::growth,
+        "As ceiling at 128 B × 32, with more and more queues.",
+    ),
+    replayed(
+        "latency-replay",
+        latency::replayed,
+        "An open loop over 4 queues of the replay server, from intended send time to handler entry.",
+    ),
+    replayed(
+        "missed-wake-up",
+        latency::missed_wake_up,
+        "On each of 16 queues a message lands just after a pull parks, and wakes nothing. \
+         The replay server notices after 1 s; a real broker takes up to 5 s.",
+    ),
+    real(
+        "drain",
+        throughput::drain,
+        "A backlog on 16 queues of the real broker. Cases are body size × messages a pull.",
+    ),
+    real(
+        "far",
+        throughput::far,
+        "A backlog on one queue of the real broker, behind a delay.",
+    ),
+    real(
+        "slow-handler",
+        throughput::slow_handler,
+        "One queue of the real broker, and 16 workers whose handler sleeps 10 ms.",
+    ),
+    real(
+        "command",
+        command::into_file,
+        "`ringpull consume` into a file, beside a Java consumer that writes the same lines.",
+    ),
+    real("memory", footprint::memory, "Peak RSS of a new process."),
+    real(
+        "start",
+        footprint::start,
+        "The time to a sole member's first message.",
+    ),
+    real(
+        "latency-real",
+        latency::real,
+        "An open loop over 4 queues of the real broker, from intended send time to handler entry.",
+    ),
+    real(
+        "idle",
+        footprint::idle,
+        "Empty queues on the real broker, all contestants at once. A round is a window of time.",
+    ),
+];
