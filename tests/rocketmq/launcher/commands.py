@@ -8,7 +8,7 @@ import time
 from argparse import Namespace
 from typing import NoReturn
 
-from . import Failure, admin, cache, jvm, servers, state, warmup
+from . import VERSIONS, Failure, admin, cache, jvm, servers, state, warmup
 from .process import Process
 from .state import Cluster
 
@@ -122,6 +122,7 @@ def mqadmin(args: Namespace) -> None:
 
 
 def java(args: Namespace) -> None:
-    if args.standalone:
-        _become(jvm.standalone_driver_command(args.standalone, args.driver) + args.rest)
+    if args.standalone or "--help" in args.rest:
+        version = args.standalone or VERSIONS[0]
+        _become(jvm.standalone_driver_command(version, args.driver) + args.rest)
     _become(jvm.driver_command(state.load(args.dir), args.driver) + args.rest)
