@@ -95,7 +95,7 @@ impl Model {
     /// Handles one whole frame, length included. One that cannot be read closes the connection.
     pub fn receive(&mut self, connection: ConnectionId, frame: &[u8], now_ms: u64) {
         match Frame::decode(frame) {
-            Ok(frame) if frame.is_response() => {}
+            Ok(frame) if frame.is_response() => self.pass_back(frame, now_ms),
             Ok(frame) => {
                 self.count(frame.code);
                 self.handle(connection, &frame, now_ms);
@@ -118,6 +118,13 @@ impl Model {
             self.send(connection, reply.answering(request.opaque), now_ms);
         }
         self.settle(now_ms);
+    }
+
+    /// Gives a member's answer to whoever had the broker relay the question.
+    pub(crate) fn pass_back(&mut self, answer: Frame, now_ms: u64) {
+        if let Some((asker, opaque)) = self.network.take_asker(answer.opaque) {
+            self.send(asker, answer.answering(opaque), now_ms);
+        }
     }
 
     /// Sends any frame to a client.

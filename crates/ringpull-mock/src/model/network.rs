@@ -4,6 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::{Frame, ServerId, Settings};
 
+/// Beyond so many relayed questions without an answer, the oldest is forgotten.
+const UNANSWERED_MAX: usize = 1024;
+
 /// One connection. Ids are never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ConnectionId(pub usize);
@@ -28,6 +31,9 @@ pub(super) struct Network {
     pub connections: BTreeMap<ConnectionId, Connection>,
     pub outputs: VecDeque<Output>,
     opened: usize,
+    /// Who waits for a member's answer and with which `opaque`, by that of the relayed question.
+    askers: BTreeMap<i32, (ConnectionId, i32)>,
+    last_relayed: i32,
 }
 
 impl Network {
@@ -56,6 +62,20 @@ impl Network {
         });
         self.outputs
             .extend(bytes.map(|bytes| Output::Send(id, bytes)));
+    }
+
+    /// Gives the `opaque` for a relayed question. It counts down, to differ from a test's own.
+    pub(super) fn remember_asker(&mut self, asker: ConnectionId, opaque: i32) -> i32 {
+        if self.askers.len() >= UNANSWERED_MAX {
+            self.askers.pop_last();
+        }
+        self.last_relayed = self.last_relayed.wrapping_sub(1);
+        self.askers.insert(self.last_relayed, (asker, opaque));
+        self.last_relayed
+    }
+
+    pub(super) fn take_asker(&mut self, relayed: i32) -> Option<(ConnectionId, i32)> {
+        self.askers.remove(&relayed)
     }
 
     pub(super) fn idle(&self, limit_ms: u64, now_ms: u64) -> Vec<ConnectionId> {

@@ -62,6 +62,8 @@ impl Server {
             if let Some(asker) = self.script.questions.remove(&frame.opaque) {
                 // The asker may have stopped waiting.
                 let _ = asker.send(frame);
+            } else {
+                self.model.pass_back(frame, now_ms);
             }
             return;
         }

@@ -1,6 +1,6 @@
 //! Group membership, which belongs to connections, and each group's one table of subscriptions.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ringpull_core::wire::Language;
 use serde::{Deserialize, Serialize};
@@ -183,6 +183,36 @@ impl Broker<'_> {
             "subscriptionTable": group.subscriptions,
         });
         Ok(Frame::success().with_body(body.to_string()))
+    }
+
+    /// The groups that subscribe to a topic, or have offsets in it.
+    pub(super) fn readers(&self, request: &Frame) -> Result<Frame, Refusal> {
+        let topic = request.text("topic")?;
+        let live = self.replica.groups.iter();
+        let live = live.filter(|(_, group)| group.subscriptions.contains_key(topic));
+        let stored = self
+            .replica
+            .offsets
+            .stored
+            .keys()
+            .filter(|key| key.1 == topic);
+        let groups: BTreeSet<_> = (live.map(|(name, _)| name))
+            .chain(stored.map(|key| &key.0))
+            .collect();
+        Ok(Frame::success().with_body(json!({ "groupList": groups }).to_string()))
+    }
+
+    /// Passes an operator's question on to the member that it names.
+    pub(super) fn relay(&mut self, asker: ConnectionId, request: &Frame) -> Result<(), Refusal> {
+        let (group, id) = (request.text("consumerGroup")?, request.text("clientId")?);
+        let found = self.replica.members(group).find(|(_, known)| *known == id);
+        let (member, _) = found.ok_or_else(|| {
+            Refusal::new(code::SYSTEM_ERROR, format!("{id} of {group} is not online"))
+        })?;
+        let mut question = request.clone();
+        question.opaque = self.network.remember_asker(asker, request.opaque);
+        self.send(member, question);
+        Ok(())
     }
 
     pub(super) fn check_config(&self, request: &Frame) -> Result<Frame, Refusal> {

@@ -75,7 +75,7 @@ pub(super) struct Broker<'a> {
 }
 
 impl Broker<'_> {
-    /// Gives the reply, or `None` for a pull that is now held.
+    /// Gives the reply, or `None` for a request that is now held or relayed.
     pub(super) fn handle(
         &mut self,
         connection: ConnectionId,
@@ -83,6 +83,8 @@ impl Broker<'_> {
     ) -> Result<Option<Frame>, Refusal> {
         let reply = match request.code {
             code::PULL => return self.pull(connection, request),
+            code::RUNNING_INFO => return self.relay(connection, request).map(|()| None),
+            code::READERS_OF_TOPIC => self.readers(request),
             code::QUERY_OFFSET => self.query_offset(request),
             code::COMMIT => self.update_offset(request),
             code::SEARCH_OFFSET | code::MAX_OFFSET | code::MIN_OFFSET => self.find_offset(request),

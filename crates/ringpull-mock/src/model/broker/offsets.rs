@@ -11,7 +11,7 @@ const FLUSH_MS: u64 = 5_000;
 
 #[derive(Debug, Default)]
 pub(in crate::model) struct Offsets {
-    stored: BTreeMap<Key, u64>,
+    pub(super) stored: BTreeMap<Key, u64>,
     /// What the disk holds for each offset written since the last flush.
     on_disk: BTreeMap<Key, Option<u64>>,
     flush_period: u64,
