@@ -1,0 +1,125 @@
+//! The options with which every subcommand reaches a cluster.
+
+mod credentials;
+
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use ringpull::{Tls, tools::Access};
+
+use crate::exit::Usage;
+
+/// Room for the largest bundles of root certificates.
+const FILE_BYTES_MAX: u64 = 4 << 20;
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub(crate) struct ConnectArgs {
+    /// Name servers, as HOST:PORT separated by ';'
+    #[arg(short, long, env = "NAMESRV_ADDR", value_name = "ADDR")]
+    name_server: String,
+
+    /// The namespace of topics and groups
+    #[arg(long, env = "RINGPULL_NAMESPACE", value_name = "NAME")]
+    namespace: Option<String>,
+
+    /// Read accessKey, secretKey and an optional securityToken from this file
+    ///
+    /// One "name: value" or "name=value" a line, as in mqadmin's tools.yml. Without a file they
+    /// come from ROCKETMQ_ACCESS_KEY, ROCKETMQ_SECRET_KEY and ROCKETMQ_SECURITY_TOKEN. No flag
+    /// takes a secret, because other users can read a command line.
+    #[arg(long, env = "RINGPULL_CREDENTIALS", value_name = "FILE")]
+    credentials: Option<PathBuf>,
+
+    /// Use TLS, and trust the system's root certificates; any other --tls-* option implies it
+    #[arg(long)]
+    tls: bool,
+
+    /// Trust only the certificates in this PEM file
+    #[arg(long, value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+
+    /// Present this PEM certificate chain
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+
+    /// The PEM private key of --tls-cert
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+
+    /// Expect this name in certificates, not the host connected to
+    #[arg(long, value_name = "NAME")]
+    tls_server_name: Option<String>,
+
+    /// Accept any certificate. Dangerous, but a broker in TLS test mode needs it
+    #[arg(long, conflicts_with = "tls_ca")]
+    tls_insecure: bool,
+}
+
+impl ConnectArgs {
+    pub(crate) fn access(&self) -> anyhow::Result<Access> {
+        let mut access = Access::new(&self.name_server)?;
+        if let Some(namespace) = self.namespace.as_deref().filter(|name| !name.is_empty()) {
+            access = access.with_namespace(namespace)?;
+        }
+        let credentials = match &self.credentials {
+            Some(path) => Some(
+                credentials::parse(&read(path)?)
+                    .map_err(|cause| Usage(format!("{}: {cause}", path.display())))?,
+            ),
+            None => credentials::from_environment().map_err(Usage)?,
+        };
+        if let Some(credentials) = credentials {
+            access = access.with_credentials(credentials);
+        }
+        if let Some(tls) = self.tls_settings()? {
+            access = access.with_tls(tls);
+        }
+        Ok(access)
+    }
+
+    fn tls_settings(&self) -> Result<Option<Tls>, Usage> {
+        let refused = |error: ringpull::TlsError| Usage(error.to_string());
+        let mut tls = if let Some(ca) = &self.tls_ca {
+            Tls::with_ca_pem(read(ca)?.as_bytes())
+                .map_err(|error| Usage(format!("{}: {error}", ca.display())))?
+        } else if self.tls_insecure {
+            Tls::dangerous_without_verification().map_err(refused)?
+        } else if self.tls || self.tls_cert.is_some() || self.tls_server_name.is_some() {
+            Tls::new().map_err(refused)?
+        } else {
+            return Ok(None);
+        };
+        if let (Some(chain), Some(key)) = (&self.tls_cert, &self.tls_key) {
+            tls = tls
+                .client_certificate_pem(read(chain)?.as_bytes(), read(key)?.as_bytes())
+                .map_err(|error| {
+                    Usage(format!(
+                        "{} and {}: {error}",
+                        chain.display(),
+                        key.display()
+                    ))
+                })?;
+        }
+        if let Some(name) = &self.tls_server_name {
+            tls = tls.server_name(name).map_err(refused)?;
+        }
+        Ok(Some(tls))
+    }
+}
+
+/// Reads a small text file. It may be a pipe, as from the shell's `<(...)`.
+fn read(path: &Path) -> Result<String, Usage> {
+    let refuse = |cause: String| Usage(format!("cannot read {}: {cause}", path.display()));
+    let mut text = String::new();
+    let len = File::open(path)
+        .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_string(&mut text))
+        .map_err(|error| refuse(error.to_string()))?;
+    if len as u64 > FILE_BYTES_MAX {
+        return Err(refuse(format!("it is over {FILE_BYTES_MAX} bytes")));
+    }
+    Ok(text)
+}

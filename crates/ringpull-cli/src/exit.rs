@@ -1,0 +1,53 @@
+//! Exit codes, and which error gets which.
+
+use std::{io, process::ExitCode};
+
+use ringpull::tools::{self, ErrorKind};
+
+/// The end of `--help`.
+pub(crate) const HELP: &str = "\
+Exit codes:
+  0  Done, or stopped by a bound, SIGINT, SIGTERM or a closed output pipe
+  1  Any other failure; for doctor, a problem was found
+  2  A bad argument, name, filter or file
+  3  A name server or broker cannot be reached
+  4  Access was refused";
+
+/// The discriminant is the exit code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Failure {
+    Other = 1,
+    Usage = 2,
+    Unreachable = 3,
+    Denied = 4,
+}
+
+/// The user gave something that cannot work.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Usage(pub(crate) String);
+
+impl Failure {
+    pub(crate) fn of(error: &anyhow::Error) -> Self {
+        if error.is::<Usage>() {
+            return Self::Usage;
+        }
+        match error.downcast_ref().map(tools::Error::kind) {
+            Some(ErrorKind::Invalid) => Self::Usage,
+            Some(ErrorKind::Unreachable) => Self::Unreachable,
+            Some(ErrorKind::Denied) => Self::Denied,
+            _ => Self::Other,
+        }
+    }
+}
+
+impl From<Failure> for ExitCode {
+    fn from(failure: Failure) -> Self {
+        Self::from(failure as u8)
+    }
+}
+
+/// Whoever read our output has gone, as `head` does.
+pub(crate) fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe)
+}

@@ -1,0 +1,54 @@
+//! One place to wait for the end of a run, be it a signal or the work's own decision.
+
+use std::{
+    sync::{Arc, Condvar, Mutex, PoisonError},
+    thread,
+    time::Duration,
+};
+
+use anyhow::Context;
+use signal_hook::{
+    consts::{SIGINT, SIGTERM},
+    iterator::Signals,
+    low_level::emulate_default_handler,
+};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Stop(Arc<(Mutex<bool>, Condvar)>);
+
+impl Stop {
+    /// The first SIGINT or SIGTERM requests a stop. The second kills the process.
+    pub(crate) fn on_signals() -> anyhow::Result<Self> {
+        let stop = Self::default();
+        let mut signals = Signals::new([SIGINT, SIGTERM]).context("cannot catch signals")?;
+        let requester = stop.clone();
+        thread::Builder::new()
+            .name("signals".into())
+            .spawn(move || {
+                let mut signals = signals.forever();
+                signals.next();
+                requester.request();
+                signals.next().map(emulate_default_handler)
+            })
+            .context("cannot start a thread")?;
+        Ok(stop)
+    }
+
+    pub(crate) fn request(&self) {
+        let (requested, changed) = &*self.0;
+        *requested.lock().unwrap_or_else(PoisonError::into_inner) = true;
+        changed.notify_all();
+    }
+
+    pub(crate) fn is_requested(&self) -> bool {
+        *self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Waits at most `timeout`, and tells whether a stop was requested.
+    pub(crate) fn wait(&self, timeout: Duration) -> bool {
+        let (requested, changed) = &*self.0;
+        let guard = requested.lock().unwrap_or_else(PoisonError::into_inner);
+        let waited = changed.wait_timeout_while(guard, timeout, |requested| !*requested);
+        *waited.unwrap_or_else(PoisonError::into_inner).0
+    }
+}

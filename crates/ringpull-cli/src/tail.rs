@@ -1,0 +1,217 @@
+//! `ringpull tail`.
+
+use std::{
+    borrow::Cow,
+    io::Write,
+    sync::mpsc::{self, SyncSender},
+    thread,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, bail};
+use ringpull::tools::{self, Admin, Broker, Queue, Reader, Stored};
+use ringpull_core::wire::property;
+
+use crate::{
+    connect::ConnectArgs,
+    print::{self, Format, Metadata, Printable, Printer},
+    stop::Stop,
+    values::{self, FilterArgs, Start},
+};
+
+/// How soon a signal is noticed.
+const TICK: Duration = Duration::from_millis(100);
+
+/// Look at a topic's messages, without joining a group or committing
+///
+/// It prints the last few messages of each queue, each queue in order, and exits unless told to
+/// follow. Queues that appear later are not seen.
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// The topic to read; also %RETRY%GROUP or %DLQ%GROUP
+    #[arg(short, long)]
+    topic: String,
+
+    /// Begin this many messages before the end of each queue
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    last: u64,
+
+    /// Begin at first, last (the end), or an RFC 3339 time
+    #[arg(long, value_name = "WHERE", value_parser = values::start, conflicts_with = "last")]
+    from: Option<Start>,
+
+    /// Wait for new messages; implied by --from last
+    #[arg(short, long)]
+    follow: bool,
+
+    /// Exit after this many messages
+    #[arg(long, value_name = "N")]
+    count: Option<u64>,
+
+    #[command(flatten)]
+    filter: FilterArgs,
+
+    /// How to print a message
+    #[arg(long, value_enum, default_value_t = Format::Body)]
+    format: Format,
+
+    /// The group name that pulls carry, for access control. Name one that has no members
+    #[arg(short, long, default_value = "TOOLS_CONSUMER")]
+    group: String,
+
+    #[command(flatten)]
+    connect: ConnectArgs,
+}
+
+/// What the thread that reads a broker has to say.
+enum Event {
+    Line(Vec<u8>),
+    Unreadable(tools::Error),
+    Failed(tools::Error),
+}
+
+pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
+    let mut admin = Admin::new(&args.connect.access()?);
+    let (sender, events) = mpsc::sync_channel(16);
+    for broker in admin.route(&args.topic)?.brokers {
+        if broker.readable_queues == 0 {
+            tracing::warn!("{} has no readable queue of {:?}", broker.name, args.topic);
+            continue;
+        }
+        let source = Source {
+            reader: open(args, &mut admin, &broker)?,
+            topic: args.topic.clone(),
+            broker: broker.name,
+            printer: Printer::for_stdout(args.format),
+            not_before: args.from.and_then(|from| match from {
+                Start::Time(time) => time.duration_since(SystemTime::UNIX_EPOCH).ok(),
+                _ => None,
+            }),
+        };
+        let sender = sender.clone();
+        thread::Builder::new().spawn(move || source.read(&sender))?;
+    }
+    drop(sender);
+
+    let stop = Stop::on_signals()?;
+    let mut out = print::raw_stdout()?;
+    let (mut left, mut unreadable) = (args.count.unwrap_or(u64::MAX), 0);
+    while left > 0 && !stop.is_requested() {
+        match events.recv_timeout(TICK) {
+            Ok(Event::Line(line)) => {
+                out.write_all(&line).context("cannot write to stdout")?;
+                left -= 1;
+            }
+            Ok(Event::Unreadable(error)) => {
+                tracing::error!("{error}");
+                unreadable += 1;
+            }
+            Ok(Event::Failed(error)) => return Err(error.into()),
+            Err(mpsc::RecvTimeoutError::Timeout) => {}
+            Err(mpsc::RecvTimeoutError::Disconnected) => break,
+        }
+    }
+    if unreadable > 0 {
+        bail!("{unreadable} records could not be read");
+    }
+    Ok(())
+}
+
+fn open(args: &Args, admin: &mut Admin, broker: &Broker) -> tools::Result<Reader> {
+    let address = broker.address();
+    let follow = args.follow || args.from == Some(Start::Last);
+    let names = (&*args.group, &*args.topic);
+    let mut reader = Reader::open(admin.access(), address, names, args.filter.filter(), follow)?;
+    for id in 0..broker.readable_queues {
+        let queue = Queue {
+            topic: args.topic.clone(),
+            broker: broker.name.clone(),
+            id,
+        };
+        let end = admin.max_offset(address, &queue)?;
+        // The broker moves a pull from below the oldest message up to it.
+        let start = match args.from {
+            None => end.saturating_sub(args.last),
+            Some(Start::First) => 0,
+            Some(Start::Last) => end,
+            Some(Start::Time(time)) => admin.search_offset(address, &queue, time)?,
+        };
+        reader.add(id, start..if follow { u64::MAX } else { end })?;
+    }
+    Ok(reader)
+}
+
+struct Source {
+    reader: Reader,
+    topic: String,
+    broker: String,
+    printer: Printer,
+    /// Since the epoch. A search by time may land one message early.
+    not_before: Option<Duration>,
+}
+
+impl Source {
+    fn read(mut self, events: &SyncSender<Event>) {
+        let not_before_ms = self
+            .not_before
+            .map_or(i128::MIN, |time| time.as_millis() as i128);
+        let mut is_heard = true;
+        while is_heard && !self.reader.is_done() {
+            let read = self.reader.read(|found| {
+                let event = match found {
+                    Ok(stored) if i128::from(stored.record.store_ms()) < not_before_ms => return,
+                    Ok(stored) => {
+                        let mut line = Vec::new();
+                        let (topic, broker) = (&*self.topic, &*self.broker);
+                        self.printer.print(
+                            &Seen {
+                                stored,
+                                topic,
+                                broker,
+                            },
+                            &mut line,
+                        );
+                        Event::Line(line)
+                    }
+                    Err(error) => Event::Unreadable(error),
+                };
+                is_heard = events.send(event).is_ok();
+            });
+            if let Err(error) = read {
+                let _ = events.send(Event::Failed(error));
+                return;
+            }
+        }
+    }
+}
+
+struct Seen<'a> {
+    stored: Stored<'a>,
+    topic: &'a str,
+    broker: &'a str,
+}
+
+impl Printable for Seen<'_> {
+    fn body(&self) -> &[u8] {
+        self.stored.body
+    }
+
+    fn metadata(&self) -> Metadata<'_> {
+        let record = &self.stored.record;
+        let id = self.stored.properties.get_str(property::UNIQ_KEY);
+        Metadata {
+            topic: self.topic,
+            broker: self.broker,
+            queue_id: record.queue_id(),
+            offset: self.stored.offset,
+            id: id.map_or_else(|| record.offset_id().to_string().into(), Cow::from),
+            reconsume_times: record.reconsume_times().into(),
+            born_ms: record.born_ms(),
+            store_ms: record.store_ms(),
+        }
+    }
+
+    fn properties(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.stored.properties.iter()
+    }
+}

@@ -1,0 +1,8 @@
+//! The command, run as a user runs it, against the mock.
+
+mod doctor;
+mod lag;
+mod options;
+mod produce;
+mod support;
+mod tail;

@@ -1,0 +1,102 @@
+use std::io::Write;
+
+use ringpull_mock::{
+    Action, Mock,
+    model::{Frame, code},
+};
+use ringpull_tests::{Child, PATIENCE};
+
+use crate::support::*;
+
+fn bodies(mock: &Mock, topic: &str) -> Vec<String> {
+    let messages = mock.messages(topic);
+    let text = messages.iter().map(|m| String::from_utf8_lossy(m.body()));
+    text.map(String::from).collect()
+}
+
+fn numbered(count: u32) -> String {
+    (0..count).map(|number| format!("{number}\n")).collect()
+}
+
+#[test]
+fn lines_are_spread_evenly_over_brokers_and_queues_with_their_metadata() {
+    let mock = Mock::builder().brokers(2).start().unwrap();
+    let mut command = against(
+        &mock,
+        "produce -t new --namespace ns --tag paid --key a --key b --property p=x=y",
+    );
+    run_with_input(&mut command, numbered(4000).as_bytes()).succeeds();
+
+    assert_eq!(
+        Vec::from_iter(mock.end_offsets("ns%new").into_values()),
+        [500; 8]
+    );
+    let messages = mock.messages("ns%new");
+    let ids =
+        std::collections::BTreeSet::from_iter(messages.iter().map(|m| m.property("UNIQ_KEY")));
+    assert_eq!(ids.len(), 4000);
+    for message in &messages {
+        let properties = ["TAGS", "KEYS", "p"].map(|name| message.property(name).unwrap());
+        assert_eq!(properties, ["paid", "a b", "x=y"]);
+    }
+}
+
+#[test]
+fn one_queue_keeps_its_order_past_a_busy_broker_and_a_lost_connection() {
+    let mock = mock_with(3, 0);
+    for action in [
+        Action::Reply(Frame::new(code::BUSY)),
+        Action::Pass,
+        Action::Close,
+    ] {
+        mock.intercept_once(code::SEND_BATCH, action);
+    }
+    let input = numbered(2000);
+    run_with_input(
+        &mut against(&mock, "produce -t T --queue 1"),
+        input.as_bytes(),
+    )
+    .succeeds();
+    assert_eq!(
+        Vec::from_iter(mock.end_offsets("T").into_values()),
+        [0, 2000, 0]
+    );
+    assert_eq!(bodies(&mock, "T"), Vec::from_iter(input.lines()));
+}
+
+#[test]
+fn windows_text_and_an_unfinished_last_line_are_understood() {
+    let mock = mock_with(1, 0);
+    let input = "\u{feff}a\r\n\r\n b \nc".as_bytes();
+    let run = run_with_input(&mut against(&mock, "produce -t T"), input).succeeds();
+    assert_eq!(bodies(&mock, "T"), ["a", " b ", "c"]);
+    assert!(run.stderr.contains("skipped 1 empty"), "{run:?}");
+}
+
+#[test]
+fn a_line_is_sent_without_waiting_for_the_next() {
+    let mock = mock_with(1, 0);
+    let child = Child::spawn(&mut against(&mock, "produce -t T"));
+    let mut stdin = child.take_stdin().unwrap();
+    stdin.write_all(b"first\nhalf").unwrap();
+    assert!(mock.wait_until(PATIENCE, |mock| bodies(mock, "T") == ["first"]));
+    drop(stdin);
+    child.wait_for_success(PATIENCE);
+    assert_eq!(bodies(&mock, "T"), ["first", "half"]);
+}
+
+#[test]
+fn an_oversized_line_is_named_and_those_before_it_are_stored() {
+    let mock = mock_with(1, 0);
+    let input = format!("a\n{}\n{}\nb\n", "x".repeat(4 << 20), "y".repeat(5 << 20));
+    run_with_input(&mut against(&mock, "produce -t T"), input.as_bytes())
+        .fails(2, "2 messages stored: at line 3");
+    assert_eq!(mock.messages("T").len(), 2);
+}
+
+#[test]
+fn a_topic_that_cannot_be_created_is_named() {
+    let builder = Mock::builder().settings(|settings| settings.auto_create_topics = false);
+    let mock = builder.start().unwrap();
+    run_with_input(&mut against(&mock, "produce -t absent"), b"x\n").fails(1, "\"absent\"");
+}

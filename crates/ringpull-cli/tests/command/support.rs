@@ -1,0 +1,110 @@
+use std::{
+    io::Write,
+    net::TcpListener,
+    process::{Command, Stdio},
+    thread,
+};
+
+use ringpull_mock::{Message, Mock};
+use serde_json::Value;
+
+/// The command with these space-separated arguments, and none of the tester's environment.
+pub(crate) fn ringpull(arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_ringpull"));
+    let driver =
+        std::env::vars_os().filter(|(name, _)| name == "RINGPULL_DRIVER" || name == "PATH");
+    command
+        .env_clear()
+        .envs(driver)
+        .args(arguments.split_whitespace());
+    command
+}
+
+pub(crate) fn against(mock: &Mock, arguments: &str) -> Command {
+    let mut command = ringpull(arguments);
+    command.env("NAMESRV_ADDR", mock.name_server());
+    command
+}
+
+/// A mock whose topic `T` has `queues` queues, and the messages "0", "1" and so on.
+pub(crate) fn mock_with(queues: u32, messages: u64) -> Mock {
+    let mock = Mock::start().unwrap();
+    mock.create_topic("T", queues).unwrap();
+    for number in 0..messages {
+        mock.publish("T", &Message::new(number.to_string()))
+            .unwrap();
+    }
+    mock
+}
+
+/// Accepts connections for as long as it lives, and never answers.
+pub(crate) fn silent_server() -> (TcpListener, String) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    (listener, address)
+}
+
+/// What a finished run left.
+#[derive(Debug)]
+pub(crate) struct Run {
+    pub(crate) code: Option<i32>,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+pub(crate) fn run(command: &mut Command) -> Run {
+    run_with_input(command, b"")
+}
+
+pub(crate) fn run_with_input(command: &mut Command, input: &[u8]) -> Run {
+    let command = command.stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
+    let mut stdin = child.stdin.take().unwrap();
+    let output = thread::scope(|scope| {
+        // A run that fails early leaves its input unread.
+        scope.spawn(move || stdin.write_all(input).is_ok());
+        child.wait_with_output().unwrap()
+    });
+    Run {
+        code: output.status.code(),
+        stdout: String::from_utf8(output.stdout).unwrap(),
+        stderr: String::from_utf8(output.stderr).unwrap(),
+    }
+}
+
+impl Run {
+    #[track_caller]
+    pub(crate) fn succeeds(self) -> Self {
+        assert_eq!(self.code, Some(0), "{self:?}");
+        self
+    }
+
+    #[track_caller]
+    pub(crate) fn fails(self, code: i32, cause: &str) -> Self {
+        assert!(
+            self.code == Some(code) && self.stderr.contains(cause),
+            "{self:?}"
+        );
+        self
+    }
+
+    #[track_caller]
+    pub(crate) fn prints(self, text: &str) -> Self {
+        assert!(self.stdout.contains(text), "no {text:?} in {self:?}");
+        self
+    }
+
+    /// The printed numbers, sorted.
+    pub(crate) fn numbers(&self) -> Vec<u64> {
+        let mut numbers = Vec::from_iter(self.stdout.lines().map(|line| line.parse().unwrap()));
+        numbers.sort_unstable();
+        numbers
+    }
+
+    pub(crate) fn objects(&self) -> Vec<Value> {
+        let lines = self.stdout.lines();
+        lines
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
+    }
+}
