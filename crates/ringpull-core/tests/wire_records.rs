@@ -92,6 +92,49 @@ fn ipv6_hosts_and_long_topics_move_the_later_fields() {
     );
 }
 
+/// Each file is a real broker's reply to a pull for `a || b`, from a queue tagged a, x, b.
+#[test]
+fn replies_captured_from_real_brokers_are_read() {
+    for (bytes, format, version) in [
+        (
+            &include_bytes!("wire_support/pull-5.5.0.bin")[..],
+            Format::Json,
+            513,
+        ),
+        (
+            include_bytes!("wire_support/pull-4.9.7.bin"),
+            Format::Binary,
+            407,
+        ),
+    ] {
+        let (Frame { header, body }, _) = Frame::parse(bytes, bytes.len()).unwrap().unwrap();
+        let reply = Reply::from_header(&header);
+        assert_eq!(
+            (header.format(), reply.server_version, reply.next_offset),
+            (format, version, Some(3))
+        );
+        let read = Records::new(body).map(Result::unwrap).map(|record| {
+            assert!(record.crc_is_valid());
+            assert_eq!(
+                round_trip(NewRecord {
+                    body_crc: None,
+                    ..invariants::fields_of(&record)
+                }),
+                record.as_bytes()
+            );
+            (
+                record.queue_offset(),
+                record.properties().get_str(property::TAGS),
+                record.body(),
+            )
+        });
+        assert_eq!(
+            read.collect::<Vec<_>>(),
+            [(0, Some("a"), &b"one"[..]), (2, Some("b"), b"three")]
+        );
+    }
+}
+
 fn with_byte(at: usize, byte: u8) -> Vec<u8> {
     let mut bytes = [RECORD, &[0; 8]].concat();
     bytes[at] = byte;
