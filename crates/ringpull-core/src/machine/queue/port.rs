@@ -65,6 +65,13 @@ pub trait Port {
     /// Whether no message is with a handler, or on its way to one through the gate.
     fn is_quiet(&self) -> bool;
 
+    /// Whether failed messages are kept until [`Port::forget`]. If not, a send-back is repeated
+    /// until it succeeds, and [`Port::redeliver`] is never called: the queue is pulled again from
+    /// that message on.
+    fn holds_messages(&self) -> bool {
+        true
+    }
+
     /// Hands a failed or released message to a handler again.
     fn redeliver(&mut self, offset: u64, reconsume_times: i32);
 

@@ -155,8 +155,22 @@ impl<S: Storage> Queue<S> {
         }
         if self.failures.try_push(failed).is_err() {
             // `screen` keeps one place free, so only a driver that fails several at once gets here.
-            port.redeliver(failure.offset, failure.reconsume_times);
+            self.redeliver(failure.offset, failure.reconsume_times, port);
         }
+    }
+
+    fn redeliver(&mut self, offset: u64, reconsume_times: i32, port: &mut impl Port) {
+        if port.holds_messages() {
+            return port.redeliver(offset, reconsume_times);
+        }
+        // What follows the message is delivered again too, so its failures no longer count.
+        let is_void = |failed: &Failed| failed.failure.offset >= offset;
+        while let Some(index) = self.failures.iter().position(is_void) {
+            self.failures.remove(index);
+        }
+        self.progress.rewind(offset);
+        self.pulls.end_tenure();
+        self.pulls.halted_at = None;
     }
 
     pub(super) fn note_undeliverable(&mut self, failure: Failure) {
@@ -203,9 +217,10 @@ impl<S: Storage> Queue<S> {
             if is_due && step == Step::Redeliver && self.may_redeliver(scope, failed) {
                 self.failures.remove(index);
                 let attempted = i32::from(failure.wish != Wish::Release);
-                port.redeliver(
+                self.redeliver(
                     failure.offset,
                     failure.reconsume_times.saturating_add(attempted),
+                    port,
                 );
                 continue;
             }
@@ -300,11 +315,13 @@ impl<S: Storage> Queue<S> {
             self.progress.finish(offset..offset + 1);
             return port.forget(offset);
         }
-        if !is_copy && !failed.is_undeliverable {
+        let is_held = port.holds_messages() && !failed.is_undeliverable;
+        if !is_copy && is_held {
             failed.step = Step::Copy;
         } else {
+            // Another copy needs the message, which only a redelivery brings back.
             let is_dead = failed.failure.wish == Wish::DeadLetter;
-            failed.step = if is_dead {
+            failed.step = if !is_copy || (is_dead && is_held) {
                 failed.first_resend()
             } else {
                 Step::Redeliver
