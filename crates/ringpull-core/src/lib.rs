@@ -7,6 +7,7 @@
 extern crate std;
 
 pub mod allocation;
+pub mod bare;
 pub mod filter;
 #[doc(hidden)]
 pub mod machine;

@@ -60,6 +60,7 @@ impl<S: Strategy + ?Sized> Strategy for &S {
 /// Why a strategy gave no answer. The Java client throws in the same cases.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum AllocationError {
     /// The list of queues is empty.
     #[error("there are no queues to divide")]

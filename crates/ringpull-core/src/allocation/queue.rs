@@ -15,6 +15,7 @@ pub fn java_order(left: &str, right: &str) -> Ordering {
 
 /// One queue of a topic on one broker. Sorts as Java's `MessageQueue` does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Queue<'a> {
     topic: &'a str,
     broker: &'a str,

@@ -22,6 +22,7 @@ pub enum Order {
 /// Where a queue starts when the group has no stored offset for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum StartFrom {
     /// The oldest message that the broker still has.
     First,
@@ -35,6 +36,7 @@ pub enum StartFrom {
 /// What happens to a record that cannot be handed to a handler. It is always reported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Undeliverable {
     /// The broker copies it to the group's dead-letter topic, and the queue goes on.
     DeadLetter,

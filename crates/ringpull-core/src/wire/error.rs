@@ -3,6 +3,7 @@ use crate::storage::Full;
 /// Why bytes could not be read or written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Error {
     /// A buffer or a name of fixed size had no room.
     #[error("a fixed buffer is full")]

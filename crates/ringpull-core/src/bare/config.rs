@@ -1,0 +1,180 @@
+//! What a user decides before the start.
+
+use core::fmt;
+
+use crate::allocation::{Average, Strategy};
+use crate::machine::{Settings, StartFrom, Undeliverable};
+use crate::wire::Signer;
+
+/// The end of the year 9999. A search for it finds a queue's end.
+const END_OF_TIME_MS: i64 = 253_402_300_799_000;
+
+/// Why a consumer or a subscription was not set up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Error {
+    /// Brokers would refuse the group's name.
+    #[error("a group's name is 1 to 255 of A-Z a-z 0-9 _ - | %, and not DEFAULT_CONSUMER")]
+    BadGroup,
+    /// Brokers would refuse the topic's name.
+    #[error("a topic's name is 1 to 127 of A-Z a-z 0-9 _ - | %")]
+    BadTopic,
+    /// The tag expression names no tag.
+    #[error("the tag expression names no tag; use `*` for all messages")]
+    BadFilter,
+    /// A setting is empty, zero or out of range.
+    #[error("`{0}` is empty, zero or out of range")]
+    BadSetting(&'static str),
+    /// This parameter of [`Memory`](super::Memory) is too small.
+    #[error("the memory's {0} is too small")]
+    TooSmall(&'static str),
+}
+
+/// A consumer's settings.
+#[derive(Clone, Copy)]
+#[must_use]
+pub struct Config<'a> {
+    pub(super) group: &'a str,
+    pub(super) device: &'a str,
+    pub(super) name_servers: &'a [&'a str],
+    pub(super) wall_clock_ms: Option<i64>,
+    pub(super) strategy: &'a dyn Strategy,
+    pub(super) signer: Option<&'a dyn Signer>,
+    start_from: StartFrom,
+    undeliverable: Undeliverable,
+    max_retries: u32,
+    pull_batch: u32,
+    request_timeout_ms: u32,
+}
+
+impl<'a> Config<'a> {
+    /// A member of `group` that finds its brokers through `name_servers`, each as `host:port`.
+    ///
+    /// `device` must differ from that of every other member: use a serial number. Brokers list the
+    /// member as `<device>@ringpull-bare`.
+    pub const fn new(group: &'a str, device: &'a str, name_servers: &'a [&'a str]) -> Self {
+        Self {
+            group,
+            device,
+            name_servers,
+            wall_clock_ms: None,
+            strategy: &Average,
+            signer: None,
+            start_from: StartFrom::Last,
+            undeliverable: Undeliverable::DeadLetter,
+            max_retries: 16,
+            pull_batch: 16,
+            request_timeout_ms: 3000,
+        }
+    }
+
+    /// Where a queue starts when the group has no stored offset. The default is
+    /// [`StartFrom::Last`].
+    pub const fn start_from(self, start_from: StartFrom) -> Self {
+        Self { start_from, ..self }
+    }
+
+    /// The time of day at [`Consumer::new`](super::Consumer::new), in milliseconds since the Unix
+    /// epoch. Without it, [`StartFrom::Last`] is a queue's end at the moment that it becomes ours.
+    pub const fn wall_clock_ms(self, epoch_ms: i64) -> Self {
+        Self {
+            wall_clock_ms: Some(epoch_ms),
+            ..self
+        }
+    }
+
+    /// What becomes of a record that has a [`Defect`](super::Defect). The default is
+    /// [`Undeliverable::DeadLetter`].
+    pub const fn undeliverable(self, undeliverable: Undeliverable) -> Self {
+        Self {
+            undeliverable,
+            ..self
+        }
+    }
+
+    /// How often a message is retried before it is dead-lettered. The default is 16.
+    pub const fn max_retries(self, max_retries: u32) -> Self {
+        Self {
+            max_retries,
+            ..self
+        }
+    }
+
+    /// The most messages in one reply. The default is 16. It costs no memory, but other replies
+    /// wait behind it on the connection.
+    pub const fn pull_batch(self, pull_batch: u32) -> Self {
+        Self { pull_batch, ..self }
+    }
+
+    /// How long a broker's reply may take. The default is 3,000. A name server gets a third.
+    ///
+    /// It must exceed the time to receive and handle one full reply for each queue.
+    pub const fn request_timeout_ms(self, request_timeout_ms: u32) -> Self {
+        Self {
+            request_timeout_ms,
+            ..self
+        }
+    }
+
+    /// How queues are divided. All members must agree. The default is [`Average`], as in Java.
+    pub const fn strategy(self, strategy: &'a dyn Strategy) -> Self {
+        Self { strategy, ..self }
+    }
+
+    /// Signs requests to brokers, usually with [`Credentials`](crate::wire::Credentials).
+    /// Firmware that never calls this links no hash function.
+    pub const fn credentials(self, signer: &'a dyn Signer) -> Self {
+        Self {
+            signer: Some(signer),
+            ..self
+        }
+    }
+
+    pub(super) fn validate(&self) -> Result<(), Error> {
+        crate::name::validate_group(self.group).map_err(|_| Error::BadGroup)?;
+        let servers = self.name_servers;
+        let has_servers = (1..=usize::from(u8::MAX)).contains(&servers.len())
+            && servers.iter().all(|server| !server.is_empty());
+        let checks = [
+            ("device", !self.device.is_empty()),
+            ("name_servers", has_servers),
+            ("pull_batch", self.pull_batch > 0),
+            ("request_timeout_ms", self.request_timeout_ms >= 3),
+        ];
+        checks
+            .into_iter()
+            .find(|(_, is_valid)| !is_valid)
+            .map_or(Ok(()), |(name, _)| Err(Error::BadSetting(name)))
+    }
+
+    pub(super) fn timeout_ms(&self) -> u64 {
+        self.request_timeout_ms.into()
+    }
+
+    pub(super) fn settings(&self) -> Settings {
+        Settings {
+            start_from: match (self.start_from, self.wall_clock_ms) {
+                (StartFrom::Last, None) => StartFrom::Timestamp(END_OF_TIME_MS),
+                (start_from, _) => start_from,
+            },
+            undeliverable: Some(self.undeliverable),
+            max_retries: Some(self.max_retries),
+            pull_batch: self.pull_batch,
+            // No pull goes out while a failure is unsettled, so at most one reply is ever repeated.
+            max_buffered: 1,
+            request_timeout_ms: self.timeout_ms(),
+            ..Settings::default()
+        }
+    }
+}
+
+impl fmt::Debug for Config<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Config")
+            .field("group", &self.group)
+            .field("device", &self.device)
+            .field("name_servers", &self.name_servers)
+            .finish_non_exhaustive()
+    }
+}

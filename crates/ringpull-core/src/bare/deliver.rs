@@ -1,0 +1,217 @@
+//! The records of a pull's reply: each goes to the handler as its last byte arrives.
+
+use core::ops::ControlFlow::{self, Break, Continue};
+
+use super::engine::{Engine, Lent, ONE_PULL};
+use super::receive::{Step, Window};
+use super::{Defect, Event, Message, Outcome};
+use crate::machine::Storage;
+use crate::machine::queue::{Ending, Failure, Screening, Wish};
+use crate::wire::{BatchEntries, Error, Properties, Record, RecordHead, Str, property, sys_flag};
+
+/// A reply whose records are being read.
+pub(super) struct Pulled {
+    slot: u16,
+    /// The slot may be given another queue before the reply ends.
+    tenure: u32,
+    /// A record too large to hold. Its body is passed over, and its tail comes next.
+    oversized: Option<RecordHead>,
+}
+
+impl Pulled {
+    pub(super) fn new(slot: u16, tenure: u32) -> Self {
+        Self {
+            slot,
+            tenure,
+            oversized: None,
+        }
+    }
+}
+
+impl<'o, S: Storage> Engine<'o, S> {
+    #[inline(never)]
+    pub(super) fn take_records(&mut self, window: Window<'_>, pulled: &mut Pulled) -> Step {
+        let Some(mut lent) = self.lend_reader(pulled) else {
+            return Step::Done;
+        };
+        match lent.read(window, &mut pulled.oversized) {
+            Continue(count) => Step::Pass(count),
+            Break(ending) => {
+                self.end_records(pulled, ending);
+                Step::Done
+            }
+        }
+    }
+
+    pub(super) fn end_records(&mut self, pulled: &Pulled, ending: Ending) {
+        if let Some(lent) = &mut self.lend_reader(pulled) {
+            lent.machine.end_reply(&lent.scope, ending, &mut lent.port);
+        }
+    }
+
+    fn lend_reader(&mut self, pulled: &Pulled) -> Option<Lent<'_, 'o, S>> {
+        self.lend_queue(pulled.slot)
+            .filter(|lent| lent.machine.tenure() == pulled.tenure)
+    }
+}
+
+fn is_batch(head: &RecordHead) -> bool {
+    const BOTH: i32 = sys_flag::INNER_BATCH | sys_flag::NEED_UNWRAP;
+    head.sys_flag & BOTH == BOTH
+}
+
+impl<'a, S: Storage> Lent<'a, '_, S> {
+    /// Deals with the record at the front, and says how many bytes to pass over.
+    fn read(
+        &mut self,
+        window: Window<'a>,
+        oversized: &mut Option<RecordHead>,
+    ) -> ControlFlow<Ending, usize> {
+        if let Some(head) = *oversized {
+            let properties = match head.parse_tail(window.bytes) {
+                Ok(tail) => tail.properties,
+                _ if head.tail_len() > window.capacity => Properties::default(),
+                Err(Error::RecordTruncated) => return Continue(0),
+                Err(_) => return Break(Ending::Malformed),
+            };
+            *oversized = None;
+            self.refuse(&head, properties, Defect::TooLarge(head.size))?;
+            return Continue(head.tail_len());
+        }
+        let head = match RecordHead::parse(window.bytes) {
+            _ if window.remaining == 0 => return Break(Ending::Complete),
+            Ok(head) if head.size <= window.remaining => head,
+            Err(Error::RecordTruncated) if !window.is_last() => return Continue(0),
+            _ => return Break(Ending::Malformed),
+        };
+        if head.size > window.capacity {
+            *oversized = Some(head);
+            return Continue(head.head_len + head.body_len);
+        }
+        if head.size > window.bytes.len() {
+            return Continue(0);
+        }
+        let Ok(record) = Record::parse(window.bytes) else {
+            return Break(Ending::Malformed);
+        };
+        self.unpack(&head, record)?;
+        Continue(head.size)
+    }
+
+    fn unpack(&mut self, head: &RecordHead, record: Record<'a>) -> ControlFlow<Ending> {
+        let entries = || BatchEntries::new(record.body());
+        let defect = if !record.crc_is_valid() {
+            Some(Defect::BadChecksum)
+        } else if head.sys_flag & sys_flag::COMPRESSED != 0 {
+            Some(Defect::Compressed)
+        } else {
+            let is_bad = is_batch(head) && !matches!(entries().last(), Some(Ok(_)));
+            is_bad.then_some(Defect::BadBatch)
+        };
+        if let Some(defect) = defect {
+            return self.refuse(head, record.properties(), defect);
+        }
+        let mut message = Message {
+            queue: self.port.queue(),
+            is_retry: *self.scope.subscription.topic == *self.port.group.identity().retry_topic,
+            record,
+            offset: head.queue_offset,
+            flag: record.flag(),
+            body: record.body(),
+            properties: record.properties(),
+        };
+        if !is_batch(head) {
+            return self.deliver(head, &message);
+        }
+        for entry in entries().flatten() {
+            (message.flag, message.body) = (entry.flag(), entry.body());
+            message.properties = entry.properties();
+            self.deliver(head, &message)?;
+            message.offset += 1;
+        }
+        Continue(())
+    }
+
+    /// Whether the record at `offset` is new.
+    fn screen(&mut self, offset: u64) -> ControlFlow<Ending, bool> {
+        match self.machine.screen(&self.scope, offset, &mut self.port) {
+            Screening::Take => Continue(true),
+            Screening::Skip => Continue(false),
+            Screening::Stop => Break(Ending::Cut),
+        }
+    }
+
+    fn deliver(&mut self, head: &RecordHead, message: &Message<'a>) -> ControlFlow<Ending> {
+        let (offset, tenure) = (message.offset, self.machine.tenure());
+        let is_wanted = self.screen(offset)?
+            && self
+                .machine
+                .admit(&self.scope, offset, head.store_ms, message.properties);
+        if !is_wanted {
+            return Continue(());
+        }
+        let wish = match self.port.outside.handler.handle(message) {
+            Outcome::Ack => {
+                self.machine.handle_finished(tenure, offset..offset + 1);
+                return Continue(());
+            }
+            Outcome::Retry => Wish::Retry(0),
+            Outcome::RetryAtLevel(level) => Wish::Retry(level),
+            Outcome::DeadLetter => Wish::DeadLetter,
+        };
+        let failure = Failure {
+            offset,
+            commit_log_offset: head.commit_log_offset,
+            reconsume_times: head.reconsume_times,
+            wish,
+            is_in_batch: is_batch(head),
+        };
+        self.machine
+            .handle_failure(&self.scope, tenure, failure, &mut self.port);
+        if failure.is_in_batch {
+            // An entry goes back as a copy, and this is the last moment at which we have it.
+            self.port.in_hand = Some(*message);
+            self.machine.poll(&self.scope, ONE_PULL, &mut self.port);
+        }
+        Continue(())
+    }
+
+    fn refuse(
+        &mut self,
+        head: &RecordHead,
+        properties: Properties<'_>,
+        defect: Defect,
+    ) -> ControlFlow<Ending> {
+        let count = if is_batch(head) {
+            let count = properties.get_str(property::INNER_NUM).map(Str::from);
+            count.and_then(|count| u32::try_from(count.number()?).ok())
+        } else {
+            Some(1)
+        };
+        // Without the count, nobody knows where the next record begins.
+        let Some(count @ 1..) = count else {
+            return Break(Ending::Malformed);
+        };
+        let end = head.queue_offset + u64::from(count);
+        // A pull from inside a batch brings all of it.
+        let cursor = self.machine.progress().map_or(0, |it| it.cursor());
+        let offset = cursor.max(head.queue_offset).min(end - 1);
+        if !self.screen(offset)? {
+            return Continue(());
+        }
+        let queue = self.port.queue();
+        self.port.outside.handler.report(Event::Undeliverable {
+            queue,
+            offset,
+            defect,
+        });
+        let may_go_on = self
+            .machine
+            .refuse(&self.scope, offset..end, head.commit_log_offset);
+        if may_go_on {
+            Continue(())
+        } else {
+            Break(Ending::Cut)
+        }
+    }
+}

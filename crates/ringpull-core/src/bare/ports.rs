@@ -1,0 +1,176 @@
+//! The driver's side of the two machines.
+
+use super::engine::Slot;
+use super::send::{Outside, link_of};
+use super::{Event, Message};
+use crate::allocation::{self, AllocationError, Share};
+use crate::machine::group::{self, Peer};
+use crate::machine::queue::{self, Resend};
+use crate::machine::{Assignment, Group, MASTER, Millis, QueueKey, Storage, Unsent};
+use crate::wire::{Request, Subscription};
+
+/// What one machine has said to the other while that could not be called.
+#[derive(Default)]
+pub(super) struct Mail {
+    pub(super) reset_to: Option<u64>,
+    pub(super) is_revoked: bool,
+    pub(super) is_released: bool,
+    pub(super) wants_heartbeat: bool,
+}
+
+pub(super) fn name_of<S: Storage>(group: &Group<S>, key: QueueKey) -> allocation::Queue<'_> {
+    let topic = group.subscription(key.topic).map_or("", |it| it.topic);
+    let broker = group.broker(key.broker).map_or("", |(name, _)| name);
+    allocation::Queue::new(topic, broker, key.id)
+}
+
+pub(super) struct GroupPort<'a, 'o, S: Storage> {
+    pub(super) slots: &'a mut [Slot<S>],
+    pub(super) outside: &'a mut Outside<'o>,
+}
+
+impl<S: Storage> group::Port for GroupPort<'_, '_, S> {
+    fn send(
+        &mut self,
+        peer: Peer,
+        address: &str,
+        opaque: Option<i32>,
+        request: &Request<'_>,
+    ) -> Result<(), Unsent> {
+        let name_servers = self.outside.config.name_servers;
+        let address = match peer {
+            Peer::NameServer(index) => name_servers.get(usize::from(index)).ok_or(Unsent)?,
+            Peer::Broker(..) => address,
+        };
+        self.outside.send(peer, address, opaque, request)
+    }
+
+    fn suspect(&mut self, peer: Peer, since: Millis) {
+        self.outside.suspect(peer, since);
+    }
+
+    fn replica_moved(&mut self, broker: u16, _: u8, _: Option<&str>) {
+        self.outside.abandon(link_of(broker));
+    }
+
+    fn allocate(
+        &mut self,
+        share: &Share<'_>,
+        take: &mut dyn FnMut(usize),
+    ) -> Result<(), AllocationError> {
+        self.outside.config.strategy.allocate(share, take)
+    }
+
+    fn assign(&mut self, assignment: &Assignment, _: Subscription<'_>, _: &str) {
+        if let Some(slot) = self.slots.get_mut(usize::from(assignment.slot)) {
+            slot.key = assignment.key;
+            slot.machine.handle_assignment(assignment, self.outside.now);
+        }
+    }
+
+    fn revoke(&mut self, slot: u16) {
+        if let Some(slot) = self.slots.get_mut(usize::from(slot)) {
+            slot.mail.is_revoked = true;
+        }
+    }
+
+    fn reset(&mut self, slot: u16, offset: u64) {
+        if let Some(slot) = self.slots.get_mut(usize::from(slot)) {
+            slot.mail.reset_to = Some(offset);
+        }
+    }
+
+    fn report(&mut self, event: group::Event<'_>) {
+        *self.outside.has_left |= matches!(event, group::Event::Left);
+        if let Some(event) = Event::of_group(event) {
+            self.outside.handler.report(event);
+        }
+    }
+}
+
+pub(super) struct QueuePort<'a, 'o, S: Storage> {
+    pub(super) group: &'a Group<S>,
+    pub(super) key: QueueKey,
+    pub(super) committed: u64,
+    pub(super) mail: &'a mut Mail,
+    /// The message that has just failed, while it is still in the receive buffer.
+    pub(super) in_hand: Option<Message<'a>>,
+    pub(super) outside: &'a mut Outside<'o>,
+}
+
+impl<'a, S: Storage> QueuePort<'a, '_, S> {
+    pub(super) fn queue(&self) -> allocation::Queue<'a> {
+        name_of(self.group, self.key)
+    }
+}
+
+impl<S: Storage> queue::Port for QueuePort<'_, '_, S> {
+    fn send(&mut self, replica: u8, opaque: i32, request: &Request<'_>) -> Result<(), Unsent> {
+        let broker = self.key.broker;
+        let address = self.group.address(broker, replica).ok_or(Unsent)?;
+        self.outside.send(
+            Peer::Broker(broker, replica),
+            address,
+            Some(opaque),
+            request,
+        )
+    }
+
+    fn resend(&mut self, opaque: i32, resend: &Resend) -> Result<(), Unsent> {
+        let message = self
+            .in_hand
+            .filter(|message| message.offset == resend.offset)
+            .ok_or(Unsent)?;
+        let identity = self.group.identity();
+        let request = resend.request(
+            (&identity.group, &identity.retry_topic),
+            message.topic(),
+            message.record,
+            (message.flag, message.body, message.properties),
+            0,
+        );
+        self.send(MASTER, opaque, &request)
+    }
+
+    fn suspect(&mut self, replica: u8, since: Millis) {
+        self.outside
+            .suspect(Peer::Broker(self.key.broker, replica), since);
+    }
+
+    // The handler runs inline: every admitted message has started, and has ended. So there is no
+    // gate to open or shut.
+    fn open(&mut self, _: u32) {}
+
+    fn close_gate(&mut self) -> u64 {
+        u64::MAX
+    }
+
+    fn shut_gate(&mut self) {}
+
+    fn is_quiet(&self) -> bool {
+        true
+    }
+
+    fn holds_messages(&self) -> bool {
+        false
+    }
+
+    fn redeliver(&mut self, _: u64, _: i32) {}
+
+    fn forget(&mut self, _: u64) {}
+
+    fn released(&mut self) {
+        self.mail.is_released = true;
+        let queue = self.queue();
+        self.outside.handler.report(Event::Released { queue });
+    }
+
+    fn want_heartbeat(&mut self) {
+        self.mail.wants_heartbeat = true;
+    }
+
+    fn report(&mut self, event: queue::Event) {
+        let event = Event::of_queue(event, self.queue(), self.committed);
+        self.outside.handler.report(event);
+    }
+}
