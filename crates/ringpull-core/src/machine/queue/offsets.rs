@@ -199,7 +199,8 @@ impl<S: Storage> Queue<S> {
         let Some(call) = self.offsets.exchange.call.take() else {
             return;
         };
-        self.offsets.audit_at = scope.now + AUDIT_INTERVAL_MS;
+        // On a whole second, so that one wake-up serves all idle queues.
+        self.offsets.audit_at = (scope.now + AUDIT_INTERVAL_MS) / 1000 * 1000;
         match (self.offsets.purpose, self.phase) {
             (Purpose::Start { assigned_at }, Phase::Locating(search))
                 if assigned_at == self.assigned_at && self.reset_to.is_none() =>

@@ -1,0 +1,69 @@
+//! The one memory budget that all loops charge their replies to.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+/// Many queues would otherwise each get less than one reply.
+const MIN_SHARE_BYTES: usize = 1024 * 1024;
+
+/// The last quarter is kept for replies that were asked for before the rest ran out.
+pub(crate) struct Budget {
+    limit: usize,
+    used: AtomicUsize,
+    queues: AtomicUsize,
+}
+
+impl Budget {
+    pub(crate) fn new(limit: usize) -> Self {
+        Self {
+            limit,
+            used: AtomicUsize::new(0),
+            queues: AtomicUsize::new(0),
+        }
+    }
+
+    pub(crate) fn used(&self) -> usize {
+        self.used.load(Ordering::Relaxed)
+    }
+
+    /// What is left before pulls are withheld.
+    pub(crate) fn headroom(&self) -> usize {
+        self.working_limit().saturating_sub(self.used())
+    }
+
+    /// What one queue may hold and still be pulled.
+    pub(crate) fn share(&self) -> usize {
+        let even = self.working_limit() / self.queues.load(Ordering::Relaxed).max(1);
+        even.max(MIN_SHARE_BYTES.min(self.limit / 8))
+    }
+
+    pub(crate) fn set_queues(&self, queues: usize) {
+        self.queues.store(queues, Ordering::Relaxed);
+    }
+
+    /// While there is headroom any one reply is taken, so that no record is too large to ever fit.
+    pub(crate) fn try_charge(&self, bytes: usize) -> bool {
+        let charge = |used: usize| {
+            (used < self.working_limit() || used + bytes <= self.limit).then_some(used + bytes)
+        };
+        self.used
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, charge)
+            .is_ok()
+    }
+
+    /// Turns a charge of `from` bytes into one of `to`.
+    pub(crate) fn adjust(&self, from: usize, to: usize) {
+        if from != to {
+            self.used
+                .fetch_add(to.wrapping_sub(from), Ordering::Relaxed);
+        }
+    }
+
+    /// How much a loop may keep in free buffers, or have on its way in pulls sent ahead.
+    pub(crate) fn slack(&self) -> usize {
+        (self.limit / 8).min(8 * 1024 * 1024)
+    }
+
+    fn working_limit(&self) -> usize {
+        self.limit - self.limit / 4
+    }
+}

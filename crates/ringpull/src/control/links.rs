@@ -1,0 +1,150 @@
+//! The control thread's connections: one to each name server, and one to each broker's replica.
+
+use std::io;
+
+use ringpull_core::machine::group::{Body, Peer};
+use ringpull_core::machine::{Group, Millis, NEVER};
+use ringpull_core::wire::{Format, FrameWriter, Head, Header, Part, code::response};
+
+use super::Control;
+use crate::config::Host;
+use crate::net::{Link, Net};
+
+/// The longest JSON token that is waited for.
+const MAX_TOKEN_BYTES: usize = 1024 * 1024;
+/// A flood from one peer must not keep the others waiting.
+const READS_PER_TURN: usize = 4;
+
+pub(super) struct PeerLink {
+    pub(super) link: Link,
+    /// The body that the group machine is reading, and the end of it that makes no token yet.
+    body: Option<Body<Host>>,
+    unread: Vec<u8>,
+}
+
+impl PeerLink {
+    pub(super) fn new(address: &str) -> Self {
+        Self {
+            link: Link::new(address),
+            body: None,
+            unread: Vec::new(),
+        }
+    }
+}
+
+impl Control {
+    /// Returns whether more is waiting.
+    pub(super) fn read_links(&mut self, net: &mut dyn Net) -> bool {
+        let (mut scratch, mut has_more) = (std::mem::take(&mut self.scratch), false);
+        for peer in self.peers() {
+            has_more |= (0..READS_PER_TURN).all(|_| {
+                self.read_once(net, peer, &mut scratch)
+                    .unwrap_or_else(|error| {
+                        self.close_link(net, peer, &error);
+                        false
+                    })
+            });
+        }
+        self.scratch = scratch;
+        has_more
+    }
+
+    /// Returns when to be called again at the latest.
+    pub(super) fn flush_links(&mut self, net: &mut dyn Net) -> Millis {
+        let (now, mut next) = (self.port.now, NEVER);
+        for mut dropped in self.port.dropped_links.drain(..) {
+            dropped
+                .link
+                .close(net, &io::Error::other("the route changed"), now);
+        }
+        for peer in self.peers() {
+            let Some(link) = self.port.links.get_mut(&peer) else {
+                continue;
+            };
+            next = next.min(
+                link.link
+                    .flush(net, &self.port.dialer, now)
+                    .unwrap_or_else(|error| {
+                        self.close_link(net, peer, &error);
+                        now
+                    }),
+            );
+        }
+        next
+    }
+
+    fn peers(&self) -> Vec<Peer> {
+        self.port.links.keys().copied().collect()
+    }
+
+    /// Returns whether there was anything to read.
+    fn read_once(&mut self, net: &mut dyn Net, peer: Peer, scratch: &mut [u8]) -> io::Result<bool> {
+        let Some(link) = self.port.links.get_mut(&peer) else {
+            return Ok(false);
+        };
+        let Some(len) = link.link.fill(net, scratch)? else {
+            return Ok(false);
+        };
+        let (mut input, now) = (&scratch[..len], self.port.now);
+        while let Some(link) = self.port.links.get_mut(&peer)
+            && let Some((part, is_end)) = link.link.next_part(&mut input, now)?
+        {
+            let (mut body, mut unread) = (link.body.take(), std::mem::take(&mut link.unread));
+            match (part, &mut body) {
+                (Part::Header { header, .. }, _) => body = self.handle_header(peer, &header),
+                (Part::Body(bytes), Some(body)) => {
+                    unread.extend_from_slice(bytes);
+                    let mut rest = &unread[..];
+                    self.group.handle_body_part(body, &mut rest, &mut self.port);
+                    if rest.len() > MAX_TOKEN_BYTES {
+                        return Err(io::Error::other("a JSON string exceeds 1 MiB"));
+                    }
+                    unread.drain(..unread.len() - rest.len());
+                }
+                (Part::Body(_), None) => {}
+            }
+            if let Some(body) = body.take_if(|_| is_end) {
+                self.group.handle_body_end(now, body, &mut self.port);
+            } else if let Some(link) = self.port.links.get_mut(&peer) {
+                (link.body, link.unread) = (body, unread);
+            }
+        }
+        Ok(true)
+    }
+
+    fn handle_header(&mut self, peer: Peer, header: &Header<'_>) -> Option<Body<Host>> {
+        if !header.is_response() && !Group::<Host>::understands(header.code()) {
+            self.decline(peer, header);
+            return None;
+        }
+        let printable = |c: char| if c.is_control() { ' ' } else { c };
+        self.port.remark = header.remark().chars().take(300).map(printable).collect();
+        self.group
+            .handle_header(self.port.now, peer, header, &mut self.port)
+    }
+
+    fn decline(&mut self, peer: Peer, request: &Header<'_>) {
+        if let Some(output) = self
+            .port
+            .links
+            .get_mut(&peer)
+            .and_then(|peer| peer.link.output())
+            .filter(|_| !request.is_oneway())
+        {
+            let head = Head::response(Format::Binary, response::UNSUPPORTED, request.opaque());
+            let _ = FrameWriter::new(
+                output,
+                head.remark("ringpull does not support this request"),
+            )
+            .finish();
+        }
+    }
+
+    fn close_link(&mut self, net: &mut dyn Net, peer: Peer, cause: &io::Error) {
+        if let Some(link) = self.port.links.get_mut(&peer) {
+            link.link.close(net, cause, self.port.now);
+            (link.body, link.unread) = (None, Vec::new());
+        }
+        self.group.handle_disconnect(peer);
+    }
+}

@@ -1,0 +1,246 @@
+//! The control thread: it drives the group machine, and gives queues to the loops.
+
+mod links;
+mod port;
+mod report;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use ringpull_core::machine::{Group, Millis, QueueKey};
+
+use self::port::GroupPort;
+use crate::config::Host;
+use crate::handoff::{RunnerFactory, Urgency, spawn_worker};
+use crate::net::{Engine, Net, Next, SCRATCH_BYTES};
+use crate::pull_loop::Command;
+use crate::shared::Shared;
+use crate::subscription::Subscription;
+use crate::{Credentials, Error};
+
+/// The longest sleep, which keeps far deadlines out of the reactor's arithmetic.
+const MAX_SLEEP_MS: Millis = 60_000;
+
+/// What the control thread is told by other threads.
+pub(crate) enum Note {
+    /// A loop has given up the queue in this slot.
+    Released(QueueKey, u16),
+    HeartbeatWanted(u16),
+    /// The handler in this seat has timed out.
+    WorkerStuck(u16),
+    /// A queue was given up with messages that will be repeated.
+    Unclean(String),
+    Subscribe {
+        subscription: Subscription,
+        epoch_ms: i64,
+        verdict: mpsc::Sender<Result<(), Error>>,
+    },
+    Unsubscribe(String),
+    Credentials(Credentials),
+    /// With the time to drain.
+    Shutdown(Millis),
+    Stop,
+}
+
+/// A subscription made while running, whose maker waits to hear that a broker accepts it.
+struct Pending {
+    verdict: mpsc::Sender<Result<(), Error>>,
+    /// What to go back to after a refusal.
+    former: Option<(Subscription, i64)>,
+}
+
+pub(crate) struct Control {
+    group: Group<Host>,
+    port: GroupPort,
+    factory: RunnerFactory,
+    pending: BTreeMap<String, Pending>,
+    scratch: Vec<u8>,
+    /// Once shutting down: what has gone wrong since.
+    unclean: Option<Vec<String>>,
+}
+
+impl Control {
+    pub(crate) fn new(
+        shared: Arc<Shared>,
+        factory: RunnerFactory,
+        subscriptions: &[Subscription],
+        epoch_ms: i64,
+    ) -> Self {
+        let config = &shared.config;
+        let mut group = Group::new(
+            config.machine,
+            shared.identity.clone(),
+            config.name_servers.len() as u8,
+            0,
+        );
+        for subscription in subscriptions {
+            // Their number has been checked, and nothing else is bounded on a host.
+            let _ = group.subscribe(subscription.made_at(epoch_ms));
+        }
+        let (pending, scratch) = (BTreeMap::new(), vec![0; SCRATCH_BYTES]);
+        Self {
+            group,
+            port: GroupPort::new(shared),
+            factory,
+            pending,
+            scratch,
+            unclean: None,
+        }
+    }
+
+    /// Returns whether to go on.
+    fn take_note(&mut self, note: Note) -> bool {
+        let now = self.port.now;
+        match note {
+            Note::Released(key, slot) => {
+                self.port.released(slot);
+                self.group.handle_released(key, now);
+            }
+            Note::HeartbeatWanted(broker) => self.group.handle_heartbeat_wanted(broker),
+            Note::WorkerStuck(seat) => self.replace_worker(seat),
+            Note::Unclean(problem) => self
+                .unclean
+                .iter_mut()
+                .for_each(|problems| problems.push(problem.clone())),
+            Note::Subscribe {
+                subscription,
+                epoch_ms,
+                verdict,
+            } => self.subscribe(&subscription, epoch_ms, verdict),
+            Note::Unsubscribe(topic) => {
+                self.pending.remove(&topic);
+                self.group.unsubscribe(&topic);
+            }
+            Note::Credentials(credentials) => self.port.dialer.credentials = Some(credentials),
+            Note::Shutdown(timeout) => {
+                self.unclean.get_or_insert_default();
+                self.port
+                    .shared
+                    .tell_loops(|| Command::Leave(now + timeout));
+                self.group.leave();
+            }
+            Note::Stop => return false,
+        }
+        true
+    }
+
+    fn subscribe(
+        &mut self,
+        subscription: &Subscription,
+        epoch_ms: i64,
+        verdict: mpsc::Sender<Result<(), Error>>,
+    ) {
+        let former = self
+            .group
+            .subscriptions()
+            .find(|known| known.topic == subscription.topic);
+        let former = former.map(|known| {
+            (
+                Subscription::new(known.topic, known.expression, known.sql),
+                known.version,
+            )
+        });
+        if self
+            .group
+            .subscribe(subscription.made_at(epoch_ms))
+            .is_err()
+        {
+            let _ = verdict.send(Err(Error::invalid(
+                "topic",
+                &subscription.topic,
+                "there are too many subscriptions",
+            )));
+        } else {
+            self.pending
+                .insert(subscription.topic.clone(), Pending { verdict, former });
+        }
+    }
+
+    /// A refusal fails the start or the `subscribe` that waits for it. A later one is logged.
+    fn handle_refusals(&mut self) {
+        for refused in std::mem::take(&mut self.port.refusals) {
+            let error = refused.to_error(&self.group);
+            if !self.port.has_started {
+                return self.port.shared.stop(Err(error));
+            }
+            let is_concerned = |topic: &String, _: &mut Pending| {
+                refused.topic.as_ref().is_none_or(|named| named == topic)
+            };
+            let concerned: Vec<_> = self.pending.extract_if(.., is_concerned).collect();
+            if concerned.is_empty() {
+                self.port.log_refusal(&error);
+            }
+            for (topic, Pending { verdict, former }) in concerned {
+                match former {
+                    Some((former, since_ms)) => {
+                        drop(self.group.subscribe(former.made_at(since_ms)))
+                    }
+                    None => drop(self.group.unsubscribe(&topic)),
+                }
+                let _ = verdict.send(Err(error.clone()));
+            }
+        }
+        for (_, pending) in self
+            .pending
+            .extract_if(.., |topic, _| self.group.is_checked(topic))
+        {
+            let _ = pending.verdict.send(Ok(()));
+        }
+    }
+
+    fn replace_worker(&self, seat: u16) {
+        let (shared, pool) = (&self.port.shared, &self.port.shared.pool);
+        if pool.is_replaced(seat) {
+            return;
+        }
+        let spawn = || {
+            pool.add_seat()
+                .is_some_and(|seat| spawn_worker(shared, &self.factory, seat).is_ok())
+        };
+        if pool.recall_spare() || spawn() {
+            pool.replace(seat);
+        } else {
+            tracing::error!("a worker hangs, and no more can be replaced");
+        }
+    }
+
+    fn outcome(&self) -> Result<(), Error> {
+        match self.unclean.as_deref() {
+            None | Some([]) => Ok(()),
+            Some(problems) => Err(Error::UncleanShutdown(problems.join("; "))),
+        }
+    }
+}
+
+impl Engine for Control {
+    fn turn(&mut self, net: &mut dyn Net, now: Duration) -> Next {
+        let shared = self.port.shared.clone();
+        self.port.now = now.as_millis() as Millis;
+        shared.control.stay_awake();
+        while let Some(note) = shared.control.take_letter() {
+            if !self.take_note(note) {
+                return Next::Done;
+            }
+        }
+        let has_more = self.read_links(net);
+        // Before the machine is polled, since that is what ends the start.
+        self.handle_refusals();
+        if shared.pool.is_closed() {
+            return Next::Done;
+        }
+        let deadline = self.group.poll(self.port.now, &mut self.port);
+        self.handle_refusals();
+        let deadline = deadline.min(self.flush_links(net));
+        if self.port.has_left {
+            shared.stop(self.outcome());
+            return Next::Done;
+        }
+        if has_more || deadline <= self.port.now || !shared.control.may_sleep(Urgency::Routine) {
+            return Next::Again;
+        }
+        Next::Until(Duration::from_millis(
+            deadline.min(self.port.now + MAX_SLEEP_MS),
+        ))
+    }
+}

@@ -1,0 +1,208 @@
+//! Turns what the group machine reports into errors and log lines.
+
+use ringpull_core::machine::group::{Event, Peer, Refusal};
+use ringpull_core::machine::{Group, Millis, NO_ANSWER};
+use tracing::{debug, error, info, warn};
+
+use super::port::GroupPort;
+use crate::Error;
+use crate::config::Host;
+
+/// A condition that stands is logged again after this long.
+const REPEAT_WARNING_MS: Millis = 600_000;
+const MAX_REMEMBERED_WARNINGS: usize = 1024;
+
+pub(super) struct Refused {
+    refusal: Refusal,
+    pub(super) topic: Option<String>,
+    remark: String,
+}
+
+impl Refused {
+    pub(super) fn to_error(&self, group: &Group<Host>) -> Error {
+        let (identity, remark) = (group.identity(), self.remark.clone());
+        let is_concerned = |topic: &str| {
+            self.topic
+                .as_ref()
+                .map_or(topic != identity.retry_topic, |named| named == topic)
+        };
+        let concerned = || {
+            group
+                .subscriptions()
+                .filter(|subscription| is_concerned(subscription.topic))
+        };
+        let topic = concerned()
+            .map(|subscription| subscription.topic)
+            .collect::<Vec<_>>()
+            .join(", ");
+        match self.refusal {
+            Refusal::Credentials => Error::CredentialsRefused(remark),
+            Refusal::Group => Error::GroupRefused {
+                group: identity.group.clone(),
+                remark,
+            },
+            Refusal::Topic => Error::TopicRefused { topic, remark },
+            Refusal::Filter => {
+                let expression = concerned()
+                    .map(|subscription| subscription.expression)
+                    .collect();
+                Error::FilterRefused {
+                    topic,
+                    expression,
+                    remark,
+                }
+            }
+            Refusal::SqlDisabled => Error::SqlDisabled(topic),
+        }
+    }
+}
+
+impl GroupPort {
+    pub(super) fn tell_user(&mut self, event: Event<'_>) {
+        match event {
+            Event::Started => {
+                let identity = &self.shared.identity;
+                info!(
+                    group = identity.group,
+                    client_id = identity.client_id,
+                    "started"
+                );
+                self.start();
+            }
+            Event::NoNameServer => self.lack_name_server(),
+            Event::Checked { topic } => debug!(topic, "checked the subscription"),
+            Event::Failed {
+                peer,
+                request,
+                code: NO_ANSWER,
+            } => {
+                let server = self.describe(peer);
+                warn!(
+                    request,
+                    "a server is unreachable, and will be tried again: {server}"
+                );
+            }
+            Event::Failed {
+                peer,
+                request,
+                code,
+            } => {
+                warn!(
+                    server = self.address(peer),
+                    request, code, "a request was refused, and will be made again: {}", self.remark
+                );
+            }
+            Event::Malformed {
+                peer,
+                request,
+                error,
+            } => {
+                let why = match error {
+                    ringpull_core::wire::Error::Full => {
+                        "it exceeds the limits on brokers, queues or members".to_owned()
+                    }
+                    error => error.to_string(),
+                };
+                self.warn_once(format!(
+                    "the {request} from {} is not used: {why}",
+                    self.address(peer)
+                ));
+            }
+            Event::Refused { refusal, topic } => {
+                self.refusals.push(Refused {
+                    refusal,
+                    topic: topic.map(str::to_owned),
+                    remark: self.remark.clone(),
+                });
+            }
+            Event::TopicMissing { topic } => warn!(
+                topic,
+                "the topic does not exist; it will be consumed when it appears"
+            ),
+            Event::NotListed { broker } => {
+                warn!(
+                    broker,
+                    "the broker does not list us as a member; the group may not exist there"
+                );
+            }
+            Event::ListedTwice { broker } => warn!(
+                broker,
+                client_id = self.shared.identity.client_id,
+                "our client id is listed twice, so we take both shares; unless an old connection is about to expire, give each member its own instance name"
+            ),
+            Event::Mismatch {
+                topic,
+                ours,
+                theirs,
+            } => {
+                let describe = |filter: Option<&str>| {
+                    filter.map_or("no subscription".to_owned(), |filter| format!("{filter:?}"))
+                };
+                let (ours, theirs) = (describe(ours), describe(theirs));
+                self.warn_once(format!(
+                    "members of the group subscribe differently to {topic:?}: we have {ours}, another has {theirs}; some messages reach nobody"
+                ));
+            }
+            Event::AllocationFailed { topic, error } => {
+                self.warn_once(format!("the strategy fails for {topic:?}: {error}"))
+            }
+            Event::Full { topic, table } => self.warn_once(format!(
+                "part of {topic:?} is not read: the limit on {table:?} is reached"
+            )),
+            Event::Left => self.has_left = true,
+        }
+    }
+
+    pub(super) fn log_refusal(&mut self, error: &Error) {
+        let text = error.to_string();
+        if self.is_news(&text) {
+            error!("{text}");
+        }
+    }
+
+    fn start(&mut self) {
+        self.has_started = true;
+        self.shared.life.start();
+    }
+
+    fn lack_name_server(&mut self) {
+        let servers = (0..self.shared.config.name_servers.len() as u8)
+            .map(|index| self.describe(Peer::NameServer(index)));
+        let error = Error::NameServerUnreachable(servers.collect::<Vec<_>>().join("; "));
+        if self.shared.config.retries_start {
+            warn!("{error}; waiting for one");
+            self.shared.life.start();
+        } else {
+            self.shared.stop(Err(error));
+        }
+    }
+
+    fn warn_once(&mut self, text: String) {
+        if self.is_news(&text) {
+            warn!("{text}");
+        }
+    }
+
+    fn is_news(&mut self, text: &str) -> bool {
+        if self.now >= self.warned_until {
+            self.warned_until = self.now + REPEAT_WARNING_MS;
+            self.warned.clear();
+        }
+        self.warned.len() < MAX_REMEMBERED_WARNINGS
+            && self.warned.insert(text.chars().take(500).collect())
+    }
+
+    fn address(&self, peer: Peer) -> String {
+        self.links.get(&peer).map_or_else(String::new, |peer| {
+            peer.link.address().escape_debug().to_string()
+        })
+    }
+
+    fn describe(&self, peer: Peer) -> String {
+        let cause = self
+            .links
+            .get(&peer)
+            .map_or("it left the route", |peer| peer.link.last_error());
+        format!("{}: {cause}", self.address(peer))
+    }
+}

@@ -1,0 +1,243 @@
+//! What users implement, and how they answer for a message.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::Message;
+use crate::handoff::{Entry, Parcel, Snapshot, Stage, Urgency};
+
+/// A handler's answer for a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It is handled, and the committed offset may pass it.
+    Ack,
+    /// It failed. It comes again through the group's retry topic after a delay that grows with each
+    /// attempt, or in place when consuming in order or broadcasting.
+    Retry,
+    /// Like `Retry`, after one of the broker's delay levels: by default 1 is 1 s, 2 is 5 s, 3 is
+    /// 10 s, and so on up to 18, which is 2 h.
+    RetryAtLevel(u8),
+    /// It will never succeed. It goes to the group's dead-letter topic at once. When broadcasting
+    /// there is none, and the message is logged and passed.
+    DeadLetter,
+    /// It was not attempted. It stays unfinished, counts no attempt, and comes again after
+    /// [`suspend`](crate::Builder::suspend), or to the queue's next owner.
+    Release,
+}
+
+impl Outcome {
+    #[inline]
+    fn stage(self) -> Stage {
+        match self {
+            Self::Ack => Stage::Acked,
+            Self::Retry => Stage::Retry(0),
+            Self::RetryAtLevel(level) => Stage::Retry(level),
+            Self::DeadLetter => Stage::DeadLetter,
+            Self::Release => Stage::Released,
+        }
+    }
+
+    fn urgency(self) -> Urgency {
+        if self == Self::Ack {
+            Urgency::Routine
+        } else {
+            Urgency::Urgent
+        }
+    }
+}
+
+/// Handles messages on one thread, so its state needs no lock.
+///
+/// Any `FnMut(&Message<'_>) -> Outcome` is a handler. Implement the trait to take several messages
+/// at once, or to answer later. A panic is caught, and counts as [`Outcome::Retry`].
+///
+/// ```
+/// use ringpull::{Batch, Handler, Outcome};
+///
+/// struct Rows(Vec<Vec<u8>>);
+///
+/// impl Handler for Rows {
+///     fn batch_size(&self) -> usize {
+///         100
+///     }
+///
+///     fn handle(&mut self, batch: &Batch<'_>) -> Outcome {
+///         for (index, message) in batch.iter().enumerate() {
+///             match message.body() {
+///                 [] => batch.settle(index, Outcome::DeadLetter),
+///                 body => self.0.push(body.to_vec()),
+///             }
+///         }
+///         Outcome::Ack
+///     }
+/// }
+/// ```
+pub trait Handler {
+    /// Handles messages of one queue, in offset order. The result answers for every message that
+    /// was neither settled nor given a ticket.
+    fn handle(&mut self, batch: &Batch<'_>) -> Outcome;
+
+    /// The most messages in a batch, asked once. A batch is never held back to fill it.
+    fn batch_size(&self) -> usize {
+        1
+    }
+
+    /// Called when no more messages are waiting: the time to write out a buffer and settle tickets.
+    fn flush(&mut self) {}
+}
+
+impl<F: FnMut(&Message<'_>) -> Outcome> Handler for F {
+    #[inline]
+    fn handle(&mut self, batch: &Batch<'_>) -> Outcome {
+        let mut outcome = Outcome::Ack;
+        // A batch has one message, unless another handler passes its own on.
+        for (index, message) in batch.iter().enumerate() {
+            outcome = self(&message);
+            if index + 1 < batch.len() {
+                batch.settle(index, outcome);
+            }
+        }
+        outcome
+    }
+}
+
+/// One or more messages of one queue, lent to a [`Handler`].
+pub struct Batch<'a> {
+    parcel: &'a Arc<Parcel>,
+    entries: &'a [Entry],
+    first: usize,
+    seat: u16,
+}
+
+impl<'a> Batch<'a> {
+    #[inline]
+    pub(crate) fn new(parcel: &'a Arc<Parcel>, range: Range<usize>, seat: u16) -> Self {
+        Self {
+            parcel,
+            first: range.start,
+            entries: &parcel.entries[range],
+            seat,
+        }
+    }
+
+    /// The number of messages, which is at least one.
+    #[inline]
+    #[expect(clippy::len_without_is_empty, reason = "a batch is never empty")]
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// The message at `index`.
+    #[inline]
+    pub fn get(&self, index: usize) -> Option<Message<'a>> {
+        self.entries
+            .get(index)
+            .map(|entry| Message::new(self.parcel, entry))
+    }
+
+    /// The messages, in offset order.
+    #[inline]
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Message<'a>> + use<'a> {
+        let parcel = self.parcel;
+        self.entries
+            .iter()
+            .map(move |entry| Message::new(parcel, entry))
+    }
+
+    /// Answers for one message. The first answer counts, and an index past the end has no effect.
+    #[inline]
+    pub fn settle(&self, index: usize, outcome: Outcome) {
+        if self.advance(index, outcome.stage()).is_some() && outcome != Outcome::Ack {
+            self.parcel.announce(Urgency::Urgent);
+        }
+    }
+
+    /// Takes over the answer for one message, to give it later or on another thread. Returns `None`
+    /// if the message is answered for already.
+    #[inline]
+    pub fn ticket(&self, index: usize) -> Option<Ticket> {
+        let state = self.advance(index, Stage::Deferred)?;
+        Some(Ticket {
+            parcel: self.parcel.clone(),
+            index: self.first + index,
+            state,
+            outcome: Outcome::Retry,
+        })
+    }
+
+    #[inline]
+    pub(crate) fn settle_rest(&self, outcome: Outcome) {
+        (0..self.len()).for_each(|index| self.settle(index, outcome));
+    }
+
+    #[inline]
+    fn advance(&self, index: usize, stage: Stage) -> Option<Snapshot> {
+        let state = &self.entries.get(index)?.state;
+        let now = state.get();
+        (now.stage() == Stage::Running(self.seat)).then(|| state.advance(now, stage))?
+    }
+}
+
+impl fmt::Debug for Batch<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.iter()).finish()
+    }
+}
+
+/// An owned message that awaits its answer, from any thread. Dropping it means [`Outcome::Retry`].
+///
+/// It keeps the reply that the message came in, which counts against the memory budget, and the
+/// [consume time-out](crate::Builder::consume_timeout) runs on.
+#[must_use = "a ticket that is dropped retries its message"]
+pub struct Ticket {
+    parcel: Arc<Parcel>,
+    index: usize,
+    state: Snapshot,
+    outcome: Outcome,
+}
+
+impl Ticket {
+    /// The message.
+    #[inline]
+    pub fn message(&self) -> Message<'_> {
+        Message::new(&self.parcel, &self.parcel.entries[self.index])
+    }
+
+    /// Answers for the message.
+    #[inline]
+    pub fn settle(mut self, outcome: Outcome) {
+        self.outcome = outcome;
+    }
+
+    /// Answers with [`Outcome::Ack`].
+    #[inline]
+    pub fn ack(self) {
+        self.settle(Outcome::Ack);
+    }
+
+    /// Answers with [`Outcome::Retry`].
+    pub fn retry(self) {
+        self.settle(Outcome::Retry);
+    }
+}
+
+impl Drop for Ticket {
+    #[inline]
+    fn drop(&mut self) {
+        if self.parcel.entries[self.index]
+            .state
+            .advance(self.state, self.outcome.stage())
+            .is_some()
+        {
+            self.parcel.announce(self.outcome.urgency());
+        }
+    }
+}
+
+impl fmt::Debug for Ticket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Ticket").field(&self.message()).finish()
+    }
+}

@@ -1,0 +1,144 @@
+//! A loop's permission to run messages of a parcel, and the claiming of them.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::{Parcel, Stage, Urgency};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reach {
+    /// Any unclaimed message. Several workers may hold such a job for one parcel.
+    Shared,
+    /// The messages from `next` on, until one is not acknowledged.
+    InOrder {
+        tolerates_tickets: bool,
+    },
+    /// The message at `next`.
+    One,
+    Spent,
+}
+
+pub(crate) struct Job {
+    parcel: Arc<Parcel>,
+    reach: Reach,
+    next: u32,
+    /// Where the last claim began.
+    previous: u32,
+    is_exclusive: bool,
+}
+
+impl Job {
+    pub(crate) fn shared(parcel: Arc<Parcel>) -> Self {
+        Self {
+            parcel,
+            reach: Reach::Shared,
+            next: 0,
+            previous: 0,
+            is_exclusive: false,
+        }
+    }
+
+    /// With `tolerates_tickets`, a message need only be handed over for the next to start.
+    pub(crate) fn in_order(parcel: Arc<Parcel>, from: usize, tolerates_tickets: bool) -> Self {
+        parcel.is_running.store(true, Ordering::Relaxed);
+        let (next, reach) = (from as u32, Reach::InOrder { tolerates_tickets });
+        Self {
+            parcel,
+            reach,
+            next,
+            previous: next,
+            is_exclusive: true,
+        }
+    }
+
+    pub(crate) fn one(parcel: Arc<Parcel>, index: usize) -> Self {
+        parcel.entries[index].state.set(Stage::Queued);
+        Self {
+            parcel,
+            reach: Reach::One,
+            next: index as u32,
+            previous: 0,
+            is_exclusive: false,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn parcel(&self) -> &Arc<Parcel> {
+        &self.parcel
+    }
+
+    /// Whether another worker could help with it.
+    pub(crate) fn is_divisible(&self, batch_size: usize) -> bool {
+        let claimed = || self.parcel.next_claim.load(Ordering::Relaxed);
+        self.reach == Reach::Shared
+            && claimed().saturating_add(batch_size) < self.parcel.entries.len()
+    }
+
+    /// Starts up to `most` messages in the name of `seat`, and returns their indexes.
+    #[inline]
+    pub(crate) fn claim(&mut self, most: usize, seat: u16) -> Option<Range<usize>> {
+        let range = match self.reach {
+            Reach::Shared => {
+                let start = self.parcel.next_claim.fetch_add(most, Ordering::Relaxed);
+                start..self.parcel.entries.len().min(start.saturating_add(most))
+            }
+            Reach::InOrder { tolerates_tickets } => self.next_in_order(most, tolerates_tickets)?,
+            Reach::One => {
+                self.reach = Reach::Spent;
+                self.next as usize..self.next as usize + 1
+            }
+            Reach::Spent => return None,
+        };
+        let entries = self.parcel.entries.get(range.clone())?;
+        let end = entries.last()?.offset + 1;
+        // Marked first: a loop that shuts the gate must see all that got through as running.
+        entries
+            .iter()
+            .for_each(|entry| entry.state.set(Stage::Running(seat)));
+        let limit = self.parcel.tenure().gate.pass(end);
+        if end <= limit {
+            return Some(range);
+        }
+        let allowed = entries.partition_point(|entry| entry.offset < limit);
+        entries[allowed..]
+            .iter()
+            .for_each(|entry| entry.state.set(Stage::Waiting));
+        self.reach = Reach::Spent;
+        (allowed > 0).then(|| range.start..range.start + allowed)
+    }
+
+    fn next_in_order(&mut self, most: usize, tolerates_tickets: bool) -> Option<Range<usize>> {
+        let stages = |from: usize| {
+            self.parcel
+                .entries
+                .iter()
+                .skip(from)
+                .map(|entry| entry.state.stage())
+        };
+        let is_past = |stage: &Stage| {
+            matches!(stage, Stage::Acked | Stage::Done)
+                || (tolerates_tickets && *stage == Stage::Deferred)
+        };
+        let start =
+            self.previous as usize + stages(self.previous as usize).take_while(is_past).count();
+        if start < self.next as usize {
+            return None;
+        }
+        let end = start
+            + stages(start)
+                .take(most)
+                .take_while(|stage| *stage == Stage::Waiting)
+                .count();
+        (self.previous, self.next) = (start as u32, end as u32);
+        Some(start..end)
+    }
+
+    /// Tells the loop what came of it.
+    pub(crate) fn finish(self) {
+        if self.is_exclusive {
+            self.parcel.is_running.store(false, Ordering::Release);
+        }
+        self.parcel.announce(Urgency::Routine);
+    }
+}

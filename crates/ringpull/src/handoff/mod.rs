@@ -1,0 +1,28 @@
+//! How messages get from a pull loop to handlers, and their outcomes back, without a lock.
+//!
+//! A loop fills a [`Parcel`] with one reply and offers it as a [`Job`]. Workers claim its messages
+//! through the tenure's [`Gate`], write each outcome into the parcel, and announce the queue's slot
+//! in the loop's [`Mailbox`].
+
+mod doorbell;
+mod gate;
+mod job;
+mod mailbox;
+mod parcel;
+mod pool;
+mod state;
+mod worker;
+
+pub(crate) use doorbell::Urgency;
+pub(crate) use job::Job;
+pub(crate) use mailbox::Mailbox;
+pub(crate) use parcel::{Entry, Parcel, Span, Tenure};
+pub(crate) use pool::{MAX_WORKERS, Pool};
+pub(crate) use state::{Snapshot, Stage};
+pub(crate) use worker::{Runner, RunnerFactory, runner_factory, spawn_worker};
+
+/// The atomics of the doorbell, the gate and the state. The loom tests compile those three files
+/// against their own.
+mod sync {
+    pub(super) use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering, fence};
+}

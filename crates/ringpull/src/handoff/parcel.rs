@@ -1,0 +1,176 @@
+//! One pull reply, with an index of its messages, shared between a loop and handlers.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicUsize, Ordering};
+
+use bytes::BytesMut;
+use crossbeam_utils::CachePadded;
+use ringpull_core::wire::{Layout, Record};
+
+use super::gate::Gate;
+use super::state::State;
+use super::{Mailbox, Urgency};
+use crate::MessageQueue;
+use crate::pull_loop::Command;
+
+/// What handlers share with the loop for as long as it owns a queue without a break.
+pub(crate) struct Tenure {
+    pub(crate) gate: CachePadded<Gate>,
+    pub(crate) queue: MessageQueue,
+    slot: u16,
+    home: Arc<Mailbox<Command>>,
+    /// The slot is in the mailbox's news, or about to be looked at.
+    is_announced: AtomicBool,
+}
+
+impl Tenure {
+    pub(crate) fn new(queue: MessageQueue, slot: u16, home: Arc<Mailbox<Command>>) -> Self {
+        Self {
+            gate: CachePadded::default(),
+            queue,
+            slot,
+            home,
+            is_announced: AtomicBool::new(false),
+        }
+    }
+
+    /// The loop calls this before it looks at the parcels.
+    pub(crate) fn acknowledge_news(&self) {
+        self.is_announced.swap(false, Ordering::AcqRel);
+    }
+}
+
+/// A range of a parcel's reply, or of its expansion.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Span {
+    start: u32,
+    len: u32,
+    pub(crate) is_expanded: bool,
+}
+
+impl Span {
+    /// Buffers are bounded far below 4 GiB.
+    #[inline]
+    pub(crate) fn new(base: usize, range: Range<usize>, is_expanded: bool) -> Self {
+        Self {
+            start: (base + range.start) as u32,
+            len: range.len() as u32,
+            is_expanded,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn range(self) -> Range<usize> {
+        self.start as usize..self.start as usize + self.len as usize
+    }
+}
+
+/// One message: a record, or an entry of an inner batch.
+#[derive(Debug, Default)]
+pub(crate) struct Entry {
+    pub(crate) offset: u64,
+    pub(crate) record_at: u32,
+    pub(crate) layout: Layout,
+    pub(crate) body: Span,
+    pub(crate) properties: Span,
+    pub(crate) flag: i32,
+    pub(crate) state: State,
+    pub(crate) reconsume_times: AtomicI32,
+    /// When a sweep first saw this attempt started, in wrapping milliseconds, or 0.
+    pub(crate) seen_started_at: AtomicU32,
+}
+
+impl Entry {
+    /// A message of the record at `at`, with its own flag, body and properties.
+    #[inline]
+    pub(crate) fn new(
+        offset: u64,
+        record: Record<'_>,
+        at: usize,
+        (flag, body, properties): (i32, Span, Span),
+    ) -> Self {
+        let (record_at, layout, reconsume_times) =
+            (at as u32, record.layout(), record.reconsume_times().into());
+        Self {
+            offset,
+            record_at,
+            layout,
+            body,
+            properties,
+            flag,
+            reconsume_times,
+            ..Self::default()
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Parcel {
+    /// Always as long as its capacity, so that a socket can read into it. See `filled`.
+    pub(crate) reply: BytesMut,
+    pub(crate) filled: usize,
+    /// Decompressed bodies.
+    pub(crate) expansion: Vec<u8>,
+    /// In offset order.
+    pub(crate) entries: Vec<Entry>,
+    /// Set before the parcel is shared.
+    pub(crate) tenure: Option<Arc<Tenure>>,
+    /// What the memory budget was charged for it.
+    pub(crate) charged: usize,
+    /// The next entry for workers that share the parcel.
+    pub(crate) next_claim: AtomicUsize,
+    /// A job that runs the entries in order is out.
+    pub(crate) is_running: AtomicBool,
+    pub(crate) has_news: AtomicBool,
+}
+
+impl Parcel {
+    #[inline]
+    pub(crate) fn bytes(&self, span: Span) -> &[u8] {
+        let buffer: &[u8] = if span.is_expanded {
+            &self.expansion
+        } else {
+            &self.reply
+        };
+        buffer.get(span.range()).unwrap_or_default()
+    }
+
+    #[inline]
+    pub(crate) fn record(&self, entry: &Entry) -> Record<'_> {
+        entry.layout.view(
+            self.reply
+                .get(entry.record_at as usize..)
+                .unwrap_or_default(),
+        )
+    }
+
+    #[inline]
+    pub(crate) fn tenure(&self) -> &Tenure {
+        self.tenure
+            .as_deref()
+            .expect("a parcel is given its tenure before it is shared")
+    }
+
+    /// The memory that it holds.
+    pub(crate) fn footprint(&self) -> usize {
+        let index = self.entries.capacity() * size_of::<Entry>();
+        size_of::<Self>() + self.reply.capacity() + self.expansion.capacity() + index
+    }
+
+    /// Tells the loop that states have changed.
+    pub(crate) fn announce(&self, urgency: Urgency) {
+        let tenure = self.tenure();
+        // If the flag was set, the loop has yet to clear it, and sees our writes when it does.
+        let is_known = self.has_news.swap(true, Ordering::AcqRel);
+        if !is_known
+            && !tenure.is_announced.swap(true, Ordering::AcqRel)
+            && !tenure.home.announce(tenure.slot)
+        {
+            tenure.is_announced.store(false, Ordering::Release);
+        }
+        if !is_known || urgency == Urgency::Urgent {
+            tenure.home.ring(urgency);
+        }
+    }
+}

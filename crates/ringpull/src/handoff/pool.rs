@@ -1,0 +1,186 @@
+//! The ring of jobs that all loops fill and all workers empty, and who is asleep beside it.
+//!
+//! Waking a thread costs as much as handling dozens of quick messages. So while handlers are quick,
+//! one worker is woken and the loop calls for more only if the ring does not empty.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering, fence};
+use std::task::Waker;
+
+use crossbeam_queue::ArrayQueue;
+use crossbeam_utils::CachePadded;
+
+use super::doorbell::Doorbell;
+use super::{Job, Urgency};
+
+pub(crate) const MAX_WORKERS: usize = 1000;
+/// How many workers whose handlers hang can be replaced at one time.
+const SPARE_SEATS: usize = 16;
+/// Loops keep what exceeds this in their own backlog.
+const OFFERED_JOBS: usize = 1024;
+
+#[derive(Default)]
+pub(crate) struct Seat {
+    doorbell: Doorbell,
+    waker: OnceLock<Waker>,
+    /// Its handler timed out and another worker took its place.
+    is_replaced: AtomicBool,
+    /// It is replaced and its handler has returned, so it can take another's place in turn.
+    is_spare: AtomicBool,
+}
+
+pub(crate) struct Pool {
+    ready: ArrayQueue<Job>,
+    seats: Box<[CachePadded<Seat>]>,
+    seats_taken: AtomicUsize,
+    is_slow: AtomicBool,
+    is_closed: AtomicBool,
+}
+
+impl Pool {
+    pub(crate) fn new(workers: usize, loops: usize) -> Self {
+        let seats = workers + SPARE_SEATS;
+        Self {
+            // Every thread can be between its look at the length and its push.
+            ready: ArrayQueue::new(OFFERED_JOBS + seats + loops),
+            seats: (0..seats).map(|_| CachePadded::default()).collect(),
+            seats_taken: AtomicUsize::new(0),
+            is_slow: AtomicBool::new(true),
+            is_closed: AtomicBool::new(false),
+        }
+    }
+
+    /// Gives the job back if the ring is full.
+    pub(crate) fn offer(&self, job: Job) -> Result<(), Job> {
+        if self.ready.len() >= OFFERED_JOBS {
+            Err(job)
+        } else {
+            self.ready.push(job)
+        }
+    }
+
+    /// Takes a job. What one claim of `batch_size` leaves of it stays on offer to other workers.
+    pub(crate) fn take(&self, batch_size: usize) -> Option<Job> {
+        let job = self.ready.pop()?;
+        if job.is_divisible(batch_size) {
+            // There is room by construction, and without it this worker would do the rest alone.
+            let _ = self.ready.push(Job::shared(job.parcel().clone()));
+        }
+        if self.is_slow.load(Ordering::Relaxed) && self.has_jobs() {
+            self.wake_one();
+        }
+        Some(job)
+    }
+
+    pub(crate) fn has_jobs(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    /// A loop calls this after offering. Returns whether a worker was woken for the purpose.
+    pub(crate) fn call_worker(&self) -> bool {
+        fence(Ordering::SeqCst);
+        let is_awake = |seat: &CachePadded<Seat>| {
+            !seat.doorbell.is_armed() && !seat.is_replaced.load(Ordering::Relaxed)
+        };
+        (self.is_slow.load(Ordering::Relaxed) || !self.taken_seats().iter().any(is_awake))
+            && self.wake_one()
+    }
+
+    /// Wakes the sleeper in the lowest seat, whose caches are the warmest.
+    pub(crate) fn wake_one(&self) -> bool {
+        fence(Ordering::SeqCst);
+        let mut sleepers = self
+            .taken_seats()
+            .iter()
+            .filter(|seat| seat.doorbell.is_armed());
+        sleepers
+            .find(|seat| seat.doorbell.ring(Urgency::Urgent))
+            .inspect(|seat| seat.wake())
+            .is_some()
+    }
+
+    pub(crate) fn note_pace(&self, is_slow: bool) {
+        if self.is_slow.load(Ordering::Relaxed) != is_slow {
+            self.is_slow.store(is_slow, Ordering::Relaxed);
+        }
+    }
+
+    /// Reserves a seat for a new worker.
+    pub(crate) fn add_seat(&self) -> Option<u16> {
+        let next = |taken: usize| (taken < self.seats.len()).then_some(taken + 1);
+        self.seats_taken
+            .fetch_update(Ordering::AcqRel, Ordering::Acquire, next)
+            .ok()
+            .map(|seat| seat as u16)
+    }
+
+    /// Says how the worker in `seat` is woken. It must do so before it first sleeps.
+    pub(crate) fn sit(&self, seat: u16, waker: Waker) {
+        self.seat(seat).waker.get_or_init(|| waker);
+    }
+
+    /// Arms the seat's doorbell, and returns whether there is still nothing to do.
+    pub(crate) fn may_sleep(&self, seat: u16) -> bool {
+        self.seat(seat).doorbell.arm(Urgency::Routine);
+        !self.has_jobs() && !self.is_closed()
+    }
+
+    pub(crate) fn stay_awake(&self, seat: u16) {
+        self.seat(seat).doorbell.disarm();
+    }
+
+    pub(crate) fn is_replaced(&self, seat: u16) -> bool {
+        self.seat(seat).is_replaced.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn replace(&self, seat: u16) {
+        self.seat(seat).is_replaced.store(true, Ordering::Release);
+    }
+
+    pub(crate) fn become_spare(&self, seat: u16) {
+        self.seat(seat).is_spare.store(true, Ordering::Release);
+    }
+
+    /// Puts a spare worker back to work, if there is one.
+    pub(crate) fn recall_spare(&self) -> bool {
+        let spare = self
+            .taken_seats()
+            .iter()
+            .find(|seat| seat.is_spare.swap(false, Ordering::AcqRel));
+        spare
+            .inspect(|seat| {
+                seat.is_replaced.store(false, Ordering::Release);
+                seat.wake();
+            })
+            .is_some()
+    }
+
+    /// No message starts after this, and every worker ends once its handler returns.
+    pub(crate) fn close(&self) {
+        self.is_closed.store(true, Ordering::SeqCst);
+        fence(Ordering::SeqCst);
+        self.taken_seats().iter().for_each(|seat| seat.wake());
+        while self.ready.pop().is_some() {}
+    }
+
+    #[inline]
+    pub(crate) fn is_closed(&self) -> bool {
+        self.is_closed.load(Ordering::Acquire)
+    }
+
+    fn seat(&self, seat: u16) -> &Seat {
+        &self.seats[usize::from(seat)]
+    }
+
+    fn taken_seats(&self) -> &[CachePadded<Seat>] {
+        &self.seats[..self.seats_taken.load(Ordering::Acquire)]
+    }
+}
+
+impl Seat {
+    fn wake(&self) {
+        if let Some(waker) = self.waker.get() {
+            waker.wake_by_ref();
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Where a consumer is between its start and its end, for those who wait on that.
+
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use crate::Error;
+use crate::shared::lock;
+
+#[derive(Default)]
+pub(crate) struct Stage {
+    /// The control thread is up, and will act on a shutdown.
+    pub(crate) has_begun: bool,
+    /// `start` may return.
+    pub(crate) has_started: bool,
+    pub(crate) outcome: Option<Result<(), Error>>,
+    pub(crate) threads: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Life {
+    stage: Mutex<Stage>,
+    changed: Condvar,
+}
+
+impl Life {
+    pub(crate) fn stage(&self) -> MutexGuard<'_, Stage> {
+        lock(&self.stage)
+    }
+
+    /// Waits until `is_reached`, but no longer than `bound`.
+    pub(crate) fn wait(
+        &self,
+        bound: Duration,
+        is_reached: impl Fn(&Stage) -> bool,
+    ) -> MutexGuard<'_, Stage> {
+        let waited = self
+            .changed
+            .wait_timeout_while(self.stage(), bound, |stage| !is_reached(stage));
+        waited.unwrap_or_else(PoisonError::into_inner).0
+    }
+
+    pub(crate) fn begin(&self) {
+        self.change(|stage| stage.has_begun = true);
+    }
+
+    pub(crate) fn start(&self) {
+        self.change(|stage| stage.has_started = true);
+    }
+
+    pub(crate) fn end(&self, outcome: Result<(), Error>) {
+        self.change(|stage| {
+            stage.outcome.get_or_insert(outcome);
+        });
+    }
+
+    pub(crate) fn thread_began(&self) {
+        self.change(|stage| stage.threads += 1);
+    }
+
+    pub(crate) fn thread_ended(&self) {
+        self.change(|stage| stage.threads -= 1);
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Stage)) {
+        change(&mut self.stage());
+        self.changed.notify_all();
+    }
+}

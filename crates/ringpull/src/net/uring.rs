@@ -1,0 +1,168 @@
+//! The reactor on glommio, which waits through io_uring.
+//!
+//! The engine is the executor's only task, and its waker never leaves this thread: glommio corrupts
+//! memory when one is dropped elsewhere.
+
+use std::future::poll_fn;
+use std::io;
+use std::net::{Shutdown, SocketAddr};
+use std::os::fd::{AsFd, FromRawFd, IntoRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::panic::catch_unwind;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use futures_io::{AsyncRead, AsyncWrite};
+use glommio::timer::Timer;
+use glommio::{LocalExecutor, LocalExecutorBuilder};
+use rustix::process::{Resource, getrlimit};
+
+use super::{Engine, Net, Reactor, SocketId, Sockets, begin_connect, run_until_idle};
+
+const MIN_MEMLOCK_BYTES: u64 = 512 * 1024;
+
+/// Builds an executor on this thread, or says why io_uring cannot be used.
+pub(crate) fn executor() -> Result<LocalExecutor, String> {
+    check_support()?;
+    // The default would reserve 10 MiB for file I/O, which we never do.
+    let builder = || {
+        LocalExecutorBuilder::default()
+            .io_memory(64 * 1024)
+            .preempt_timer(Duration::from_millis(1))
+    };
+    match catch_unwind(|| builder().make()) {
+        Ok(made) => made.map_err(|error| error.to_string()),
+        Err(_) => Err("glommio panicked while setting up its rings".to_owned()),
+    }
+}
+
+/// glommio panics or exits the process on what this finds.
+fn check_support() -> Result<(), String> {
+    let release = rustix::system::uname()
+        .release()
+        .to_string_lossy()
+        .into_owned();
+    let mut version = release
+        .split(|c: char| !c.is_ascii_digit())
+        .map(|part| part.parse::<u32>().unwrap_or(0));
+    if (version.next(), version.next()) < (Some(5), Some(8)) {
+        return Err(format!("Linux {release} is older than 5.8"));
+    }
+    if let Some(limit) = getrlimit(Resource::Memlock)
+        .current
+        .filter(|&limit| limit < MIN_MEMLOCK_BYTES)
+    {
+        return Err(format!(
+            "`ulimit -l` is {} KiB, and 512 are needed",
+            limit / 1024
+        ));
+    }
+    let mut parameters = rustix::io_uring::io_uring_params::default();
+    // SAFETY: the parameters are all zero, so they name no descriptor and no memory for the kernel
+    // to use, and the ring is closed without being mapped.
+    let ring = unsafe { rustix::io_uring::io_uring_setup(2, &mut parameters) };
+    ring.map(drop)
+        .map_err(|error| format!("io_uring_setup failed: {error}"))
+}
+
+pub(crate) fn run(
+    executor: &LocalExecutor,
+    engine: &mut dyn Engine,
+    doorbell: UnixStream,
+    epoch: Instant,
+) {
+    executor.run(async {
+        let mut doorbell = adopt(doorbell.into());
+        let mut timer = Timer::new(Duration::ZERO);
+        let mut uring = Uring {
+            sockets: Sockets(Vec::new()),
+            waker: Waker::noop().clone(),
+            is_eager: false,
+        };
+        poll_fn(|context| {
+            uring.waker.clone_from(context.waker());
+            loop {
+                while let Poll::Ready(Ok(1..)) =
+                    Pin::new(&mut doorbell).poll_read(context, &mut [0; 64])
+                {}
+                let Some(timeout) = run_until_idle(engine, &mut uring, epoch) else {
+                    return Poll::Ready(());
+                };
+                timer.reset(timeout);
+                if Pin::new(&mut timer).poll(context).is_pending() {
+                    return Poll::Pending;
+                }
+                // The deadline has passed, and the executor has not looked at the sockets meanwhile.
+                timer.reset(Duration::from_micros(50));
+                if Pin::new(&mut timer).poll(context).is_pending() {
+                    return Poll::Pending;
+                }
+            }
+        })
+        .await;
+    });
+}
+
+/// glommio's stream only calls `recv` and `send`, so any stream socket will do.
+fn adopt(socket: OwnedFd) -> glommio::net::TcpStream {
+    // SAFETY: the descriptor is open, and `into_raw_fd` passes on its sole ownership.
+    unsafe { glommio::net::TcpStream::from_raw_fd(socket.into_raw_fd()) }
+}
+
+struct Socket {
+    watched: glommio::net::TcpStream,
+    /// The same socket, for reads that do not wait for the executor's word.
+    direct: std::net::TcpStream,
+}
+
+struct Uring {
+    sockets: Sockets<Socket>,
+    waker: Waker,
+    is_eager: bool,
+}
+
+fn would_block(poll: Poll<io::Result<usize>>) -> io::Result<usize> {
+    match poll {
+        Poll::Ready(result) => result,
+        Poll::Pending => Err(io::ErrorKind::WouldBlock.into()),
+    }
+}
+
+impl Reactor for Uring {
+    fn set_eager(&mut self, is_eager: bool) {
+        self.is_eager = is_eager;
+    }
+}
+
+impl Net for Uring {
+    fn connect(&mut self, address: SocketAddr) -> io::Result<SocketId> {
+        let direct = begin_connect(address)?;
+        let watched = adopt(direct.as_fd().try_clone_to_owned()?);
+        let (id, place) = self.sockets.vacant();
+        *place = Some(Socket { watched, direct });
+        Ok(id)
+    }
+
+    fn read(&mut self, socket: SocketId, buffer: &mut [u8]) -> io::Result<usize> {
+        let socket = self.sockets.get(socket)?;
+        if self.is_eager {
+            return io::Read::read(&mut socket.direct, buffer);
+        }
+        would_block(
+            Pin::new(&mut socket.watched).poll_read(&mut Context::from_waker(&self.waker), buffer),
+        )
+    }
+
+    fn write(&mut self, socket: SocketId, bytes: &[u8]) -> io::Result<usize> {
+        let watched = &mut self.sockets.get(socket)?.watched;
+        would_block(Pin::new(watched).poll_write(&mut Context::from_waker(&self.waker), bytes))
+    }
+
+    fn close(&mut self, socket: SocketId) {
+        if let Some(socket) = self.sockets.remove(socket) {
+            // A poll that is still in the ring would keep the connection open.
+            let _ = socket.direct.shutdown(Shutdown::Both);
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! From the bytes of a reply to the index of its messages: checked, expanded and unpacked.
+
+use ringpull_core::machine::Queue;
+use ringpull_core::machine::queue::{Ending, Scope, Screening};
+use ringpull_core::wire::{self, BatchEntries, Properties, Record, RecordHead, property};
+
+use super::lane::LanePort;
+use crate::config::Host;
+use crate::expand::ExpandError;
+use crate::handoff::{Entry, Parcel, Span};
+
+/// A small reply can expand to gigabytes. What lies beyond this is pulled again.
+const EXPANSION_PER_REPLY: usize = 4 * 1024 * 1024;
+
+#[derive(Debug, thiserror::Error)]
+enum Defect {
+    #[error("its body does not match its checksum")]
+    Checksum,
+    #[error("its body of {0} bytes exceeds max_message_size")]
+    TooLarge(usize),
+    #[error(transparent)]
+    Expand(#[from] ExpandError),
+    #[error(transparent)]
+    Wire(#[from] wire::Error),
+}
+
+pub(super) struct Intake<'a, 'b> {
+    pub(super) machine: &'a mut Queue<Host>,
+    pub(super) scope: &'a Scope<'a>,
+    pub(super) port: &'a mut LanePort<'b>,
+}
+
+/// `Err` ends the reading.
+type Step = Result<(), Ending>;
+
+impl Intake<'_, '_> {
+    /// Fills the parcel's index. `is_cut` says that only the start of the reply was kept.
+    pub(super) fn unpack(&mut self, parcel: &mut Parcel, is_cut: bool) -> Ending {
+        let Parcel {
+            reply,
+            filled,
+            expansion,
+            entries,
+            ..
+        } = parcel;
+        let mut at = 0;
+        while at < *filled {
+            let rest = &reply[at..*filled];
+            let record = match Record::parse(rest) {
+                Ok(record) => record,
+                Err(wire::Error::RecordTruncated) if is_cut => return self.cut_record(rest),
+                Err(error) => {
+                    self.port.hub.detail = error.to_string();
+                    return Ending::Malformed;
+                }
+            };
+            let step = if record.is_inner_batch() {
+                self.inner_batch(record, at, expansion, entries)
+            } else {
+                self.single(record, at, expansion, entries)
+            };
+            if let Err(ending) = step {
+                return ending;
+            }
+            at += record.size();
+            let is_spent =
+                || expansion.len() >= EXPANSION_PER_REPLY.min(self.port.shared.budget.headroom());
+            if !expansion.is_empty() && at < *filled && is_spent() {
+                return Ending::Cut;
+            }
+        }
+        if is_cut {
+            Ending::Cut
+        } else {
+            Ending::Complete
+        }
+    }
+
+    #[inline]
+    fn is_new(&mut self, offset: u64) -> Result<bool, Ending> {
+        match self.machine.screen(self.scope, offset, self.port) {
+            Screening::Stop => Err(Ending::Cut),
+            screening => Ok(screening == Screening::Take),
+        }
+    }
+
+    #[inline]
+    fn single(
+        &mut self,
+        record: Record<'_>,
+        at: usize,
+        expansion: &mut Vec<u8>,
+        entries: &mut Vec<Entry>,
+    ) -> Step {
+        let offset = record.queue_offset();
+        if !self.is_new(offset)? {
+            return Ok(());
+        }
+        let body = match self.body(record, at, expansion) {
+            Ok(body) => body,
+            Err(defect) => {
+                return self.refuse(offset, offset + 1, record.commit_log_offset(), &defect);
+            }
+        };
+        if self
+            .machine
+            .admit(self.scope, offset, record.store_ms(), record.properties())
+        {
+            let properties = Span::new(at, record.properties_range(), false);
+            entries.push(Entry::new(
+                offset,
+                record,
+                at,
+                (record.flag(), body, properties),
+            ));
+        }
+        Ok(())
+    }
+
+    /// Entry `i` has the record's offset plus `i`. A pull from the middle returns the whole record.
+    #[cold]
+    fn inner_batch(
+        &mut self,
+        record: Record<'_>,
+        at: usize,
+        expansion: &mut Vec<u8>,
+        entries: &mut Vec<Entry>,
+    ) -> Step {
+        let base = record.queue_offset();
+        let unpacked = self.body(record, at, expansion).and_then(|span| {
+            let bytes = if span.is_expanded {
+                &expansion[span.range()]
+            } else {
+                record.body()
+            };
+            BatchEntries::new(bytes).try_for_each(|entry| entry.map(drop))?;
+            Ok((span, bytes))
+        });
+        let (span, bytes) = match unpacked {
+            Ok(unpacked) => unpacked,
+            Err(defect) => {
+                let count = record
+                    .properties()
+                    .get_str(property::INNER_NUM)
+                    .and_then(|count| count.parse().ok());
+                let end = base.saturating_add(count.unwrap_or(1).max(1));
+                let first = base.max(
+                    self.machine
+                        .progress()
+                        .map_or(0, |progress| progress.cursor()),
+                );
+                let is_new = first < end && self.is_new(first)?;
+                return if is_new {
+                    self.refuse(first, end, record.commit_log_offset(), &defect)
+                } else {
+                    Ok(())
+                };
+            }
+        };
+        let mut start = span.range().start;
+        for (offset, inner) in (base..).zip(BatchEntries::new(bytes).flatten()) {
+            let properties: Properties<'_> = inner.properties();
+            if self.is_new(offset)?
+                && self
+                    .machine
+                    .admit(self.scope, offset, record.store_ms(), properties)
+            {
+                let part = |range| Span::new(start, range, span.is_expanded);
+                let content = (
+                    inner.flag(),
+                    part(inner.body_range()),
+                    part(inner.properties_range()),
+                );
+                entries.push(Entry::new(offset, record, at, content));
+            }
+            start += inner.size();
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn body(
+        &mut self,
+        record: Record<'_>,
+        at: usize,
+        expansion: &mut Vec<u8>,
+    ) -> Result<Span, Defect> {
+        let config = &self.port.shared.config;
+        if record.body().len() > config.max_message_size {
+            return Err(Defect::TooLarge(record.body().len()));
+        }
+        if !record.crc_is_valid() {
+            return Err(Defect::Checksum);
+        }
+        let Some(codec) = record.compression()? else {
+            return Ok(Span::new(at, record.body_range(), false));
+        };
+        let start = expansion.len();
+        self.port
+            .hub
+            .expander
+            .expand(codec, record.body(), expansion, config.max_message_size)?;
+        Ok(Span::new(0, start..expansion.len(), true))
+    }
+
+    /// A record that no buffer would ever hold must not be pulled again for ever.
+    #[cold]
+    fn cut_record(&mut self, start: &[u8]) -> Ending {
+        if let Ok(head) = RecordHead::parse(start)
+            && head.body_len > self.port.shared.config.max_message_size
+            && self.is_new(head.queue_offset) == Ok(true)
+        {
+            let (offset, defect) = (head.queue_offset, Defect::TooLarge(head.body_len));
+            let _ = self.refuse(offset, offset + 1, head.commit_log_offset, &defect);
+        }
+        Ending::Cut
+    }
+
+    #[cold]
+    fn refuse(&mut self, offset: u64, end: u64, commit_log_offset: u64, defect: &Defect) -> Step {
+        let (queue, policy) = (
+            &self.port.binding.queue,
+            self.scope.settings.undeliverable(),
+        );
+        tracing::error!(%queue, offset, commit_log_offset, ?policy, "a record cannot be delivered: {defect}");
+        self.port.work.counts.undeliverable += 1;
+        if self
+            .machine
+            .refuse(self.scope, offset..end, commit_log_offset)
+        {
+            Ok(())
+        } else {
+            Err(Ending::Cut)
+        }
+    }
+}

@@ -1,0 +1,331 @@
+//! One queue on a loop: its machine, its deliveries, and the port between the two.
+
+use std::sync::Arc;
+
+use ringpull_core::machine::queue::{Body, Ending, Event, LOCAL_STORE, Port, Resend, Scope};
+use ringpull_core::machine::{MASTER, Millis, NEVER, Queue, QueueKey, Unsent};
+use ringpull_core::wire::{LockReader, Reply, Request, Subscription, sys_flag};
+
+use super::Hub;
+use super::buffers::Unshared;
+use super::intake::Intake;
+use super::work::{Harvest, Work};
+use crate::config::Host;
+use crate::control::Note;
+use crate::handoff::Tenure;
+use crate::shared::Shared;
+use crate::stats::Meter;
+use crate::{Message, MessageQueue};
+
+/// Which queue a lane serves, and under which filter.
+pub(crate) struct Binding {
+    pub(crate) key: QueueKey,
+    pub(crate) slot: u16,
+    pub(crate) queue: MessageQueue,
+    pub(crate) expression: String,
+    pub(crate) is_sql: bool,
+    pub(crate) version: i64,
+    pub(crate) meter: Arc<Meter>,
+}
+
+/// The records of a reply, as far as they were kept.
+#[derive(Default)]
+pub(super) struct Delivery {
+    pub(super) parcel: Option<Unshared>,
+    pub(super) is_cut: bool,
+}
+
+pub(super) struct Lane {
+    pub(super) machine: Queue<Host>,
+    pub(super) binding: Binding,
+    pub(super) work: Work,
+    /// Replies that came before their turn, by `opaque`.
+    held: Vec<(i32, Delivery)>,
+    /// The size of the last reply, which the next is likely to have too.
+    pub(super) reply_bytes: usize,
+    /// The earliest of its entries among the loop's timers.
+    pub(super) wake_at: Millis,
+    pub(super) marks: Marks,
+    /// The lowest unfinished offset, and since when it is that.
+    pub(super) oldest: Option<(u64, Millis)>,
+}
+
+/// Which of the loop's lists and counts include a lane.
+#[derive(Default)]
+pub(super) struct Marks {
+    pub(super) is_dirty: bool,
+    pub(super) is_busy: bool,
+    pub(super) is_starved: bool,
+    /// Its turn for memory has come.
+    pub(super) is_fed: bool,
+    pub(super) has_backlog: bool,
+    pub(super) awaits_handlers: bool,
+}
+
+pub(super) struct LanePort<'a> {
+    pub(super) binding: &'a Binding,
+    pub(super) work: &'a mut Work,
+    pub(super) hub: &'a mut Hub,
+    pub(super) shared: &'a Shared,
+}
+
+impl Lane {
+    pub(super) fn new(binding: Binding) -> Self {
+        Self {
+            machine: Queue::new(binding.slot),
+            binding,
+            work: Work::default(),
+            held: Vec::new(),
+            reply_bytes: 0,
+            wake_at: NEVER,
+            marks: Marks::default(),
+            oldest: None,
+        }
+    }
+
+    /// Lends the machine with all that it acts through.
+    pub(super) fn drive<T>(
+        &mut self,
+        hub: &mut Hub,
+        shared: &Shared,
+        act: impl FnOnce(&mut Queue<Host>, &Scope<'_>, &mut LanePort<'_>) -> T,
+    ) -> T {
+        let (binding, identity) = (&self.binding, &shared.identity);
+        let scope = Scope {
+            now: hub.now,
+            settings: &shared.config.machine,
+            client_id: &identity.client_id,
+            group: &identity.group,
+            fence_group: &identity.fence_group,
+            subscription: Subscription {
+                topic: binding.queue.wire_topic(),
+                expression: &binding.expression,
+                sql: binding.is_sql,
+                version: binding.version,
+            },
+            broker: binding.queue.broker(),
+            replicas: hub.links.replicas(binding.key.broker),
+        };
+        act(
+            &mut self.machine,
+            &scope,
+            &mut LanePort {
+                binding,
+                work: &mut self.work,
+                hub,
+                shared,
+            },
+        )
+    }
+
+    /// The memory that counts against this queue's share.
+    pub(super) fn bytes(&self) -> usize {
+        let held = self
+            .held
+            .iter()
+            .filter_map(|(_, delivery)| delivery.parcel.as_ref());
+        self.work.bytes + held.map(Unshared::charged).sum::<usize>()
+    }
+
+    pub(super) fn handle_reply(
+        &mut self,
+        opaque: i32,
+        reply: &Reply,
+        delivery: Delivery,
+        hub: &mut Hub,
+        shared: &Shared,
+    ) {
+        self.work.counts.pulls += u64::from(reply.next_offset.is_some());
+        match self.drive(hub, shared, |machine, scope, port| {
+            machine.handle_reply(scope, opaque, reply, port)
+        }) {
+            Body::Ignore => delivery.discard(hub, shared),
+            Body::Hold => self.held.push((opaque, delivery)),
+            Body::Grant => {
+                let is_granted = delivery.grants_lock(hub, shared);
+                self.drive(hub, shared, |machine, scope, port| {
+                    machine.handle_grant(scope, opaque, is_granted, port)
+                });
+            }
+            Body::Records => self.accept(delivery, hub, shared),
+        }
+        while !self.held.is_empty()
+            && let Some(opaque) = self.machine.next_held()
+        {
+            let index = self.held.iter().position(|(held, _)| *held == opaque);
+            let delivery = index.map(|index| self.held.swap_remove(index).1);
+            self.accept(delivery.unwrap_or_default(), hub, shared);
+        }
+    }
+
+    /// Frees the early replies that the machine no longer wants.
+    pub(super) fn drop_unwanted(&mut self, hub: &mut Hub, shared: &Shared) {
+        let unwanted = self
+            .held
+            .extract_if(.., |(opaque, _)| !self.machine.holds(*opaque));
+        unwanted.for_each(|(_, delivery)| delivery.discard(hub, shared));
+    }
+
+    pub(super) fn collect(
+        &mut self,
+        everywhere: bool,
+        harvest: &mut Harvest,
+        hub: &mut Hub,
+        shared: &Shared,
+    ) -> bool {
+        self.work.collect(everywhere, harvest, hub, shared);
+        let has_outcomes = !harvest.finished.is_empty() || !harvest.failed.is_empty();
+        let tenure = self.machine.tenure();
+        harvest
+            .finished
+            .drain(..)
+            .for_each(|offsets| self.machine.handle_finished(tenure, offsets));
+        for failure in harvest.failed.drain(..) {
+            self.drive(hub, shared, |machine, scope, port| {
+                machine.handle_failure(scope, tenure, failure, port)
+            });
+        }
+        has_outcomes
+    }
+
+    fn accept(&mut self, mut delivery: Delivery, hub: &mut Hub, shared: &Shared) {
+        self.drive(hub, shared, |machine, scope, port| {
+            let ending = match &mut delivery.parcel {
+                Some(parcel) if !shared.is_paused() => Intake {
+                    machine,
+                    scope,
+                    port,
+                }
+                .unpack(parcel.get(), delivery.is_cut),
+                _ => Ending::Cut,
+            };
+            machine.end_reply(scope, ending, port);
+        });
+        let Some(mut unshared) = delivery.parcel else {
+            return;
+        };
+        let parcel = unshared.get();
+        self.reply_bytes = parcel.filled + parcel.expansion.len();
+        if parcel.entries.is_empty() {
+            return hub.buffers.put(unshared, &shared.budget);
+        }
+        parcel.tenure.clone_from(&self.work.tenure);
+        self.work.add(unshared.share(&shared.budget), hub, shared);
+    }
+}
+
+impl Delivery {
+    pub(super) fn discard(self, hub: &mut Hub, shared: &Shared) {
+        if let Some(parcel) = self.parcel {
+            hub.buffers.put(parcel, &shared.budget);
+        }
+    }
+
+    fn grants_lock(self, hub: &mut Hub, shared: &Shared) -> bool {
+        let mut reader = LockReader::default();
+        let is_granted = reader.feed(&mut &hub.small_body[..]).is_ok() && reader.granted() > 0;
+        self.discard(hub, shared);
+        is_granted
+    }
+}
+
+impl Port for LanePort<'_> {
+    fn send(&mut self, replica: u8, opaque: i32, request: &Request<'_>) -> Result<(), Unsent> {
+        if replica == LOCAL_STORE {
+            let store = self.shared.offset_store.as_ref().ok_or(Unsent)?;
+            return store.ask(&self.binding.queue, opaque, request, &self.hub.mailbox);
+        }
+        let link = self
+            .hub
+            .links
+            .get(self.binding.key.broker, replica)
+            .ok_or(Unsent)?;
+        link.send(&self.hub.dialer, Some(opaque), request)
+    }
+
+    fn resend(&mut self, opaque: i32, resend: &Resend) -> Result<(), Unsent> {
+        let (parcel, index) = self.work.find(resend.offset).ok_or(Unsent)?;
+        let (message, identity) = (
+            Message::new(parcel, &parcel.entries[index]),
+            &self.shared.identity,
+        );
+        let record = message.record();
+        // A whole record goes as it was stored, since it might exceed the broker's limit expanded.
+        let (body, flags) = match record.is_inner_batch() {
+            true => (message.body(), 0),
+            false => (
+                record.body(),
+                record.sys_flag() & (sys_flag::COMPRESSED | sys_flag::CODEC_MASK),
+            ),
+        };
+        let content = (message.flag(), body, message.raw_properties());
+        let names = (&*identity.group, &*identity.retry_topic);
+        let request = resend.request(
+            names,
+            self.binding.queue.wire_topic(),
+            record,
+            content,
+            flags,
+        );
+        let link = self
+            .hub
+            .links
+            .get(self.binding.key.broker, MASTER)
+            .ok_or(Unsent)?;
+        link.send(&self.hub.dialer, Some(opaque), &request)
+    }
+
+    fn suspect(&mut self, replica: u8, since: Millis) {
+        if let Some(link) = self.hub.links.get(self.binding.key.broker, replica) {
+            link.suspect(since);
+        }
+    }
+
+    fn open(&mut self, _tenure: u32) {
+        let tenure = Tenure::new(
+            self.binding.queue.clone(),
+            self.binding.slot,
+            self.hub.mailbox.clone(),
+        );
+        self.work
+            .restart(Some(Arc::new(tenure)), self.hub, self.shared);
+    }
+
+    fn close_gate(&mut self) -> u64 {
+        self.work.close_gate()
+    }
+
+    fn shut_gate(&mut self) {
+        self.work.shut_gate();
+    }
+
+    fn is_quiet(&self) -> bool {
+        self.work.is_quiet(self.shared.config.machine.order)
+    }
+
+    fn redeliver(&mut self, offset: u64, reconsume_times: i32) {
+        self.work
+            .redeliver(offset, reconsume_times, self.hub, self.shared);
+    }
+
+    fn forget(&mut self, offset: u64) {
+        self.work.forget(offset, self.hub, self.shared);
+    }
+
+    fn released(&mut self) {
+        self.work.restart(None, self.hub, self.shared);
+        self.shared
+            .control
+            .post(Note::Released(self.binding.key, self.binding.slot));
+    }
+
+    fn want_heartbeat(&mut self) {
+        self.shared
+            .control
+            .post(Note::HeartbeatWanted(self.binding.key.broker));
+    }
+
+    fn report(&mut self, event: Event) {
+        super::report::report(&event, self);
+    }
+}

@@ -1,0 +1,280 @@
+//! A loop's connections to brokers, and the reading of replies from them.
+
+use std::io;
+
+use ringpull_core::machine::{Addressee, Millis, NEVER, Replicas};
+use ringpull_core::wire::{Header, Part, Reply, code::response};
+
+use super::PullLoop;
+use super::lane::Delivery;
+use crate::net::{Link, Net, SCRATCH_BYTES};
+
+/// From here on, a body is read into its own buffer rather than copied there.
+const DIRECT_READ_BYTES: usize = 32 * 1024;
+/// Commands, completions and other brokers get a look in after this much.
+const READ_PER_TURN_BYTES: usize = SCRATCH_BYTES;
+/// A lock's reply is the only other one with a body.
+const MAX_SMALL_BODY_BYTES: usize = 4096;
+/// What a record may have beside its body, and the least that is kept of a reply.
+const RECORD_OVERHEAD_BYTES: usize = 256 * 1024;
+const MIN_KEPT_BYTES: usize = 4 * 1024 * 1024;
+
+/// A reply whose body is still coming. Its machine hears of it only when it is whole.
+#[derive(Default)]
+struct Incoming {
+    opaque: Option<i32>,
+    reply: Reply,
+    delivery: Delivery,
+    /// How much of the body belongs in the parcel.
+    kept: usize,
+    small_body: Vec<u8>,
+    remark: String,
+}
+
+struct BrokerLink {
+    broker: u16,
+    replica: u8,
+    link: Link,
+    incoming: Incoming,
+}
+
+/// Sorted by broker and replica.
+#[derive(Default)]
+pub(super) struct Links(Vec<BrokerLink>);
+
+impl Links {
+    pub(super) fn get(&mut self, broker: u16, replica: u8) -> Option<&mut Link> {
+        let index = self.find(broker, replica).ok()?;
+        Some(&mut self.0[index].link)
+    }
+
+    pub(super) fn replicas(&self, broker: u16) -> Replicas {
+        self.of(broker).map(|link| link.replica).collect()
+    }
+
+    pub(super) fn trouble(&self, broker: u16) -> String {
+        let describe = |link: &BrokerLink| {
+            format!(
+                "{}: {}",
+                link.link.address().escape_debug(),
+                link.link.last_error()
+            )
+        };
+        self.of(broker).map(describe).collect::<Vec<_>>().join("; ")
+    }
+
+    fn of(&self, broker: u16) -> impl Iterator<Item = &BrokerLink> {
+        self.0[self.0.partition_point(|link| link.broker < broker)..]
+            .iter()
+            .take_while(move |link| link.broker == broker)
+    }
+
+    fn find(&self, broker: u16, replica: u8) -> Result<usize, usize> {
+        self.0
+            .binary_search_by_key(&(broker, replica), |link| (link.broker, link.replica))
+    }
+}
+
+/// What one turn's reading came to.
+#[derive(Default)]
+pub(super) struct Reading {
+    pub(super) bytes: usize,
+    pub(super) has_more: bool,
+}
+
+impl PullLoop {
+    pub(super) fn move_replica(
+        &mut self,
+        net: &mut dyn Net,
+        broker: u16,
+        replica: u8,
+        address: Option<&str>,
+    ) {
+        let index = self.hub.links.find(broker, replica).inspect(|&index| {
+            self.close_link(net, index, &io::Error::other("the route changed"));
+            self.hub.links.0.remove(index);
+        });
+        if let Some(address) = address {
+            let link = BrokerLink {
+                broker,
+                replica,
+                link: Link::new(address),
+                incoming: Incoming::default(),
+            };
+            self.hub
+                .links
+                .0
+                .insert(index.unwrap_or_else(|place| place), link);
+        }
+    }
+
+    pub(super) fn read_links(&mut self, net: &mut dyn Net) -> Reading {
+        let (mut scratch, mut reading) = (std::mem::take(&mut self.scratch), Reading::default());
+        for index in 0..self.hub.links.0.len() {
+            let mut bytes = 0;
+            while bytes < READ_PER_TURN_BYTES {
+                match self.read_once(net, index, &mut scratch) {
+                    Ok(Some(len)) => bytes += len,
+                    Ok(None) => break,
+                    Err(error) => {
+                        self.close_link(net, index, &error);
+                        break;
+                    }
+                }
+            }
+            reading.bytes += bytes;
+            reading.has_more |= bytes >= READ_PER_TURN_BYTES;
+        }
+        self.scratch = scratch;
+        reading
+    }
+
+    /// Returns when to be called again at the latest.
+    pub(super) fn flush_links(&mut self, net: &mut dyn Net) -> Millis {
+        let mut next = NEVER;
+        for index in 0..self.hub.links.0.len() {
+            match self.hub.links.0[index]
+                .link
+                .flush(net, &self.hub.dialer, self.hub.now)
+            {
+                Ok(time) => next = next.min(time),
+                Err(error) => self.close_link(net, index, &error),
+            }
+        }
+        next
+    }
+
+    fn read_once(
+        &mut self,
+        net: &mut dyn Net,
+        index: usize,
+        scratch: &mut [u8],
+    ) -> io::Result<Option<usize>> {
+        let now = self.hub.now;
+        let BrokerLink { link, incoming, .. } = &mut self.hub.links.0[index];
+        if let Some(parcel) = incoming.delivery.parcel.as_mut().map(|parcel| parcel.get())
+            && incoming.kept - parcel.filled >= DIRECT_READ_BYTES
+        {
+            let room = &mut parcel.reply[parcel.filled..incoming.kept];
+            let Some((len, is_end)) = link.read_body(net, room, now)? else {
+                return Ok(None);
+            };
+            parcel.filled += len;
+            if is_end {
+                self.end_frame(index);
+            }
+            return Ok(Some(len));
+        }
+        let Some(len) = link.fill(net, scratch)? else {
+            return Ok(None);
+        };
+        let mut input = &scratch[..len];
+        while let Some((part, is_end)) = self.hub.links.0[index].link.next_part(&mut input, now)? {
+            match part {
+                Part::Header { header, body_len } => self.begin_frame(index, &header, body_len),
+                Part::Body(bytes) => self.hub.links.0[index].incoming.append(bytes),
+            }
+            if is_end {
+                self.end_frame(index);
+            }
+        }
+        Ok(Some(len))
+    }
+
+    /// A body that the budget has no room for is read and dropped: the socket must keep moving.
+    fn begin_frame(&mut self, index: usize, header: &Header<'_>, body_len: usize) {
+        let incoming = &mut self.hub.links.0[index].incoming;
+        incoming.opaque = header.is_response().then(|| header.opaque());
+        incoming.reply = Reply::from_header(header);
+        incoming.small_body.clear();
+        incoming.remark.clear();
+        match (incoming.reply.code, incoming.reply.next_offset) {
+            (response::SUCCESS, Some(_)) => {
+                let most = (self.shared.config.max_message_size + RECORD_OVERHEAD_BYTES)
+                    .max(MIN_KEPT_BYTES);
+                incoming.kept = body_len.min(most);
+                incoming.delivery.is_cut = incoming.kept < body_len;
+                incoming.delivery.parcel =
+                    self.hub.buffers.take(incoming.kept, &self.shared.budget);
+            }
+            (response::SUCCESS | response::PULL_NOT_FOUND, _) => {}
+            _ => incoming.remark.extend(header.remark().chars().take(300)),
+        }
+    }
+
+    fn end_frame(&mut self, index: usize) {
+        let BrokerLink {
+            broker, incoming, ..
+        } = &mut self.hub.links.0[index];
+        let (broker, reply, delivery) = (
+            *broker,
+            incoming.reply,
+            std::mem::take(&mut incoming.delivery),
+        );
+        std::mem::swap(&mut self.hub.small_body, &mut incoming.small_body);
+        std::mem::swap(&mut self.hub.detail, &mut incoming.remark);
+        match incoming.opaque.take() {
+            Some(opaque) => self.route_reply(Some(broker), opaque, &reply, delivery),
+            None => delivery.discard(&mut self.hub, &self.shared),
+        }
+    }
+
+    /// `broker` is `None` for the local offset store.
+    pub(super) fn route_reply(
+        &mut self,
+        broker: Option<u16>,
+        opaque: i32,
+        reply: &Reply,
+        delivery: Delivery,
+    ) {
+        if let Addressee::Queue(slot) = Addressee::of(opaque)
+            && let Some(lane) = self
+                .lanes
+                .get_mut(usize::from(slot))
+                .and_then(Option::as_mut)
+            && broker.is_none_or(|broker| broker == lane.binding.key.broker)
+        {
+            lane.handle_reply(opaque, reply, delivery, &mut self.hub, &self.shared);
+            self.schedule.touch(lane);
+        } else {
+            delivery.discard(&mut self.hub, &self.shared);
+        }
+    }
+
+    fn close_link(&mut self, net: &mut dyn Net, index: usize, cause: &io::Error) {
+        let BrokerLink {
+            broker,
+            replica,
+            link,
+            incoming,
+        } = &mut self.hub.links.0[index];
+        let (broker, replica) = (*broker, *replica);
+        link.close(net, cause, self.hub.now);
+        std::mem::take(incoming)
+            .delivery
+            .discard(&mut self.hub, &self.shared);
+        for lane in self
+            .lanes
+            .iter_mut()
+            .flatten()
+            .filter(|lane| lane.binding.key.broker == broker)
+        {
+            lane.machine.handle_disconnect(replica);
+            self.schedule.touch(lane);
+        }
+    }
+}
+
+impl Incoming {
+    fn append(&mut self, bytes: &[u8]) {
+        if let Some(parcel) = self.delivery.parcel.as_mut().map(|parcel| parcel.get()) {
+            let len = bytes.len().min(self.kept - parcel.filled);
+            parcel.reply[parcel.filled..][..len].copy_from_slice(&bytes[..len]);
+            parcel.filled += len;
+        } else if self.reply.next_offset.is_none()
+            && self.small_body.len() + bytes.len() <= MAX_SMALL_BODY_BYTES
+        {
+            self.small_body.extend_from_slice(bytes);
+        }
+    }
+}

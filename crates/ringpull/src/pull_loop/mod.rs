@@ -1,0 +1,318 @@
+//! A pull loop: one thread that owns some queues, their connections and their buffers.
+
+mod buffers;
+mod intake;
+mod keys;
+mod lane;
+mod links;
+mod report;
+mod schedule;
+mod work;
+
+pub(crate) use lane::Binding;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ringpull_core::machine::{Assignment, Millis, NEVER};
+use ringpull_core::wire::Reply;
+
+use self::lane::{Delivery, Lane};
+use crate::Credentials;
+use crate::expand::Expander;
+use crate::handoff::{Job, Mailbox, Runner, Urgency};
+use crate::net::{Dialer, Engine, Net, Next, SCRATCH_BYTES};
+use crate::shared::Shared;
+
+const SWEEP_MS: Millis = 50;
+/// How long jobs may sit in the ring before another worker is woken.
+const HELP_AFTER_MS: Millis = 2;
+/// Free buffers are kept this long after the last message.
+const TRIM_AFTER_MS: Millis = 2000;
+/// Under a backlog, replies gather for this long, so that one read and one write serve many.
+const GATHER: Duration = Duration::from_micros(150);
+/// With fewer queues behind, too few pulls are in flight to keep the broker busy meanwhile.
+const GATHER_FROM_QUEUES: usize = 4;
+/// The longest sleep, which keeps far deadlines out of the reactors' arithmetic.
+const MAX_SLEEP_MS: Millis = 60_000;
+
+/// What a loop is told by other threads.
+pub(crate) enum Command {
+    Assign(Assignment, Binding),
+    Revoke(u16),
+    Reset {
+        slot: u16,
+        offset: u64,
+    },
+    Replica {
+        broker: u16,
+        replica: u8,
+        address: Option<String>,
+    },
+    /// The local offset store's answer, and its error if it failed.
+    Stored {
+        opaque: i32,
+        reply: Reply,
+        detail: String,
+    },
+    Credentials(Credentials),
+    /// The consumer was paused or resumed.
+    Reconsider,
+    /// Give every queue up for good, by this time.
+    Leave(Millis),
+    Stop,
+}
+
+/// What all lanes of a loop use.
+struct Hub {
+    now: Millis,
+    mailbox: Arc<Mailbox<Command>>,
+    dialer: Dialer,
+    links: links::Links,
+    buffers: buffers::Buffers,
+    expander: Expander,
+    /// Jobs that are not yet in the ring, or that the inline handler will run.
+    jobs: VecDeque<Job>,
+    /// How many new messages this turn brought.
+    offered_messages: usize,
+    /// The body of the present reply, if it has no records.
+    small_body: Vec<u8>,
+    /// What the peer or the parser said of the present reply, for the report that may follow.
+    detail: String,
+    quiet_until: Millis,
+}
+
+pub(crate) struct PullLoop {
+    shared: Arc<Shared>,
+    hub: Hub,
+    /// By slot.
+    lanes: Vec<Option<Box<Lane>>>,
+    schedule: schedule::Schedule,
+    harvest: work::Harvest,
+    scratch: Vec<u8>,
+    inline: Option<Box<dyn Runner>>,
+    sweep_at: Millis,
+    help_at: Millis,
+    /// When messages last came.
+    active_at: Duration,
+}
+
+impl PullLoop {
+    pub(crate) fn new(shared: Arc<Shared>, index: usize, inline: Option<Box<dyn Runner>>) -> Self {
+        let hub = Hub {
+            now: 0,
+            mailbox: shared.loops[index].clone(),
+            dialer: shared.config.dialer.clone(),
+            links: links::Links::default(),
+            buffers: buffers::Buffers::default(),
+            expander: Expander::default(),
+            jobs: VecDeque::new(),
+            offered_messages: 0,
+            small_body: Vec::new(),
+            detail: String::new(),
+            quiet_until: 0,
+        };
+        Self {
+            shared,
+            hub,
+            lanes: Vec::new(),
+            schedule: schedule::Schedule::default(),
+            harvest: work::Harvest::default(),
+            scratch: vec![0; SCRATCH_BYTES],
+            inline,
+            sweep_at: 0,
+            help_at: NEVER,
+            active_at: Duration::ZERO,
+        }
+    }
+
+    /// Returns whether to go on.
+    fn obey(&mut self, net: &mut dyn Net, command: Command) -> bool {
+        let drain_until = self
+            .hub
+            .now
+            .saturating_add(self.shared.config.machine.drain_timeout_ms);
+        match command {
+            Command::Assign(assignment, binding) => self.assign(&assignment, binding),
+            Command::Revoke(slot) => self.tell(slot, |machine, port| {
+                machine.handle_release(drain_until, false, port)
+            }),
+            Command::Reset { slot, offset } => {
+                self.tell(slot, |machine, port| machine.handle_reset(offset, port))
+            }
+            Command::Replica {
+                broker,
+                replica,
+                address,
+            } => self.move_replica(net, broker, replica, address.as_deref()),
+            Command::Stored {
+                opaque,
+                reply,
+                detail,
+            } => {
+                self.hub.detail = detail;
+                self.route_reply(None, opaque, &reply, Delivery::default());
+            }
+            Command::Credentials(credentials) => self.hub.dialer.credentials = Some(credentials),
+            Command::Reconsider => self
+                .lanes
+                .iter_mut()
+                .flatten()
+                .for_each(|lane| self.schedule.touch(lane)),
+            Command::Leave(deadline) => (0..self.lanes.len() as u16).for_each(|slot| {
+                self.tell(slot, |machine, port| {
+                    machine.handle_release(deadline, true, port)
+                })
+            }),
+            Command::Stop => return false,
+        }
+        true
+    }
+
+    fn assign(&mut self, assignment: &Assignment, binding: Binding) {
+        let slot = usize::from(assignment.slot);
+        if self.lanes.len() <= slot {
+            self.lanes.resize_with(slot + 1, || None);
+        }
+        let lane = match &mut self.lanes[slot] {
+            Some(lane) => {
+                lane.binding = binding;
+                lane.work.counts = Default::default();
+                lane
+            }
+            vacant => vacant.insert(Box::new(Lane::new(binding))),
+        };
+        lane.machine.handle_assignment(assignment, self.hub.now);
+        self.schedule.touch(lane);
+    }
+
+    fn tell(
+        &mut self,
+        slot: u16,
+        act: impl FnOnce(
+            &mut ringpull_core::machine::Queue<crate::config::Host>,
+            &mut lane::LanePort<'_>,
+        ),
+    ) {
+        if let Some(lane) = self
+            .lanes
+            .get_mut(usize::from(slot))
+            .and_then(Option::as_mut)
+        {
+            lane.drive(&mut self.hub, &self.shared, |machine, _, port| {
+                act(machine, port)
+            });
+            self.schedule.touch(lane);
+        }
+    }
+
+    /// Runs the waiting jobs inline, or hands them to the workers.
+    fn dispatch(&mut self) {
+        let (pool, now) = (&self.shared.pool, self.hub.now);
+        if let Some(runner) = &mut self.inline {
+            return self.hub.jobs.drain(..).for_each(|job| {
+                runner.run(job, 0, pool);
+            });
+        }
+        let mut offered = 0;
+        while let Some(job) = self.hub.jobs.pop_front() {
+            if let Err(job) = pool.offer(job) {
+                self.hub.jobs.push_front(job);
+                break;
+            }
+            offered += 1;
+        }
+        // A worker woken for one message needs no help, so the usual quiet case sets no timer.
+        if offered > 0 && (!pool.call_worker() || offered > 1 || self.hub.offered_messages > 1) {
+            self.help_at = self.help_at.min(now + HELP_AFTER_MS);
+        }
+    }
+
+    fn housekeep(&mut self) {
+        let now = self.hub.now;
+        let is_sweep_due = now >= self.sweep_at;
+        if is_sweep_due {
+            self.sweep_at = now + SWEEP_MS;
+            self.sweep();
+        }
+        if now >= self.help_at || is_sweep_due {
+            let has_helped = self.shared.pool.has_jobs() && self.shared.pool.wake_one();
+            self.help_at = if has_helped {
+                now + HELP_AFTER_MS
+            } else {
+                NEVER
+            };
+        }
+        if self.hub.buffers.free_bytes() > 0 && now >= self.trim_at() {
+            self.hub.buffers.trim();
+            self.hub.expander = Expander::default();
+        }
+    }
+
+    fn trim_at(&self) -> Millis {
+        self.active_at.as_millis() as Millis + TRIM_AFTER_MS
+    }
+
+    fn next_deadline(&self) -> Millis {
+        let sweeps = self.schedule.needs_sweeps() || self.hub.buffers.has_lent();
+        let sweep_at = if sweeps { self.sweep_at } else { NEVER };
+        let trim_at = if self.hub.buffers.free_bytes() > 0 {
+            self.trim_at()
+        } else {
+            NEVER
+        };
+        self.schedule
+            .next_timer()
+            .min(sweep_at)
+            .min(trim_at)
+            .min(self.help_at)
+            .min(self.hub.now + MAX_SLEEP_MS)
+    }
+}
+
+impl Engine for PullLoop {
+    fn turn(&mut self, net: &mut dyn Net, now: Duration) -> Next {
+        self.hub.now = now.as_millis() as Millis;
+        self.hub.offered_messages = 0;
+        self.hub.mailbox.stay_awake();
+        while let Some(command) = self.hub.mailbox.take_letter() {
+            if !self.obey(net, command) {
+                return Next::Done;
+            }
+        }
+        let reading = self.read_links(net);
+        let has_messages = self.hub.offered_messages > 0;
+        if has_messages {
+            self.active_at = now;
+        }
+        self.dispatch();
+        self.collect_news();
+        self.housekeep();
+        self.poll_lanes();
+        let links_due = self.flush_links(net);
+        self.dispatch();
+
+        if reading.has_more || self.schedule.has_dirty() || links_due <= self.hub.now {
+            return Next::Again;
+        }
+        if has_messages && self.schedule.backlogged >= GATHER_FROM_QUEUES {
+            return Next::Pause(GATHER);
+        }
+        if let Some(runner) = &mut self.inline {
+            runner.flush();
+        }
+        if now < self.active_at.saturating_add(self.shared.config.spin) {
+            return Next::Pause(Duration::ZERO);
+        }
+        let is_waiting = self.schedule.awaiting_handlers > 0 || !self.hub.jobs.is_empty();
+        if !self.hub.mailbox.may_sleep(if is_waiting {
+            Urgency::Routine
+        } else {
+            Urgency::Urgent
+        }) {
+            return Next::Again;
+        }
+        Next::Until(Duration::from_millis(self.next_deadline().min(links_due)))
+    }
+}

@@ -1,0 +1,210 @@
+//! Which lanes need attention and when, so that no event makes the loop look at all of them.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+
+use ringpull_core::machine::queue::{Allowance, Stall};
+use ringpull_core::machine::{Millis, NEVER, Order};
+
+use super::lane::Lane;
+use super::{Hub, PullLoop};
+use crate::shared::Shared;
+
+/// The pulls that a loop aims to have in flight over all queues with a backlog, and for one.
+const LOOP_DEPTH: usize = 128;
+const QUEUE_DEPTH: usize = 16;
+
+#[derive(Default)]
+pub(super) struct Schedule {
+    /// Lanes whose machine is to be polled.
+    dirty: Vec<u16>,
+    timers: BinaryHeap<Reverse<(Millis, u16)>>,
+    /// Lanes with deliveries out, which sweeps look at.
+    busy: Vec<u16>,
+    /// Lanes that wait for the budget, in the order in which they get it.
+    starved: VecDeque<u16>,
+    /// How many lanes have more to fetch than they have asked for.
+    pub(super) backlogged: usize,
+    /// How many lanes cannot go on until a handler finishes.
+    pub(super) awaiting_handlers: usize,
+}
+
+impl Schedule {
+    pub(super) fn touch(&mut self, lane: &mut Lane) {
+        if !std::mem::replace(&mut lane.marks.is_dirty, true) {
+            self.dirty.push(lane.binding.slot);
+        }
+    }
+
+    pub(super) fn has_dirty(&self) -> bool {
+        !self.dirty.is_empty()
+    }
+
+    pub(super) fn needs_sweeps(&self) -> bool {
+        !self.busy.is_empty() || !self.starved.is_empty()
+    }
+
+    pub(super) fn next_timer(&self) -> Millis {
+        self.timers.peek().map_or(NEVER, |Reverse((time, _))| *time)
+    }
+
+    fn allowance(&mut self, lane: &mut Lane, shared: &Shared) -> Allowance {
+        let (budget, is_fed) = (&shared.budget, std::mem::take(&mut lane.marks.is_fed));
+        let room = budget.share().saturating_sub(lane.bytes());
+        if shared.is_paused() {
+            return Allowance::Paused;
+        } else if room == 0 {
+            return Allowance::NoMemory;
+        } else if is_fed {
+            return Allowance::Pulls(1);
+        } else if budget.headroom() == 0 || !self.starved.is_empty() {
+            if !std::mem::replace(&mut lane.marks.is_starved, true) {
+                self.starved.push_back(lane.binding.slot);
+            }
+            return Allowance::NoMemory;
+        }
+        let sharers = self.backlogged.max(1);
+        let by_memory =
+            room.min(budget.slack().min(budget.headroom()) / sharers) / lane.reply_bytes.max(1);
+        Allowance::Pulls((LOOP_DEPTH / sharers).min(by_memory).clamp(1, QUEUE_DEPTH) as u8)
+    }
+
+    fn poll(&mut self, lane: &mut Lane, hub: &mut Hub, shared: &Shared) {
+        lane.marks.is_dirty = false;
+        let allowance = self.allowance(lane, shared);
+        let mut wake_at = lane.drive(hub, shared, |machine, scope, port| {
+            machine.poll(scope, allowance, port)
+        });
+        lane.drop_unwanted(hub, shared);
+        lane.work.dispatch_in_order(hub, shared);
+        if !lane.publish(hub.now) {
+            wake_at = wake_at.min(hub.now + 1);
+        }
+        if wake_at < lane.wake_at {
+            lane.wake_at = wake_at;
+            self.timers.push(Reverse((wake_at, lane.binding.slot)));
+        }
+        if !lane.work.is_empty() && !std::mem::replace(&mut lane.marks.is_busy, true) {
+            self.busy.push(lane.binding.slot);
+        }
+        let stall = lane.machine.stall();
+        let cursor = lane.machine.progress().map(|progress| progress.cursor());
+        let has_backlog =
+            stall.is_none() && cursor.is_some_and(|cursor| Some(cursor) < lane.machine.known_end());
+        recount(
+            &mut self.backlogged,
+            &mut lane.marks.has_backlog,
+            has_backlog,
+        );
+        let is_held_up = matches!(
+            stall,
+            Some(Stall::Backlog | Stall::BudgetSpent | Stall::Draining)
+        );
+        let awaits = !lane.work.is_empty()
+            && (is_held_up || shared.config.machine.order != Order::Concurrent);
+        recount(
+            &mut self.awaiting_handlers,
+            &mut lane.marks.awaits_handlers,
+            awaits,
+        );
+    }
+}
+
+fn recount(count: &mut usize, mark: &mut bool, is_counted: bool) {
+    *count = *count + usize::from(is_counted) - usize::from(std::mem::replace(mark, is_counted));
+}
+
+fn lane(lanes: &mut [Option<Box<Lane>>], slot: u16) -> Option<&mut Lane> {
+    lanes.get_mut(usize::from(slot))?.as_deref_mut()
+}
+
+impl PullLoop {
+    /// Takes the outcomes that handlers have announced.
+    pub(super) fn collect_news(&mut self) {
+        // Bounded, since quick workers announce as fast as we collect.
+        for _ in 0..=self.schedule.busy.len() + self.schedule.dirty.len() {
+            let Some(slot) = self.hub.mailbox.take_news() else {
+                break;
+            };
+            if let Some(lane) = lane(&mut self.lanes, slot) {
+                lane.collect(false, &mut self.harvest, &mut self.hub, &self.shared);
+                self.schedule.touch(lane);
+            }
+        }
+        self.hub.buffers.reclaim(&self.shared.budget);
+    }
+
+    /// Finds what nobody announces: progress within a long job, and handlers that hang.
+    pub(super) fn sweep(&mut self) {
+        let mut busy = std::mem::take(&mut self.schedule.busy);
+        busy.retain(|&slot| {
+            let Some(lane) = lane(&mut self.lanes, slot) else {
+                return false;
+            };
+            lane.work.enforce_timeout(self.hub.now, &self.shared);
+            if lane.collect(true, &mut self.harvest, &mut self.hub, &self.shared)
+                || lane.machine.stall().is_some()
+            {
+                self.schedule.touch(lane);
+            }
+            lane.work.copy_stragglers(&mut self.hub, &self.shared);
+            lane.marks.is_busy = !lane.work.is_empty();
+            lane.marks.is_busy
+        });
+        self.schedule.busy = busy;
+    }
+
+    /// Polls every machine that has news, a timer that is due, or its turn for memory.
+    pub(super) fn poll_lanes(&mut self) {
+        let schedule = &mut self.schedule;
+        while schedule.next_timer() <= self.hub.now
+            && let Some(Reverse((time, slot))) = schedule.timers.pop()
+        {
+            if let Some(lane) = lane(&mut self.lanes, slot).filter(|lane| lane.wake_at == time) {
+                lane.wake_at = NEVER;
+                schedule.touch(lane);
+            }
+        }
+        let mut headroom = self.shared.budget.headroom();
+        while headroom > 0
+            && let Some(lane) = schedule
+                .starved
+                .pop_front()
+                .and_then(|slot| lane(&mut self.lanes, slot))
+        {
+            headroom = headroom.saturating_sub(lane.reply_bytes);
+            (lane.marks.is_starved, lane.marks.is_fed) = (false, true);
+            schedule.touch(lane);
+        }
+        let mut dirty = std::mem::take(&mut schedule.dirty);
+        for slot in dirty.drain(..) {
+            if let Some(lane) = lane(&mut self.lanes, slot) {
+                schedule.poll(lane, &mut self.hub, &self.shared);
+            }
+        }
+        schedule.dirty = dirty;
+    }
+}
+
+impl Lane {
+    /// Returns whether the figures could be written without waiting for a reader.
+    fn publish(&mut self, now: Millis) -> bool {
+        let progress = self.machine.progress();
+        let lowest = progress.and_then(|progress| progress.lowest());
+        if lowest != self.oldest.map(|(offset, _)| offset) {
+            self.oldest = lowest.map(|offset| (offset, now));
+        }
+        self.binding.meter.try_write(crate::stats::Figures {
+            committed: self.machine.committed(),
+            finished: progress.map(|progress| progress.committable()),
+            cursor: progress.map(|progress| progress.cursor()),
+            end: self.machine.known_end(),
+            in_flight: progress.map_or(0, |progress| progress.len()),
+            bytes: self.work.bytes,
+            oldest: self.oldest,
+            stall: self.machine.stall(),
+            is_locked: self.machine.is_locked(),
+            counts: self.work.counts,
+        })
+    }
+}

@@ -1,0 +1,370 @@
+//! One queue's unfinished deliveries: which of them may run, and what came of those that did.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use ringpull_core::machine::queue::{Failure, Wish};
+use ringpull_core::machine::{Millis, Order};
+
+use super::Hub;
+use super::keys::KeyChains;
+use crate::Message;
+use crate::control::Note;
+use crate::handoff::{Entry, Job, Parcel, Span, Stage, Tenure};
+use crate::shared::Shared;
+use crate::stats::Counts;
+
+/// A parcel with unfinished entries.
+struct Open {
+    parcel: Arc<Parcel>,
+    /// The entries before this one are finished.
+    from: usize,
+}
+
+impl Open {
+    fn rest(&self) -> &[Entry] {
+        &self.parcel.entries[self.from..]
+    }
+
+    fn is_running(&self) -> bool {
+        self.parcel.is_running.load(Ordering::Acquire)
+    }
+}
+
+/// What [`Work::collect`] found, for the queue machine.
+#[derive(Default)]
+pub(super) struct Harvest {
+    pub(super) finished: Vec<Range<u64>>,
+    pub(super) failed: Vec<Failure>,
+}
+
+#[derive(Default)]
+pub(super) struct Work {
+    pub(super) tenure: Option<Arc<Tenure>>,
+    /// In offset order.
+    open: VecDeque<Open>,
+    /// Nothing at or above this offset starts any more.
+    limit: u64,
+    keys: KeyChains,
+    /// What the open parcels are charged.
+    pub(super) bytes: usize,
+    pub(super) counts: Counts,
+}
+
+impl Work {
+    pub(super) fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    /// Drops all deliveries, and begins the next tenure if there is one.
+    pub(super) fn restart(&mut self, tenure: Option<Arc<Tenure>>, hub: &mut Hub, shared: &Shared) {
+        self.shut_gate();
+        self.open
+            .drain(..)
+            .for_each(|open| hub.buffers.retire(open.parcel, &shared.budget));
+        *self = Self {
+            tenure,
+            limit: u64::MAX,
+            counts: self.counts,
+            ..Self::default()
+        };
+    }
+
+    pub(super) fn close_gate(&mut self) -> u64 {
+        self.limit = self.tenure.as_ref().map_or(0, |tenure| tenure.gate.close());
+        self.limit
+    }
+
+    pub(super) fn shut_gate(&mut self) {
+        self.tenure.iter().for_each(|tenure| tenure.gate.shut());
+        self.limit = 0;
+    }
+
+    pub(super) fn add(&mut self, parcel: Arc<Parcel>, hub: &mut Hub, shared: &Shared) {
+        self.bytes += parcel.charged;
+        self.counts.received += parcel.entries.len() as u64;
+        hub.offered_messages += parcel.entries.len();
+        match shared.config.machine.order {
+            Order::Concurrent => hub.jobs.push_back(Job::shared(parcel.clone())),
+            Order::PerKey => {
+                for (index, entry) in parcel.entries.iter().enumerate() {
+                    if self
+                        .keys
+                        .join(&Message::new(&parcel, entry), &shared.config.key_of)
+                    {
+                        hub.jobs.push_back(Job::one(parcel.clone(), index));
+                    }
+                }
+            }
+            _ => {}
+        }
+        self.open.push_back(Open { parcel, from: 0 });
+        self.dispatch_in_order(hub, shared);
+    }
+
+    /// Takes the outcomes that handlers have written: of every parcel, or of those with news.
+    pub(super) fn collect(
+        &mut self,
+        everywhere: bool,
+        harvest: &mut Harvest,
+        hub: &mut Hub,
+        shared: &Shared,
+    ) {
+        self.tenure
+            .iter()
+            .for_each(|tenure| tenure.acknowledge_news());
+        let order = shared.config.machine.order;
+        for open in &mut self.open {
+            let news = &open.parcel.has_news;
+            if (news.load(Ordering::Acquire) && news.swap(false, Ordering::AcqRel)) || everywhere {
+                collect_parcel(open, order, harvest, &mut self.counts);
+            }
+        }
+        if order == Order::PerKey {
+            harvest
+                .finished
+                .iter()
+                .cloned()
+                .flatten()
+                .for_each(|offset| self.run_successor(offset, hub));
+        }
+        self.retire_finished(hub, shared);
+    }
+
+    /// Whether nothing is with a handler, and nothing that the gate would let through is on its way.
+    pub(super) fn is_quiet(&self, order: Order) -> bool {
+        self.open.iter().all(|open| {
+            open.rest().iter().all(|entry| match entry.state.stage() {
+                Stage::Parked | Stage::Done => true,
+                Stage::Waiting if order != Order::Concurrent && !open.is_running() => true,
+                Stage::Waiting | Stage::Queued => entry.offset >= self.limit,
+                _ => false,
+            })
+        })
+    }
+
+    pub(super) fn find(&self, offset: u64) -> Option<(&Arc<Parcel>, usize)> {
+        let ends_before = |open: &Open| {
+            open.parcel
+                .entries
+                .last()
+                .is_some_and(|last| last.offset < offset)
+        };
+        let parcel = &self
+            .open
+            .get(self.open.partition_point(ends_before))?
+            .parcel;
+        Some((
+            parcel,
+            parcel
+                .entries
+                .binary_search_by_key(&offset, |entry| entry.offset)
+                .ok()?,
+        ))
+    }
+
+    pub(super) fn redeliver(
+        &mut self,
+        offset: u64,
+        reconsume_times: i32,
+        hub: &mut Hub,
+        shared: &Shared,
+    ) {
+        let Some((parcel, index)) = self.find(offset) else {
+            return;
+        };
+        let entry = &parcel.entries[index];
+        entry
+            .reconsume_times
+            .store(reconsume_times, Ordering::Relaxed);
+        entry.seen_started_at.store(0, Ordering::Relaxed);
+        entry.state.begin_attempt();
+        if matches!(
+            shared.config.machine.order,
+            Order::Concurrent | Order::PerKey
+        ) {
+            hub.jobs.push_back(Job::one(parcel.clone(), index));
+        }
+    }
+
+    pub(super) fn forget(&mut self, offset: u64, hub: &mut Hub, shared: &Shared) {
+        if let Some((parcel, index)) = self.find(offset) {
+            parcel.entries[index].state.set(Stage::Done);
+            self.run_successor(offset, hub);
+            self.retire_finished(hub, shared);
+        }
+    }
+
+    /// Starts the next run of a queue that has one handler at a time, if it is its turn.
+    pub(super) fn dispatch_in_order(&mut self, hub: &mut Hub, shared: &Shared) {
+        let order = shared.config.machine.order;
+        if matches!(order, Order::Serial | Order::Orderly)
+            && let Some(open) = self.open.front().filter(|open| !open.is_running())
+            && open.rest().first().is_some_and(|next| {
+                next.state.stage() == Stage::Waiting && next.offset < self.limit
+            })
+        {
+            hub.jobs.push_back(Job::in_order(
+                open.parcel.clone(),
+                open.from,
+                order == Order::Serial,
+            ));
+        }
+    }
+
+    fn run_successor(&mut self, finished: u64, hub: &mut Hub) {
+        let next = self.keys.leave(finished).filter(|&next| next < self.limit);
+        if let Some((parcel, index)) = next.and_then(|next| self.find(next)) {
+            hub.jobs.push_back(Job::one(parcel.clone(), index));
+        }
+    }
+
+    fn retire_finished(&mut self, hub: &mut Hub, shared: &Shared) {
+        let mut index = 0;
+        while let Some(open) = self.open.get_mut(index) {
+            open.from += open
+                .rest()
+                .iter()
+                .take_while(|entry| entry.state.stage() == Stage::Done)
+                .count();
+            if !open.rest().is_empty() || open.is_running() {
+                index += 1;
+            } else if let Some(open) = self.open.remove(index) {
+                self.bytes -= open.parcel.charged;
+                hub.buffers.retire(open.parcel, &shared.budget);
+            }
+        }
+        self.dispatch_in_order(hub, shared);
+    }
+
+    /// Times started messages by the sweeps that see them, which costs a handler nothing.
+    pub(super) fn enforce_timeout(&mut self, now: Millis, shared: &Shared) {
+        if shared.config.workers == 0 {
+            return;
+        }
+        let timeout = u32::try_from(shared.config.consume_timeout.as_millis()).unwrap_or(u32::MAX);
+        let (stamp, order) = (now as u32 | 1, shared.config.machine.order);
+        for open in &self.open {
+            for entry in open.rest() {
+                let state = entry.state.get();
+                match state.stage() {
+                    Stage::Running(_) | Stage::Deferred => {}
+                    Stage::Waiting if order != Order::PerKey => break,
+                    _ => continue,
+                }
+                let seen = entry.seen_started_at.load(Ordering::Relaxed);
+                if seen != 0 && stamp.wrapping_sub(seen) < timeout {
+                    continue;
+                }
+                entry.seen_started_at.store(stamp, Ordering::Relaxed);
+                let (queue, offset) = (&open.parcel.tenure().queue, entry.offset);
+                if seen != 0 && order != Order::Concurrent {
+                    tracing::warn!(%queue, offset, "a handler has exceeded the consume time-out; order makes us wait");
+                } else if seen != 0 && entry.state.advance(state, Stage::Retry(0)).is_some() {
+                    tracing::warn!(%queue, offset, "a handler has exceeded the consume time-out; retrying");
+                    if let Stage::Running(seat) = state.stage() {
+                        shared.control.post(Note::WorkerStuck(seat));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Copies messages that wait for another attempt out of their replies, which are then freed.
+    pub(super) fn copy_stragglers(&mut self, hub: &mut Hub, shared: &Shared) {
+        for open in self.open.iter_mut().filter(|open| !open.is_running()) {
+            let is_movable = |entry: &Entry| match entry.state.stage() {
+                Stage::Parked => {
+                    !entry.body.is_expanded && !open.parcel.record(entry).is_inner_batch()
+                }
+                stage => stage == Stage::Done,
+            };
+            if !open.rest().iter().all(is_movable) {
+                continue;
+            }
+            let parked = || {
+                open.rest()
+                    .iter()
+                    .filter(|entry| entry.state.stage() == Stage::Parked)
+            };
+            let len: usize = parked().map(|entry| entry.layout.size()).sum();
+            let is_worth_it = len.max(1024) * 4 <= open.parcel.charged;
+            let Some(mut copy) = is_worth_it
+                .then(|| hub.buffers.take(len, &shared.budget))
+                .flatten()
+            else {
+                continue;
+            };
+            let parcel = copy.get();
+            parked().for_each(|entry| copy_entry(&open.parcel, entry, parcel));
+            parcel.tenure.clone_from(&open.parcel.tenure);
+            let copy = copy.share(&shared.budget);
+            self.bytes = self.bytes + copy.charged - open.parcel.charged;
+            let original = std::mem::replace(
+                open,
+                Open {
+                    parcel: copy,
+                    from: 0,
+                },
+            );
+            hub.buffers.retire(original.parcel, &shared.budget);
+        }
+    }
+}
+
+fn copy_entry(from: &Parcel, entry: &Entry, to: &mut Parcel) {
+    let (record, at) = (from.record(entry), to.filled);
+    to.filled += record.size();
+    to.reply[at..to.filled].copy_from_slice(record.as_bytes());
+    let content = (
+        entry.flag,
+        Span::new(at, record.body_range(), false),
+        Span::new(at, record.properties_range(), false),
+    );
+    let copy = Entry::new(entry.offset, record, at, content);
+    copy.state.set(Stage::Parked);
+    to.entries.push(copy);
+}
+
+fn collect_parcel(open: &mut Open, order: Order, harvest: &mut Harvest, counts: &mut Counts) {
+    for (index, entry) in open.parcel.entries.iter().enumerate().skip(open.from) {
+        let wish = match entry.state.stage() {
+            Stage::Acked => {
+                counts.acked += 1;
+                match harvest.finished.last_mut() {
+                    Some(run) if run.end == entry.offset => run.end += 1,
+                    _ => harvest.finished.push(entry.offset..entry.offset + 1),
+                }
+                // The usual case writes nothing to memory that a worker has in its cache.
+                if index == open.from {
+                    open.from += 1;
+                } else {
+                    entry.state.set(Stage::Done);
+                }
+                continue;
+            }
+            Stage::Retry(level) => Wish::Retry(level),
+            Stage::DeadLetter => Wish::DeadLetter,
+            Stage::Released => Wish::Release,
+            Stage::Waiting
+                if order == Order::Concurrent
+                    && index >= open.parcel.next_claim.load(Ordering::Relaxed) =>
+            {
+                break;
+            }
+            _ => continue,
+        };
+        entry.state.set(Stage::Parked);
+        counts.failed += u64::from(wish != Wish::Release);
+        let record = open.parcel.record(entry);
+        harvest.failed.push(Failure {
+            offset: entry.offset,
+            commit_log_offset: record.commit_log_offset(),
+            reconsume_times: entry.reconsume_times.load(Ordering::Relaxed),
+            wish,
+            is_in_batch: record.is_inner_batch(),
+        });
+    }
+}

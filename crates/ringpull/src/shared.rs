@@ -1,0 +1,128 @@
+//! What all threads of one consumer can reach.
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant, SystemTime};
+
+use ringpull_core::machine::Identity;
+
+use crate::Error;
+use crate::budget::Budget;
+use crate::config::Config;
+use crate::control::Note;
+use crate::handoff::{Mailbox, Pool};
+use crate::launch::failed;
+use crate::life::Life;
+use crate::offset_store::OffsetStore;
+use crate::pull_loop::Command;
+use crate::stats::Meter;
+
+pub(crate) struct Shared {
+    pub(crate) config: Config,
+    pub(crate) identity: Identity<String>,
+    /// The zero of every engine's clock.
+    pub(crate) epoch: Instant,
+    pub(crate) control: Mailbox<Note>,
+    pub(crate) loops: Vec<Arc<Mailbox<Command>>>,
+    pub(crate) pool: Pool,
+    pub(crate) budget: Budget,
+    pub(crate) offset_store: Option<OffsetStore>,
+    /// Those of the queues that are ours, by slot.
+    pub(crate) meters: Mutex<BTreeMap<u16, Arc<Meter>>>,
+    pub(crate) life: Life,
+    pub(crate) has_warned_of_fence: AtomicBool,
+    is_paused: AtomicBool,
+}
+
+impl Shared {
+    pub(crate) fn new(
+        config: Config,
+        identity: Identity<String>,
+        offset_store: Option<OffsetStore>,
+    ) -> Self {
+        Self {
+            identity,
+            epoch: Instant::now(),
+            control: Mailbox::new(),
+            loops: config
+                .cores
+                .iter()
+                .map(|_| Arc::new(Mailbox::new()))
+                .collect(),
+            pool: Pool::new(config.workers, config.cores.len()),
+            budget: Budget::new(config.memory_budget),
+            offset_store,
+            meters: Mutex::default(),
+            life: Life::default(),
+            has_warned_of_fence: AtomicBool::new(false),
+            is_paused: AtomicBool::new(false),
+            config,
+        }
+    }
+
+    pub(crate) fn is_paused(&self) -> bool {
+        self.is_paused.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn set_paused(&self, is_paused: bool) {
+        self.is_paused.store(is_paused, Ordering::Relaxed);
+        self.tell_loops(|| Command::Reconsider);
+    }
+
+    pub(crate) fn tell_loops(&self, command: impl Fn() -> Command) {
+        self.loops
+            .iter()
+            .for_each(|mailbox| mailbox.post(command()));
+    }
+
+    /// Ends every thread without a further commit. The first outcome given is the consumer's.
+    pub(crate) fn stop(&self, outcome: Result<(), Error>) {
+        self.pool.close();
+        self.tell_loops(|| Command::Stop);
+        self.control.post(Note::Stop);
+        self.offset_store.iter().for_each(OffsetStore::close);
+        self.life.end(outcome);
+    }
+
+    /// Starts a thread whose failure or panic stops the whole consumer.
+    pub(crate) fn spawn(
+        self: &Arc<Self>,
+        name: &str,
+        run: impl FnOnce(&Arc<Self>) -> Result<(), Error> + Send + 'static,
+    ) -> Result<(), Error> {
+        let (shared, own_name) = (self.clone(), name.to_owned());
+        self.life.thread_began();
+        let spawned = std::thread::Builder::new()
+            .name(name.to_owned())
+            .spawn(move || {
+                let outcome = catch_unwind(AssertUnwindSafe(|| run(&shared)));
+                if let Err(error) = outcome
+                    .unwrap_or_else(|_| Err(failed(format_args!("thread {own_name} panicked"))))
+                {
+                    shared.stop(Err(error));
+                }
+                shared.life.thread_ended();
+            });
+        spawned.map(drop).map_err(|error| {
+            self.life.thread_ended();
+            failed(format_args!("cannot start thread {name}: {error}"))
+        })
+    }
+}
+
+/// None of our locks guards an invariant that a panic could break.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Waits for the next millisecond and returns it, so that every message stored before the call has
+/// an earlier time and none stored after it has.
+pub(crate) fn epoch_ms_after_now() -> i64 {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    std::thread::sleep(Duration::from_micros(
+        1000 - u64::from(now.subsec_micros()) % 1000,
+    ));
+    now.as_millis() as i64 + 1
+}

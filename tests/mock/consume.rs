@@ -1,0 +1,99 @@
+//! The path of a message from the socket to the commit.
+
+use std::time::Duration;
+
+use ringpull::{Builder, Driver, Message, Order, Outcome};
+use ringpull_tests::{PATIENCE, sequence_of};
+
+use crate::rig::{GROUP, Rig, TOPIC};
+
+fn drains(configure: impl Fn(Builder) -> Builder) {
+    let rig = Rig::new(8);
+    rig.publish(0..20_000);
+    let consumer = rig.record(configure(rig.builder()));
+    rig.publish(20_000..21_000);
+    rig.ledger.wait_for_all(0..21_000, PATIENCE);
+    rig.wait_until_committed();
+    assert!(
+        consumer
+            .stats()
+            .queues
+            .iter()
+            .all(|queue| queue.in_flight == 0)
+    );
+    consumer.shutdown(PATIENCE).unwrap();
+    rig.ledger.assert_exactly_once(0..21_000);
+    assert_eq!(rig.mock.members(GROUP), [""; 0]);
+}
+
+#[test]
+fn workers_drain_a_backlog() {
+    drains(|builder| builder);
+}
+
+#[test]
+fn an_inline_handler_drains_a_backlog() {
+    drains(Builder::inline);
+}
+
+#[test]
+fn epoll_drains_a_backlog() {
+    drains(|builder| builder.driver(Driver::Epoll));
+}
+
+#[test]
+fn every_order_drains_a_backlog() {
+    for order in [Order::Serial, Order::Orderly, Order::PerKey] {
+        drains(|builder| builder.order(order));
+    }
+}
+
+#[test]
+fn a_failed_message_comes_back_under_its_own_topic() {
+    let rig = Rig::new(2);
+    rig.publish(0..100);
+    let ledger = rig.ledger.clone();
+    let handler = move |message: &Message<'_>| {
+        let sequence = sequence_of(message.body());
+        if message.topic() != TOPIC || (sequence == 7 && message.reconsume_times() < 2) {
+            return Outcome::Retry;
+        }
+        ledger.record(sequence);
+        Outcome::Ack
+    };
+    let consumer = rig.builder().start(handler).unwrap();
+    rig.ledger.wait_for_all(0..100, PATIENCE);
+    consumer.shutdown(PATIENCE).unwrap();
+    rig.ledger.assert_exactly_once(0..100);
+    assert_eq!(rig.mock.messages("%RETRY%billing").len(), 2);
+}
+
+#[test]
+fn members_that_come_and_go_repeat_nothing() {
+    for order in [Order::Concurrent, Order::Orderly] {
+        let rig = Rig::new(6);
+        rig.publish(0..6000);
+        let join = || {
+            let ledger = rig.ledger.clone();
+            let handler = move |message: &Message<'_>| {
+                std::thread::sleep(Duration::from_millis(1));
+                ledger.record(sequence_of(message.body()));
+                Outcome::Ack
+            };
+            rig.builder().order(order).start(handler).unwrap()
+        };
+        let mut member = join();
+        for round in 1..=5 {
+            let successor = join();
+            ringpull_tests::wait_until("progress", PATIENCE, || {
+                rig.ledger.distinct() >= round * 800
+            });
+            std::mem::replace(&mut member, successor)
+                .shutdown(PATIENCE)
+                .unwrap();
+        }
+        rig.ledger.wait_for_all(0..6000, PATIENCE);
+        member.shutdown(PATIENCE).unwrap();
+        rig.ledger.assert_exactly_once(0..6000);
+    }
+}

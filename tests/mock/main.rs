@@ -1,0 +1,4 @@
+//! The client against the mock: everything that needs no real broker, faults included.
+
+mod consume;
+mod rig;
