@@ -61,6 +61,7 @@ impl Builder {
             max_message_size: 16 << 20,
             consume_timeout: Duration::from_secs(15 * 60),
             retries_start: false,
+            traces: false,
         };
         Self {
             config,
@@ -315,6 +316,13 @@ impl Builder {
     /// Lets `start` succeed while no name server is up. The consumer begins when one is.
     pub fn retry_start(mut self, retries: bool) -> Self {
         self.config.retries_start = retries;
+        self
+    }
+
+    /// Sends a trace of every attempt to `RMQ_SYS_TRACE_TOPIC`, for `mqadmin queryMsgTraceById`. The
+    /// broker needs `traceTopicEnable`. Traces that cannot be sent are dropped, with a warning.
+    pub fn trace(mut self, traces: bool) -> Self {
+        self.config.traces = traces;
         self
     }
 

@@ -45,6 +45,7 @@ pub(crate) struct Config {
     pub(crate) max_message_size: usize,
     pub(crate) consume_timeout: Duration,
     pub(crate) retries_start: bool,
+    pub(crate) traces: bool,
 }
 
 /// Storage that grows, up to the limits that the machines state.

@@ -94,6 +94,10 @@ impl Consumer {
     pub fn set_credentials(&self, credentials: Credentials) {
         self.shared
             .tell_loops(|| Command::Credentials(credentials.clone()));
+        self.shared
+            .tracer
+            .iter()
+            .for_each(|tracer| tracer.set_credentials(&credentials));
         self.shared.control.post(Note::Credentials(credentials));
     }
 

@@ -3,6 +3,9 @@
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
+
+use ringpull_core::wire::operator::TraceResult;
 
 use crate::Message;
 use crate::handoff::{Entry, Parcel, Snapshot, Stage, Urgency};
@@ -45,6 +48,24 @@ impl Outcome {
         } else {
             Urgency::Urgent
         }
+    }
+}
+
+#[inline]
+fn trace(parcel: &Parcel, index: usize, began: Option<Instant>, outcome: Outcome) {
+    if let Some(began) = began.filter(|_| outcome != Outcome::Release)
+        && let Some(tracer) = &parcel.tenure().tracer
+    {
+        let result = if outcome == Outcome::Ack {
+            TraceResult::Success
+        } else {
+            TraceResult::Failed
+        };
+        tracer.note(
+            &Message::new(parcel, &parcel.entries[index]),
+            began.elapsed(),
+            result,
+        );
     }
 }
 
@@ -109,6 +130,8 @@ pub struct Batch<'a> {
     entries: &'a [Entry],
     first: usize,
     seat: u16,
+    /// Read only when tracing.
+    began: Option<Instant>,
 }
 
 impl<'a> Batch<'a> {
@@ -119,6 +142,7 @@ impl<'a> Batch<'a> {
             first: range.start,
             entries: &parcel.entries[range],
             seat,
+            began: parcel.tenure().tracer.as_ref().map(|_| Instant::now()),
         }
     }
 
@@ -149,8 +173,11 @@ impl<'a> Batch<'a> {
     /// Answers for one message. The first answer counts, and an index past the end has no effect.
     #[inline]
     pub fn settle(&self, index: usize, outcome: Outcome) {
-        if self.advance(index, outcome.stage()).is_some() && outcome != Outcome::Ack {
-            self.parcel.announce(Urgency::Urgent);
+        if self.advance(index, outcome.stage()).is_some() {
+            trace(self.parcel, self.first + index, self.began, outcome);
+            if outcome != Outcome::Ack {
+                self.parcel.announce(Urgency::Urgent);
+            }
         }
     }
 
@@ -164,6 +191,7 @@ impl<'a> Batch<'a> {
             index: self.first + index,
             state,
             outcome: Outcome::Retry,
+            began: self.began,
         })
     }
 
@@ -196,6 +224,7 @@ pub struct Ticket {
     index: usize,
     state: Snapshot,
     outcome: Outcome,
+    began: Option<Instant>,
 }
 
 impl Ticket {
@@ -231,6 +260,7 @@ impl Drop for Ticket {
             .advance(self.state, self.outcome.stage())
             .is_some()
         {
+            trace(&self.parcel, self.index, self.began, self.outcome);
             self.parcel.announce(self.outcome.urgency());
         }
     }

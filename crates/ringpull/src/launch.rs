@@ -36,6 +36,9 @@ pub(crate) fn launch(mut builder: Builder, factory: RunnerFactory) -> Result<Con
     if let Some((file, requests)) = file.zip(requests) {
         shared.spawn("ringpull-store", move |_| requests.serve(file))?;
     }
+    if let Some(tracer) = shared.tracer.clone() {
+        shared.spawn("ringpull-trace", move |shared| tracer.serve(shared))?;
+    }
     for index in 0..shared.loops.len() {
         start_loop(&shared, index, &factory)?;
     }

@@ -46,6 +46,7 @@ mod subscription;
 mod tls;
 #[doc(hidden)]
 pub mod tools;
+mod trace;
 
 pub use builder::Builder;
 pub use config::Driver;

@@ -18,6 +18,7 @@ use crate::life::Life;
 use crate::offset_store::OffsetStore;
 use crate::pull_loop::Command;
 use crate::stats::Meter;
+use crate::trace::Tracer;
 
 pub(crate) struct Shared {
     pub(crate) config: Config,
@@ -32,6 +33,7 @@ pub(crate) struct Shared {
     /// Those of the queues that are ours, by slot.
     pub(crate) meters: Mutex<BTreeMap<u16, Arc<Meter>>>,
     pub(crate) life: Life,
+    pub(crate) tracer: Option<Arc<Tracer>>,
     pub(crate) has_warned_of_fence: AtomicBool,
     is_paused: AtomicBool,
 }
@@ -42,7 +44,9 @@ impl Shared {
         identity: Identity<String>,
         offset_store: Option<OffsetStore>,
     ) -> Self {
+        let group = ringpull_core::name::without_namespace(&config.namespace, &identity.group);
         Self {
+            tracer: config.traces.then(|| Arc::new(Tracer::new(group))),
             identity,
             epoch: Instant::now(),
             control: Mailbox::new(),

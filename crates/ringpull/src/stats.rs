@@ -11,7 +11,9 @@ use crate::{MessageQueue, Stall};
 /// Totals since the queue was assigned.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Counts {
-    pub(crate) pulls: u64,
+    /// When a pull was last answered, and when a handler last answered.
+    pub(crate) pulled_at: Millis,
+    pub(crate) consumed_at: Millis,
     pub(crate) received: u64,
     pub(crate) acked: u64,
     pub(crate) failed: u64,
@@ -31,20 +33,22 @@ pub(crate) struct Figures {
     /// The lowest unfinished offset, and since when it is that.
     pub(crate) oldest: Option<(u64, Millis)>,
     pub(crate) stall: Option<Stall>,
-    pub(crate) is_locked: bool,
+    pub(crate) locked_at: Option<Millis>,
     pub(crate) counts: Counts,
 }
 
 /// Where a loop leaves a queue's figures. It never waits for a reader.
 pub(crate) struct Meter {
     pub(crate) queue: MessageQueue,
+    pub(crate) assigned_at: Millis,
     figures: Mutex<Figures>,
 }
 
 impl Meter {
-    pub(crate) fn new(queue: MessageQueue) -> Self {
+    pub(crate) fn new(queue: MessageQueue, assigned_at: Millis) -> Self {
         Self {
             queue,
+            assigned_at,
             figures: Mutex::new(Figures {
                 stall: Some(Stall::Starting),
                 ..Figures::default()

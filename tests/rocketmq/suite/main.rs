@@ -9,3 +9,4 @@
 mod allocation;
 mod launcher;
 mod mock;
+mod operators;

@@ -18,6 +18,8 @@ mod frame;
 mod frame_writer;
 mod header;
 pub mod json;
+#[doc(hidden)]
+pub mod operator;
 mod properties;
 pub mod property;
 mod readers;

@@ -4,9 +4,10 @@ use std::io;
 
 use ringpull_core::machine::group::{Body, Peer};
 use ringpull_core::machine::{Group, Millis, NEVER};
-use ringpull_core::wire::{Format, FrameWriter, Head, Header, Part, code::response};
+use ringpull_core::wire::{Header, Part};
 
 use super::Control;
+use super::operator::DirectRequest;
 use crate::config::Host;
 use crate::net::{Link, Net};
 
@@ -15,10 +16,16 @@ const MAX_TOKEN_BYTES: usize = 1024 * 1024;
 /// A flood from one peer must not keep the others waiting.
 const READS_PER_TURN: usize = 4;
 
+/// Who reads the present body.
+enum Incoming {
+    Group(Box<Body<Host>>),
+    Record(DirectRequest),
+}
+
 pub(super) struct PeerLink {
     pub(super) link: Link,
-    /// The body that the group machine is reading, and the end of it that makes no token yet.
-    body: Option<Body<Host>>,
+    body: Option<Incoming>,
+    /// The bytes of that body that its reader has not taken yet.
     unread: Vec<u8>,
 }
 
@@ -91,8 +98,11 @@ impl Control {
         {
             let (mut body, mut unread) = (link.body.take(), std::mem::take(&mut link.unread));
             match (part, &mut body) {
-                (Part::Header { header, .. }, _) => body = self.handle_header(peer, &header),
-                (Part::Body(bytes), Some(body)) => {
+                (Part::Header { header, body_len }, _) => {
+                    body = self.handle_header(peer, &header, body_len)
+                }
+                (Part::Body(bytes), Some(Incoming::Record(_))) => unread.extend_from_slice(bytes),
+                (Part::Body(bytes), Some(Incoming::Group(body))) => {
                     unread.extend_from_slice(bytes);
                     let mut rest = &unread[..];
                     self.group.handle_body_part(body, &mut rest, &mut self.port);
@@ -104,7 +114,10 @@ impl Control {
                 (Part::Body(_), None) => {}
             }
             if let Some(body) = body.take_if(|_| is_end) {
-                self.group.handle_body_end(now, body, &mut self.port);
+                match body {
+                    Incoming::Group(body) => self.group.handle_body_end(now, *body, &mut self.port),
+                    Incoming::Record(request) => self.consume_directly(peer, request, &unread),
+                }
             } else if let Some(link) = self.port.links.get_mut(&peer) {
                 (link.body, link.unread) = (body, unread);
             }
@@ -112,32 +125,23 @@ impl Control {
         Ok(true)
     }
 
-    fn handle_header(&mut self, peer: Peer, header: &Header<'_>) -> Option<Body<Host>> {
+    fn handle_header(
+        &mut self,
+        peer: Peer,
+        header: &Header<'_>,
+        body_len: usize,
+    ) -> Option<Incoming> {
         if !header.is_response() && !Group::<Host>::understands(header.code()) {
-            self.decline(peer, header);
-            return None;
+            return self
+                .serve_operator(peer, header, body_len)
+                .map(Incoming::Record);
         }
         let printable = |c: char| if c.is_control() { ' ' } else { c };
         self.port.remark = header.remark().chars().take(300).map(printable).collect();
-        self.group
-            .handle_header(self.port.now, peer, header, &mut self.port)
-    }
-
-    fn decline(&mut self, peer: Peer, request: &Header<'_>) {
-        if let Some(output) = self
-            .port
-            .links
-            .get_mut(&peer)
-            .and_then(|peer| peer.link.output())
-            .filter(|_| !request.is_oneway())
-        {
-            let head = Head::response(Format::Binary, response::UNSUPPORTED, request.opaque());
-            let _ = FrameWriter::new(
-                output,
-                head.remark("ringpull does not support this request"),
-            )
-            .finish();
-        }
+        let body = self
+            .group
+            .handle_header(self.port.now, peer, header, &mut self.port);
+        body.map(|body| Incoming::Group(Box::new(body)))
     }
 
     fn close_link(&mut self, net: &mut dyn Net, peer: Peer, cause: &io::Error) {

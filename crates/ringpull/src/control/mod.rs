@@ -1,6 +1,7 @@
 //! The control thread: it drives the group machine, and gives queues to the loops.
 
 mod links;
+mod operator;
 mod port;
 mod report;
 
@@ -56,6 +57,9 @@ pub(crate) struct Control {
     factory: RunnerFactory,
     pending: BTreeMap<String, Pending>,
     scratch: Vec<u8>,
+    operators: operator::Operators,
+    /// The zero of the engines' clock, in epoch milliseconds.
+    started_at: i64,
     /// Once shutting down: what has gone wrong since.
     unclean: Option<Vec<String>>,
 }
@@ -85,6 +89,8 @@ impl Control {
             factory,
             pending,
             scratch,
+            operators: operator::Operators::default(),
+            started_at: epoch_ms,
             unclean: None,
         }
     }
@@ -231,7 +237,9 @@ impl Engine for Control {
         }
         let deadline = self.group.poll(self.port.now, &mut self.port);
         self.handle_refusals();
-        let deadline = deadline.min(self.flush_links(net));
+        let deadline = deadline
+            .min(self.poll_operators())
+            .min(self.flush_links(net));
         if self.port.has_left {
             shared.stop(self.outcome());
             return Next::Done;

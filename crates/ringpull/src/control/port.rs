@@ -149,7 +149,7 @@ impl Port for GroupPort {
             broker,
             key.id,
         );
-        let meter = Arc::new(Meter::new(queue.clone()));
+        let meter = Arc::new(Meter::new(queue.clone(), self.now));
         lock(&self.shared.meters).insert(slot, meter.clone());
         self.announce(&QueueEvent::Assigned(queue.clone()));
         let Subscription {

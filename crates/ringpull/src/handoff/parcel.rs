@@ -13,11 +13,13 @@ use super::state::State;
 use super::{Mailbox, Urgency};
 use crate::MessageQueue;
 use crate::pull_loop::Command;
+use crate::trace::Tracer;
 
 /// What handlers share with the loop for as long as it owns a queue without a break.
 pub(crate) struct Tenure {
     pub(crate) gate: CachePadded<Gate>,
     pub(crate) queue: MessageQueue,
+    pub(crate) tracer: Option<Arc<Tracer>>,
     slot: u16,
     home: Arc<Mailbox<Command>>,
     /// The slot is in the mailbox's news, or about to be looked at.
@@ -25,8 +27,14 @@ pub(crate) struct Tenure {
 }
 
 impl Tenure {
-    pub(crate) fn new(queue: MessageQueue, slot: u16, home: Arc<Mailbox<Command>>) -> Self {
+    pub(crate) fn new(
+        queue: MessageQueue,
+        slot: u16,
+        home: Arc<Mailbox<Command>>,
+        tracer: Option<Arc<Tracer>>,
+    ) -> Self {
         Self {
+            tracer,
             gate: CachePadded::default(),
             queue,
             slot,

@@ -6,18 +6,20 @@ use ringpull_core::wire::{self, BatchEntries, Properties, Record, RecordHead, pr
 
 use super::lane::LanePort;
 use crate::config::Host;
-use crate::expand::ExpandError;
+use crate::expand::{ExpandError, Expander};
 use crate::handoff::{Entry, Parcel, Span};
 
 /// A small reply can expand to gigabytes. What lies beyond this is pulled again.
 const EXPANSION_PER_REPLY: usize = 4 * 1024 * 1024;
 
 #[derive(Debug, thiserror::Error)]
-enum Defect {
+pub(crate) enum Defect {
     #[error("its body does not match its checksum")]
     Checksum,
     #[error("its body of {0} bytes exceeds max_message_size")]
     TooLarge(usize),
+    #[error("it is a batch of several messages")]
+    Batch,
     #[error(transparent)]
     Expand(#[from] ExpandError),
     #[error(transparent)]
@@ -185,22 +187,8 @@ impl Intake<'_, '_> {
         at: usize,
         expansion: &mut Vec<u8>,
     ) -> Result<Span, Defect> {
-        let config = &self.port.shared.config;
-        if record.body().len() > config.max_message_size {
-            return Err(Defect::TooLarge(record.body().len()));
-        }
-        if !record.crc_is_valid() {
-            return Err(Defect::Checksum);
-        }
-        let Some(codec) = record.compression()? else {
-            return Ok(Span::new(at, record.body_range(), false));
-        };
-        let start = expansion.len();
-        self.port
-            .hub
-            .expander
-            .expand(codec, record.body(), expansion, config.max_message_size)?;
-        Ok(Span::new(0, start..expansion.len(), true))
+        let limit = self.port.shared.config.max_message_size;
+        checked_body(record, at, limit, &mut self.port.hub.expander, expansion)
     }
 
     /// A record that no buffer would ever hold must not be pulled again for ever.
@@ -233,4 +221,55 @@ impl Intake<'_, '_> {
             Err(Ending::Cut)
         }
     }
+}
+
+/// Where the body of the record at `at` lies, once it is checked and expanded.
+#[inline]
+fn checked_body(
+    record: Record<'_>,
+    at: usize,
+    limit: usize,
+    expander: &mut Expander,
+    expansion: &mut Vec<u8>,
+) -> Result<Span, Defect> {
+    if record.body().len() > limit {
+        return Err(Defect::TooLarge(record.body().len()));
+    }
+    if !record.crc_is_valid() {
+        return Err(Defect::Checksum);
+    }
+    let Some(codec) = record.compression()? else {
+        return Ok(Span::new(at, record.body_range(), false));
+    };
+    let start = expansion.len();
+    expander.expand(codec, record.body(), expansion, limit)?;
+    Ok(Span::new(0, start..expansion.len(), true))
+}
+
+/// A parcel of one record that came by no pull.
+pub(crate) fn single_parcel(record: Record<'_>, limit: usize) -> Result<Parcel, Defect> {
+    if record.is_inner_batch() {
+        return Err(Defect::Batch);
+    }
+    let mut parcel = Parcel {
+        reply: record.as_bytes().into(),
+        filled: record.size(),
+        ..Parcel::default()
+    };
+    let body = checked_body(
+        record,
+        0,
+        limit,
+        &mut Expander::default(),
+        &mut parcel.expansion,
+    )?;
+    let content = (
+        record.flag(),
+        body,
+        Span::new(0, record.properties_range(), false),
+    );
+    parcel
+        .entries
+        .push(Entry::new(record.queue_offset(), record, 0, content));
+    Ok(parcel)
 }

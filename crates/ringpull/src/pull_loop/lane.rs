@@ -135,7 +135,9 @@ impl Lane {
         hub: &mut Hub,
         shared: &Shared,
     ) {
-        self.work.counts.pulls += u64::from(reply.next_offset.is_some());
+        if reply.next_offset.is_some() {
+            self.work.counts.pulled_at = hub.now;
+        }
         match self.drive(hub, shared, |machine, scope, port| {
             machine.handle_reply(scope, opaque, reply, port)
         }) {
@@ -175,6 +177,9 @@ impl Lane {
     ) -> bool {
         self.work.collect(everywhere, harvest, hub, shared);
         let has_outcomes = !harvest.finished.is_empty() || !harvest.failed.is_empty();
+        if has_outcomes {
+            self.work.counts.consumed_at = hub.now;
+        }
         let tenure = self.machine.tenure();
         harvest
             .finished
@@ -286,6 +291,7 @@ impl Port for LanePort<'_> {
             self.binding.queue.clone(),
             self.binding.slot,
             self.hub.mailbox.clone(),
+            self.shared.tracer.clone(),
         );
         self.work
             .restart(Some(Arc::new(tenure)), self.hub, self.shared);

@@ -9,6 +9,7 @@ mod report;
 mod schedule;
 mod work;
 
+pub(crate) use intake::single_parcel;
 pub(crate) use lane::Binding;
 
 use std::collections::VecDeque;
@@ -57,6 +58,8 @@ pub(crate) enum Command {
         detail: String,
     },
     Credentials(Credentials),
+    /// A message that an operator wants consumed, outside any queue.
+    Run(Job),
     /// The consumer was paused or resumed.
     Reconsider,
     /// Give every queue up for good, by this time.
@@ -165,6 +168,7 @@ impl PullLoop {
                     machine.handle_release(deadline, true, port)
                 })
             }),
+            Command::Run(job) => self.hub.jobs.push_back(job),
             Command::Stop => return false,
         }
         true

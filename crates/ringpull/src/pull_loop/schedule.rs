@@ -203,7 +203,7 @@ impl Lane {
             bytes: self.work.bytes,
             oldest: self.oldest,
             stall: self.machine.stall(),
-            is_locked: self.machine.is_locked(),
+            locked_at: self.machine.locked_at(),
             counts: self.work.counts,
         })
     }

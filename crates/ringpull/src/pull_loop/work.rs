@@ -8,6 +8,8 @@ use std::sync::atomic::Ordering;
 use ringpull_core::machine::queue::{Failure, Wish};
 use ringpull_core::machine::{Millis, Order};
 
+use ringpull_core::wire::operator::TraceResult;
+
 use super::Hub;
 use super::keys::KeyChains;
 use crate::Message;
@@ -264,6 +266,14 @@ impl Work {
                     tracing::warn!(%queue, offset, "a handler has exceeded the consume time-out; order makes us wait");
                 } else if seen != 0 && entry.state.advance(state, Stage::Retry(0)).is_some() {
                     tracing::warn!(%queue, offset, "a handler has exceeded the consume time-out; retrying");
+                    if let Some(tracer) = &shared.tracer {
+                        let message = Message::new(&open.parcel, entry);
+                        tracer.note(
+                            &message,
+                            shared.config.consume_timeout,
+                            TraceResult::TimedOut,
+                        );
+                    }
                     if let Stage::Running(seat) = state.stage() {
                         shared.control.post(Note::WorkerStuck(seat));
                     }

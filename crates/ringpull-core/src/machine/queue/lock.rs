@@ -40,8 +40,12 @@ impl Lock {
 }
 
 impl<S: Storage> Queue<S> {
-    /// Whether the broker's lock or fence is ours.
-    pub fn is_locked(&self) -> bool {
+    /// When the broker's lock or fence was last granted, if it is ours.
+    pub fn locked_at(&self) -> Option<Millis> {
+        self.lock.granted_at
+    }
+
+    fn is_locked(&self) -> bool {
         self.lock.granted_at.is_some()
     }
 

@@ -1,0 +1,293 @@
+//! The requests that a broker relays from `mqadmin` and dashboards.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ringpull_core::machine::group::Peer;
+use ringpull_core::machine::{Millis, NEVER};
+use ringpull_core::wire::code::{request, response};
+use ringpull_core::wire::operator::{
+    QueueReport, RunningInfo, TopicRates, write_consumer_status, write_direct_result,
+};
+use ringpull_core::wire::{self, Format, FrameWriter, Head, Header, Record};
+
+use super::Control;
+use crate::handoff::{Job, Parcel, Stage, Tenure};
+use crate::pull_loop::{Command, single_parcel};
+use crate::shared::lock;
+use crate::stats::{Counts, Figures, Meter};
+use crate::{MessageQueue, Stall};
+
+/// Rates are those of the last one to two such periods.
+const RATE_PERIOD_MS: Millis = 30_000;
+/// The broker waits 10 s for the result of a direct consumption.
+const DIRECT_TIMEOUT_MS: Millis = 9000;
+const DIRECT_POLL_MS: Millis = 5;
+const MAX_DIRECT: usize = 4;
+/// No lane has this slot, so the loop ignores news of it.
+const NO_SLOT: u16 = u16::MAX;
+
+/// A request to consume one message, whose record is still coming.
+pub(super) struct DirectRequest {
+    opaque: i32,
+    broker: String,
+}
+
+struct Direct {
+    peer: Peer,
+    opaque: i32,
+    parcel: Arc<Parcel>,
+    began_at: Millis,
+}
+
+#[derive(Default)]
+pub(super) struct Operators {
+    direct: Vec<Direct>,
+    /// Each queue's counts at the last two turns of the period, and when those were.
+    samples: [(Millis, BTreeMap<MessageQueue, (Millis, Counts)>); 2],
+}
+
+impl Control {
+    /// Answers at once, or returns what to do with the body.
+    pub(super) fn serve_operator(
+        &mut self,
+        peer: Peer,
+        header: &Header<'_>,
+        body_len: usize,
+    ) -> Option<DirectRequest> {
+        let text = |name| {
+            header
+                .field(name)
+                .map(|value| value.to_string())
+                .unwrap_or_default()
+        };
+        let (opaque, group) = (header.opaque(), text("consumerGroup") + &text("group"));
+        let mut body = Vec::new();
+        let answer = match header.code() {
+            _ if header.is_oneway() => return None,
+            request::RUNNING_INFO | request::CONSUMER_STATUS | request::CONSUME_DIRECTLY
+                if group != self.group.identity().group =>
+            {
+                Err((
+                    response::SYSTEM_ERROR,
+                    "this client is not a member of that group".to_owned(),
+                ))
+            }
+            request::RUNNING_INFO => self.describe(None, &mut body).map_err(refusal),
+            request::CONSUMER_STATUS => self
+                .describe(Some(&text("topic")), &mut body)
+                .map_err(refusal),
+            request::CONSUME_DIRECTLY
+                if body_len > self.port.shared.config.max_message_size + 64 * 1024 =>
+            {
+                Err(refusal("the message exceeds max_message_size"))
+            }
+            request::CONSUME_DIRECTLY => {
+                return Some(DirectRequest {
+                    opaque,
+                    broker: text("brokerName"),
+                });
+            }
+            _ => Err((
+                response::UNSUPPORTED,
+                "ringpull does not support this request".to_owned(),
+            )),
+        };
+        self.answer(peer, opaque, answer.map(|()| body));
+        None
+    }
+
+    /// The message runs beside the queues: no offset moves, and a failure is not retried.
+    pub(super) fn consume_directly(&mut self, peer: Peer, request: DirectRequest, bytes: &[u8]) {
+        let shared = &self.port.shared;
+        let parcel = Record::parse(bytes).map_err(refusal).and_then(|record| {
+            if self.operators.direct.len() >= MAX_DIRECT {
+                return Err(refusal("too many messages are being consumed directly"));
+            }
+            let topic = String::from_utf8_lossy(record.topic());
+            let queue = MessageQueue::new(
+                &shared.config.namespace,
+                &topic,
+                &request.broker,
+                record.queue_id(),
+            );
+            let mut parcel =
+                single_parcel(record, shared.config.max_message_size).map_err(refusal)?;
+            parcel.tenure = Some(Arc::new(Tenure::new(
+                queue,
+                NO_SLOT,
+                shared.loops[0].clone(),
+                None,
+            )));
+            Ok(Arc::new(parcel))
+        });
+        match parcel {
+            Ok(parcel) => {
+                shared.loops[0].post(Command::Run(Job::one(parcel.clone(), 0)));
+                self.operators.direct.push(Direct {
+                    peer,
+                    opaque: request.opaque,
+                    parcel,
+                    began_at: self.port.now,
+                });
+            }
+            Err(refusal) => self.answer(peer, request.opaque, Err(refusal)),
+        }
+    }
+
+    /// Returns when to be called again at the latest.
+    pub(super) fn poll_operators(&mut self) -> Millis {
+        let now = self.port.now;
+        if now >= self.operators.samples[1].0 + RATE_PERIOD_MS {
+            let sample = |meter: &Arc<Meter>| {
+                (
+                    meter.queue.clone(),
+                    (meter.assigned_at, meter.read().counts),
+                )
+            };
+            let newest = (
+                now,
+                lock(&self.port.shared.meters)
+                    .values()
+                    .map(sample)
+                    .collect(),
+            );
+            self.operators.samples[0] = std::mem::replace(&mut self.operators.samples[1], newest);
+        }
+        for direct in std::mem::take(&mut self.operators.direct) {
+            let (spent, mut body) = (now - direct.began_at, Vec::new());
+            let answer = match direct.parcel.entries[0].state.stage() {
+                Stage::Queued | Stage::Running(_) | Stage::Deferred
+                    if spent < DIRECT_TIMEOUT_MS =>
+                {
+                    self.operators.direct.push(direct);
+                    continue;
+                }
+                Stage::Queued | Stage::Running(_) | Stage::Deferred => {
+                    direct.parcel.tenure().gate.shut();
+                    Err(refusal("no handler answered in time"))
+                }
+                stage => write_direct_result(
+                    stage == Stage::Acked,
+                    self.group.settings().keeps_order(),
+                    spent,
+                    &mut body,
+                )
+                .map_err(refusal),
+            };
+            self.answer(direct.peer, direct.opaque, answer.map(|()| body));
+        }
+        if self.operators.direct.is_empty() {
+            NEVER
+        } else {
+            now + DIRECT_POLL_MS
+        }
+    }
+
+    /// Writes the offsets of one topic, or without a topic the whole running info.
+    fn describe(&self, topic: Option<&str>, out: &mut Vec<u8>) -> Result<(), wire::Error> {
+        let config = &self.port.shared.config;
+        let meters: Vec<_> = lock(&self.port.shared.meters)
+            .values()
+            .map(|meter| (meter.clone(), meter.read()))
+            .collect();
+        let queues: Vec<_> = meters
+            .iter()
+            .map(|(meter, figures)| self.report(&meter.queue, figures))
+            .collect();
+        if let Some(topic) = topic {
+            return write_consumer_status(topic, &queues, out);
+        }
+        let subscriptions: Vec<_> = self
+            .group
+            .subscriptions()
+            .map(|known| (known, self.rates(known.topic, &meters)))
+            .collect();
+        let info = RunningInfo {
+            name_servers: &config.name_servers.join(";"),
+            is_orderly: config.machine.keeps_order(),
+            threads: if config.workers == 0 {
+                config.cores.len()
+            } else {
+                config.workers
+            },
+            started_at: self.started_at,
+            subscriptions: &subscriptions,
+            queues: &queues,
+        };
+        info.write(out)
+    }
+
+    fn report<'a>(&self, queue: &'a MessageQueue, figures: &Figures) -> QueueReport<'a> {
+        let epoch_ms = |time: Millis| self.started_at + time as i64;
+        QueueReport {
+            topic: queue.wire_topic(),
+            broker: queue.broker(),
+            queue_id: queue.id(),
+            offset: figures.finished,
+            unfinished: figures
+                .oldest
+                .zip(figures.cursor)
+                .map(|((lowest, _), cursor)| (lowest, cursor - 1)),
+            unfinished_count: figures.in_flight,
+            bytes: figures.bytes as u64,
+            is_locked: figures.locked_at.is_some() && self.group.settings().keeps_order(),
+            is_leaving: figures.stall == Some(Stall::Draining),
+            locked_at: figures.locked_at.map_or(0, epoch_ms),
+            pulled_at: epoch_ms(figures.counts.pulled_at),
+            consumed_at: epoch_ms(figures.counts.consumed_at),
+        }
+    }
+
+    fn rates(&self, topic: &str, meters: &[(Arc<Meter>, Figures)]) -> TopicRates {
+        let (sampled_at, sample) = &self.operators.samples[0];
+        let mut rates = TopicRates::default();
+        for (meter, Figures { counts, .. }) in meters
+            .iter()
+            .filter(|(meter, _)| meter.queue.wire_topic() == topic)
+        {
+            // Counts start afresh when a queue is assigned again.
+            let before = sample
+                .get(&meter.queue)
+                .filter(|(assigned_at, _)| *assigned_at == meter.assigned_at);
+            let (since, before) = before
+                .map_or((meter.assigned_at, Counts::default()), |(_, counts)| {
+                    (*sampled_at, *counts)
+                });
+            let rate = |now: u64, then: u64| {
+                (now - then).saturating_mul(1_000_000) / (self.port.now - since).max(1)
+            };
+            rates.pulled += rate(counts.received, before.received);
+            rates.acked += rate(counts.acked, before.acked);
+            rates.failed += rate(counts.failed, before.failed);
+            rates.failed_total += counts.failed;
+        }
+        rates
+    }
+
+    fn answer(&mut self, peer: Peer, opaque: i32, answer: Result<Vec<u8>, (i32, String)>) {
+        let Some(output) = self
+            .port
+            .links
+            .get_mut(&peer)
+            .and_then(|peer| peer.link.output())
+        else {
+            return;
+        };
+        let (code, remark, body) = match &answer {
+            Ok(body) => (response::SUCCESS, "", &body[..]),
+            Err((code, remark)) => (*code, &remark[..], &[][..]),
+        };
+        let mut frame = FrameWriter::new(
+            output,
+            Head::response(Format::Binary, code, opaque).remark(remark),
+        );
+        frame.body(body);
+        // If it cannot be written, the broker tells the operator that we did not answer.
+        let _ = frame.finish();
+    }
+}
+
+fn refusal(cause: impl ToString) -> (i32, String) {
+    (response::SYSTEM_ERROR, cause.to_string())
+}
