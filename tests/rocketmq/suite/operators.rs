@@ -97,7 +97,7 @@ fn mqadmin_shows_and_drives_a_member() {
             line.split_whitespace().take(4).eq([
                 &*topic,
                 &*queue.broker,
-                &queue.id.to_string(),
+                &queue.queue_id.to_string(),
                 &end.to_string(),
             ])
         };
