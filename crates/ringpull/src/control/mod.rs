@@ -178,11 +178,11 @@ impl Control {
                 self.port.log_refusal(&error);
             }
             for (topic, Pending { verdict, former }) in concerned {
-                match former {
-                    Some((former, since_ms)) => {
-                        drop(self.group.subscribe(former.made_at(since_ms)))
-                    }
-                    None => drop(self.group.unsubscribe(&topic)),
+                if let Some((former, since_ms)) = former {
+                    // It has its place in the table still.
+                    let _ = self.group.subscribe(former.made_at(since_ms));
+                } else {
+                    self.group.unsubscribe(&topic);
                 }
                 let _ = verdict.send(Err(error.clone()));
             }
