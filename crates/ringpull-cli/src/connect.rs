@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ringpull::{Tls, tools::Access};
+use ringpull::{Builder, Consumer, Tls, tools::Access};
 
 use crate::exit::Usage;
 
@@ -109,6 +109,20 @@ impl ConnectArgs {
         }
         Ok(Some(tls))
     }
+}
+
+/// Begins the settings of a member of `group`.
+pub(crate) fn consumer(access: &Access, group: &str) -> Builder {
+    let mut builder = Consumer::builder(group)
+        .name_server(access.name_servers().join(";"))
+        .namespace(access.namespace());
+    if let Some(credentials) = access.credentials() {
+        builder = builder.credentials(credentials.clone());
+    }
+    if let Some(tls) = access.tls() {
+        builder = builder.tls(tls.clone());
+    }
+    builder
 }
 
 /// Reads a small text file. It may be a pipe, as from the shell's `<(...)`.

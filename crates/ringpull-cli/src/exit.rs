@@ -2,7 +2,10 @@
 
 use std::{io, process::ExitCode};
 
-use ringpull::tools::{self, ErrorKind};
+use ringpull::{
+    Error,
+    tools::{self, ErrorKind},
+};
 
 /// The end of `--help`.
 pub(crate) const HELP: &str = "\
@@ -31,6 +34,16 @@ impl Failure {
     pub(crate) fn of(error: &anyhow::Error) -> Self {
         if error.is::<Usage>() {
             return Self::Usage;
+        }
+        match error.downcast_ref() {
+            Some(Error::Invalid { .. } | Error::FilterRefused { .. }) => return Self::Usage,
+            Some(Error::NameServerUnreachable(_)) => return Self::Unreachable,
+            Some(
+                Error::CredentialsRefused(_)
+                | Error::GroupRefused { .. }
+                | Error::TopicRefused { .. },
+            ) => return Self::Denied,
+            _ => {}
         }
         match error.downcast_ref().map(tools::Error::kind) {
             Some(ErrorKind::Invalid) => Self::Usage,

@@ -1,6 +1,9 @@
 //! The `ringpull` command.
 
+mod bench;
 mod connect;
+mod consume;
+mod demo;
 mod doctor;
 mod exit;
 mod lag;
@@ -12,6 +15,7 @@ mod stop;
 mod survey;
 mod tail;
 mod text;
+mod threads;
 mod values;
 
 use std::{
@@ -39,10 +43,13 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    Demo(demo::Args),
+    Consume(consume::Args),
     Produce(produce::Args),
     Tail(tail::Args),
     Lag(lag::Args),
     Doctor(doctor::Args),
+    Bench(bench::Args),
     Mock(mock::Args),
     /// Print a completion script, as in: source <(ringpull completions bash)
     Completions {
@@ -70,10 +77,13 @@ fn main() -> ExitCode {
 
 fn run(command: Command) -> anyhow::Result<()> {
     match command {
+        Command::Demo(args) => demo::run(&args),
+        Command::Consume(args) => consume::run(&args),
         Command::Produce(args) => produce::run(&args),
         Command::Tail(args) => tail::run(&args),
         Command::Lag(args) => lag::run(&args),
         Command::Doctor(args) => doctor::run(&args),
+        Command::Bench(args) => bench::run(&args),
         Command::Mock(args) => mock::run(&args),
         Command::Completions { shell } => {
             // The generator panics if a write fails.

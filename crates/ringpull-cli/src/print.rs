@@ -8,7 +8,7 @@ use std::{
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use ringpull_core::wire::property;
+use ringpull_core::wire::{Properties, property};
 
 use crate::text;
 
@@ -37,13 +37,23 @@ pub(crate) struct Metadata<'a> {
 pub(crate) trait Printable {
     fn body(&self) -> &[u8];
     fn metadata(&self) -> Metadata<'_>;
-    fn properties(&self) -> impl Iterator<Item = (&[u8], &[u8])>;
+    fn properties(&self) -> impl Iterator<Item = (Cow<'_, str>, Cow<'_, str>)>;
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Printer {
     format: Format,
     terminal: bool,
+}
+
+/// Stored properties as text.
+pub(crate) fn lossy(
+    properties: Properties<'_>,
+) -> impl Iterator<Item = (Cow<'_, str>, Cow<'_, str>)> {
+    let text = String::from_utf8_lossy;
+    properties
+        .iter()
+        .map(move |(name, value)| (text(name), text(value)))
 }
 
 /// Standard output without its lock and its line buffer.
@@ -76,11 +86,11 @@ impl Printer {
 
 fn json(message: &impl Printable, out: &mut Vec<u8>) {
     let metadata = message.metadata();
-    let (mut tag, mut keys) = (None, &[][..]);
+    let (mut tag, mut keys) = (None, Cow::from(""));
     for (name, value) in message.properties() {
-        if name == property::TAGS.as_bytes() {
+        if name == property::TAGS {
             tag = Some(value);
-        } else if name == property::KEYS.as_bytes() {
+        } else if name == property::KEYS {
             keys = value;
         }
     }
@@ -92,15 +102,12 @@ fn json(message: &impl Printable, out: &mut Vec<u8>) {
     line.raw(r#","offset":"#).number(metadata.offset);
     line.raw(r#","id":"#).string(&metadata.id);
     match tag {
-        Some(tag) => line.raw(r#","tag":"#).lossy(tag),
+        Some(tag) => line.raw(r#","tag":"#).string(&tag),
         None => line.raw(r#","tag":null"#),
     };
     line.raw(r#","keys":["#);
-    for key in keys
-        .split(|&byte| byte == b' ')
-        .filter(|key| !key.is_empty())
-    {
-        line.lossy(key).raw(",");
+    for key in keys.split(' ').filter(|key| !key.is_empty()) {
+        line.string(key).raw(",");
     }
     line.end_list(r#"],"reconsume_times":"#)
         .number(metadata.reconsume_times);
@@ -108,7 +115,7 @@ fn json(message: &impl Printable, out: &mut Vec<u8>) {
     line.raw(r#","store_ms":"#).number(metadata.store_ms);
     line.raw(r#","properties":{"#);
     for (name, value) in message.properties() {
-        line.lossy(name).raw(":").lossy(value).raw(",");
+        line.string(&name).raw(":").string(&value).raw(",");
     }
     match str::from_utf8(message.body()) {
         Ok(body) => line.end_list(r#"},"body":"#).string(body),
@@ -140,19 +147,10 @@ impl Line<'_> {
         let _ = serde_json::to_writer(&mut *self.0, text);
         self
     }
-
-    fn lossy(&mut self, bytes: &[u8]) -> &mut Self {
-        match str::from_utf8(bytes) {
-            Ok(text) => self.string(text),
-            Err(_) => self.string(&String::from_utf8_lossy(bytes)),
-        }
-    }
 }
 
 #[cfg(test)]
 mod tests {
-    use ringpull_core::wire::Properties;
-
     use super::*;
 
     /// A body and its properties.
@@ -174,8 +172,8 @@ mod tests {
             }
         }
 
-        fn properties(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-            Properties::new(self.1).iter()
+        fn properties(&self) -> impl Iterator<Item = (Cow<'_, str>, Cow<'_, str>)> {
+            lossy(Properties::new(self.1))
         }
     }
 

@@ -211,7 +211,7 @@ impl Printable for Seen<'_> {
         }
     }
 
-    fn properties(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        self.stored.properties.iter()
+    fn properties(&self) -> impl Iterator<Item = (Cow<'_, str>, Cow<'_, str>)> {
+        print::lossy(self.stored.properties)
     }
 }

@@ -7,6 +7,8 @@
 //! - `only_full`: too slow for any run but `--full`.
 
 mod allocation;
+mod command;
 mod launcher;
+mod tools;
 mod mock;
 mod operators;

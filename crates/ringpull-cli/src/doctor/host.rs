@@ -2,37 +2,19 @@
 
 use std::{fs, path::Path, thread};
 
-use rustix::{
-    io_uring::{io_uring_params, io_uring_setup},
-    process::{Resource, getrlimit},
-};
-
 use super::Report;
 
-/// What glommio needs for its rings.
-const LOCKED_BYTES_MIN: u64 = 512 * 1024;
 /// The default budget of 64 MiB, and room for the rest of the process.
 const MEMORY_BYTES_MIN: u64 = 96 << 20;
 
 pub(super) fn check(report: &mut Report<'_>) {
-    // SAFETY: the parameters are all zero, so they name no descriptor and no memory.
-    match unsafe { io_uring_setup(1, &mut io_uring_params::default()) } {
-        Ok(_) => report.ok("io_uring is available"),
+    match ringpull::tools::io_uring_support() {
+        Ok(()) => report.ok("io_uring is allowed, and the limit on locked memory suffices"),
         Err(cause) => report.warn(
-            format_args!("io_uring is not available: {cause}"),
-            "ringpull uses epoll instead; for io_uring, allow it in the seccomp profile and in \
-             the sysctl kernel.io_uring_disabled",
+            format_args!("io_uring cannot be used, so ringpull uses epoll: {cause}"),
+            "for io_uring, raise `ulimit -l` to 512 or more, and allow it in the seccomp profile \
+             and in the sysctl kernel.io_uring_disabled",
         ),
-    }
-    match getrlimit(Resource::Memlock).current {
-        Some(bytes) if bytes < LOCKED_BYTES_MIN => report.warn(
-            format_args!(
-                "locked memory is limited to {} KiB, too little for io_uring",
-                bytes >> 10
-            ),
-            "ringpull uses epoll instead; for io_uring, raise `ulimit -l` to 512 or more",
-        ),
-        _ => report.ok("the limit on locked memory suffices for io_uring"),
     }
     let membership = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     match memory_limit(Path::new("/sys/fs/cgroup"), &membership) {

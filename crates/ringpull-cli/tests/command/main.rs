@@ -1,5 +1,7 @@
 //! The command, run as a user runs it, against the mock.
 
+mod bench;
+mod consume;
 mod doctor;
 mod lag;
 mod options;

@@ -38,7 +38,7 @@ pub(crate) fn executor() -> Result<LocalExecutor, String> {
 }
 
 /// glommio panics or exits the process on what this finds.
-fn check_support() -> Result<(), String> {
+pub(crate) fn check_support() -> Result<(), String> {
     let release = rustix::system::uname()
         .release()
         .to_string_lossy()

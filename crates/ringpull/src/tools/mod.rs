@@ -21,3 +21,8 @@ pub use route::{Broker, Queue, Route};
 
 /// The result of a tool.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Says why pull loops could not use io_uring in this process, if they could not.
+pub fn io_uring_support() -> Result<(), String> {
+    crate::net::uring::check_support()
+}

@@ -18,6 +18,10 @@ use crate::tools::{
 const ATTEMPTS_MAX: u32 = 10;
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 
+/// Their replies fit the socket's buffer, so a broker never waits for us to read.
+const IN_FLIGHT_MAX: usize = 256;
+const IN_FLIGHT_BYTES_MAX: usize = 16 << 20;
+
 /// Messages for one queue, as batch entries.
 #[derive(Default)]
 pub(super) struct Batch {
@@ -59,12 +63,7 @@ impl Link {
 
     /// Buffers a send, once fewer than `window` are in flight to its queue.
     pub(super) fn send(&mut self, sender: &Sender, batch: Batch, window: usize) -> Result<()> {
-        let queue_id = batch.queue_id;
-        while (self.in_flight.values())
-            .filter(|sent| sent.queue_id == queue_id)
-            .count()
-            >= window
-        {
+        while !self.has_room(batch.queue_id, window) {
             self.receive(sender)?;
         }
         if self.in_flight.is_empty() && self.last_used.elapsed() > IDLE_MAX {
@@ -93,6 +92,13 @@ impl Link {
     pub(super) fn reset(&mut self) {
         self.connection = None;
         self.in_flight.clear();
+    }
+
+    fn has_room(&self, queue_id: u32, window: usize) -> bool {
+        let sent = || self.in_flight.values();
+        self.in_flight.len() < IN_FLIGHT_MAX
+            && sent().map(|batch| batch.entries.len()).sum::<usize>() < IN_FLIGHT_BYTES_MAX
+            && sent().filter(|batch| batch.queue_id == queue_id).count() < window
     }
 
     fn connection(&mut self, sender: &Sender) -> Result<&mut Connection> {

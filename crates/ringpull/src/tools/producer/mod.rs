@@ -18,7 +18,7 @@ const TEMPLATE_TOPIC: &str = "TBW102";
 const NEW_TOPIC_QUEUES: u32 = 4;
 const DEFAULT_GROUP: &str = "ringpull-producer";
 const BATCH_BYTES: usize = 256 * 1024;
-/// Bounds the batches of all queues together, and so too what is in flight.
+/// Bounds the batches of all queues together.
 const BUFFERED_BYTES_MAX: usize = 4 << 20;
 /// Brokers refuse these in a batch.
 const DELAY_PROPERTIES: [&str; 4] = [
