@@ -1,5 +1,6 @@
 //! A name server and broker in one pinned thread, which answers from prebuilt bytes and stores nothing.
 
+mod frame;
 mod requests;
 mod sockets;
 mod topic;

@@ -6,9 +6,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use mio::Token;
 use ringpull_core::wire::code::{request, response};
-use ringpull_core::wire::{Format, Frame, FrameWriter, Head, Header};
+use ringpull_core::wire::{Frame, Header};
 use serde_json::{Value, json};
 
+use super::frame::{self, Head, ONEWAY, RESPONSE};
 use super::topic::{Pull, Topic, Woken};
 use crate::servers::BROKER_NAME;
 
@@ -52,18 +53,24 @@ impl State {
         let Some(answer) = answer.filter(|_| !header.is_oneway()) else {
             return Ok(());
         };
-        let code = if let Answer::Code(code) = answer {
-            code
-        } else {
-            response::SUCCESS
+        let (code, fields, body) = match answer {
+            Answer::Code(code) => (code, String::new(), String::new()),
+            Answer::Offset(offset) => (
+                response::SUCCESS,
+                format!(r#""offset":"{offset}""#),
+                String::new(),
+            ),
+            Answer::Body(body) => (response::SUCCESS, String::new(), body.to_string()),
         };
-        let mut writer = FrameWriter::new(out, Head::response(Format::Json, code, header.opaque()));
-        match answer {
-            Answer::Code(_) => &mut writer,
-            Answer::Offset(offset) => writer.number("offset", offset.into()),
-            Answer::Body(body) => writer.body(body.to_string().as_bytes()),
+        let head = Head {
+            code,
+            flag: RESPONSE,
+            opaque: header.opaque(),
+            remark: "",
         };
-        Ok(writer.finish()?)
+        Ok(frame::write(out, head, format_args!("{fields}"), |out| {
+            out.extend(body.bytes())
+        })?)
     }
 
     /// Gives a code if the pull is refused.
@@ -122,10 +129,18 @@ impl State {
                 .is_none()
         {
             // A broker tells a joiner of its own arrival, and some clients wait for that.
-            let head = Head::request(Format::Json, request::MEMBERS_CHANGED, 0).oneway(true);
-            let mut notice = FrameWriter::new(out, head);
-            notice.field("consumerGroup", group);
-            notice.finish()?;
+            let head = Head {
+                code: request::MEMBERS_CHANGED,
+                flag: ONEWAY,
+                opaque: 0,
+                remark: "",
+            };
+            frame::write(
+                out,
+                head,
+                format_args!(r#""consumerGroup":{}"#, json!(group)),
+                |_| {},
+            )?;
         }
         Ok(Answer::Code(response::SUCCESS))
     }

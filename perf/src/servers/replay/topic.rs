@@ -1,13 +1,15 @@
 //! A topic whose records are copies of one template, patched as they are sent.
 
+use std::io;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use mio::Token;
 use ringpull_core::wire::code::response::{OFFSET_MOVED, PULL_NOT_FOUND, SUCCESS};
-use ringpull_core::wire::{Error, Format, FrameWriter, Head, NewRecord, body_crc};
+use ringpull_core::wire::{NewRecord, body_crc};
 
+use super::frame::{self, Head, RESPONSE};
 use crate::body::{PROPERTIES, body, digits};
 use crate::contestant::now_ns;
 use crate::servers::Shape;
@@ -92,7 +94,7 @@ impl Topic {
         pull: Pull,
         mut hold: Duration,
         out: &mut Vec<u8>,
-    ) -> Result<(), Error> {
+    ) -> io::Result<()> {
         if hold.is_zero() || pull.offset != self.end(pull.queue) {
             return self.answer(pull, out);
         }
@@ -134,7 +136,7 @@ impl Topic {
         self.queues[queue].parked = parked;
     }
 
-    fn answer(&self, pull: Pull, out: &mut Vec<u8>) -> Result<(), Error> {
+    fn answer(&self, pull: Pull, out: &mut Vec<u8>) -> io::Result<()> {
         let end = self.end(pull.queue);
         let next = end.min(
             pull.offset
@@ -145,25 +147,18 @@ impl Topic {
             std::cmp::Ordering::Equal => (PULL_NOT_FOUND, "OFFSET_OVERFLOW_ONE"),
             std::cmp::Ordering::Greater => (OFFSET_MOVED, "OFFSET_OVERFLOW_BADLY"),
         };
-        // A broker answers in JSON unless it is told otherwise.
-        let head = Head::response(Format::Json, code, pull.opaque).remark(remark);
-        let mut frame = FrameWriter::new(out, head);
-        frame
-            .number("nextBeginOffset", next.into())
-            .number("maxOffset", end.into());
-        for name in [
-            "minOffset",
-            "suggestWhichBrokerId",
-            "topicSysFlag",
-            "groupSysFlag",
-        ] {
-            frame.field(name, "0");
-        }
-        frame.body_with(|out| {
+        let head = Head {
+            code,
+            flag: RESPONSE,
+            opaque: pull.opaque,
+            remark,
+        };
+        let zeros =
+            r#""minOffset":"0","suggestWhichBrokerId":"0","topicSysFlag":"0","groupSysFlag":"0""#;
+        let fields = format_args!(r#""nextBeginOffset":"{next}","maxOffset":"{end}",{zeros}"#);
+        frame::write(out, head, fields, |out| {
             (pull.offset..next).for_each(|offset| self.write_record(pull.queue, offset, out));
-            Ok(())
-        });
-        frame.finish()
+        })
     }
 
     fn write_record(&self, queue: usize, offset: u32, out: &mut Vec<u8>) {
