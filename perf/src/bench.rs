@@ -16,7 +16,8 @@ use crate::{report, system};
 
 /// Stalls are slow, so a contestant leaves a case after this many failures.
 const MAX_FAILURES: usize = 2;
-const MAX_REHEARSALS: usize = 8;
+/// A JVM that spends more of its CPU time than this on compiling is not warm yet.
+const WARM_JIT_PERCENT: f64 = 10.0;
 
 /// One case, before it is run.
 pub(crate) struct Heat<'a> {
@@ -106,27 +107,31 @@ impl<'a> Bench<'a> {
     ) {
         let entrants = self.entrants(heat);
         let mut standings = self.open(heat, &entrants);
+        let mut cold_runs_left = vec![self.plan.cold_runs; entrants.len()];
         let mut rates = vec![None; entrants.len()];
         for round in 0..self.plan.rounds {
             // Each round begins with another contestant, so that none always follows the same one.
             for index in (0..entrants.len()).map(|turn| (turn + round) % entrants.len()) {
                 let (contestant, standing) = (&entrants[index], &mut standings[index]);
-                let mut rehearsals = 0;
                 while standing.failures.len() < MAX_FAILURES {
-                    let first = round == 0 && rehearsals == 0;
-                    let cold = self
-                        .launcher
-                        .is_cold(contestant, heat.seat, self.plan.jvm_warm_up);
-                    let rehearse = (first && heat.paced) || (cold && rehearsals < MAX_REHEARSALS);
                     let outcome = trial(self, contestant, rates[index]);
-                    if let Ok(round) = &outcome {
-                        rates[index] = round.figures.get(&Metric::MessagesPerSecond).copied();
+                    let figure = |metric| outcome.as_ref().ok()?.figures.get(&metric).copied();
+                    let found_pace = heat.paced && rates[index].is_none() && outcome.is_ok();
+                    rates[index] = outcome
+                        .as_ref()
+                        .ok()
+                        .and_then(|round| round.pace)
+                        .or(rates[index]);
+                    if found_pace {
+                        continue;
                     }
-                    if !rehearse || outcome.is_err() {
+                    let cold = heat.seat != Seat::Fresh
+                        && figure(Metric::JitPercent) > Some(WARM_JIT_PERCENT);
+                    if !cold || cold_runs_left[index] == 0 {
                         standing.add(outcome);
                         break;
                     }
-                    rehearsals += 1;
+                    cold_runs_left[index] -= 1;
                 }
             }
         }

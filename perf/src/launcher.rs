@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::process::{Job, Process, Totals};
+use crate::process::{Job, PATIENCE, Process, Totals};
 use crate::roster::{Client, Contestant};
 use crate::system;
 
@@ -106,17 +106,6 @@ impl Launcher {
         reused.then(|| (seat, contestant.flags_and_arguments().0))
     }
 
-    /// Whether this contestant is a JVM that has had less than `warm_up` of CPU time.
-    pub(crate) fn is_cold(&self, contestant: &Contestant, seat: Seat, warm_up: Duration) -> bool {
-        Self::jvm_key(contestant, seat).is_some_and(|key| {
-            let worked = self
-                .resting
-                .get(&key)
-                .and_then(|jvm| system::cpu_time(jvm.pid()).ok());
-            worked.unwrap_or_default() < warm_up
-        })
-    }
-
     pub(crate) fn start(&mut self, contestant: &Contestant, seat: Seat, job: &Job) -> Result<Turn> {
         let (flags, mut arguments) = contestant.flags_and_arguments();
         arguments.extend(job.arguments());
@@ -165,9 +154,23 @@ impl Launcher {
     pub(crate) fn finish(&mut self, mut turn: Turn) -> Result<Totals> {
         let totals = turn.totals()?;
         if let Some(key) = turn.jvm {
+            settle(turn.process.pid())?;
             self.resting.insert(key, turn.process);
         }
         Ok(totals)
+    }
+}
+
+/// Lets a JVM finish compiling, so that it does not go on during the next contestant's turn.
+fn settle(pid: u32) -> Result<()> {
+    const GLANCE: Duration = Duration::from_millis(30);
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        let before = system::cpu_time(pid)?;
+        std::thread::sleep(GLANCE);
+        if system::cpu_time(pid)? - before < GLANCE / 30 || Instant::now() > deadline {
+            return Ok(());
+        }
     }
 }
 

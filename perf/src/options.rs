@@ -51,22 +51,22 @@ pub(crate) struct Plan {
     pub(crate) rounds: usize,
     /// How long the measured part of a run should last.
     pub(crate) steady: Duration,
-    /// The CPU time that a JVM must have had before it is measured.
-    pub(crate) jvm_warm_up: Duration,
+    /// How many runs of a JVM may be discarded in one case, because it was still compiling.
+    pub(crate) cold_runs: usize,
 }
 
 impl Options {
     pub(crate) fn plan(&self) -> Plan {
-        let (name, rounds, steady_ms, jvm_warm_up_s) = match (self.ci, self.quick) {
+        let (name, rounds, steady_ms, cold_runs) = match (self.ci, self.quick) {
             (true, _) => ("ci", 1, 150, 0),
-            (_, true) => ("quick", 1, 500, 5),
-            _ => ("full", 5, 1000, 10),
+            (_, true) => ("quick", 1, 500, 3),
+            _ => ("full", 5, 1000, 8),
         };
         Plan {
             name,
             rounds: self.rounds.unwrap_or(rounds).into(),
             steady: Duration::from_millis(steady_ms),
-            jvm_warm_up: Duration::from_secs(jvm_warm_up_s),
+            cold_runs,
         }
     }
 

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail};
 use serde::Deserialize;
 
+use crate::results::{Metric, Round};
 use crate::roster::Client;
 use crate::{body, system};
 
@@ -106,6 +107,34 @@ impl Totals {
 pub(crate) struct Reading {
     pub(crate) at_ns: i64,
     pub(crate) cpu: Duration,
+    jit: Duration,
+}
+
+impl Reading {
+    pub(crate) fn take(pid: u32, at_ns: i64) -> Result<Self> {
+        Ok(Self {
+            at_ns,
+            cpu: system::cpu_time(pid)?,
+            jit: system::jit_time(pid),
+        })
+    }
+
+    /// How busy the contestant was since an earlier reading, and how much of that was compiling.
+    pub(crate) fn load_since(self, earlier: Self) -> Round {
+        let cpu = self.cpu.saturating_sub(earlier.cpu);
+        let load = cpu.as_nanos() as f64 / (self.at_ns - earlier.at_ns) as f64;
+        let round = Round::default().with(Metric::ClientCpuPercent, load * 100.0);
+        if self.jit.is_zero() || cpu.is_zero() {
+            return round;
+        }
+        let compiling = self.jit.saturating_sub(earlier.jit).div_duration_f64(cpu);
+        round.with(Metric::JitPercent, compiling * 100.0)
+    }
+}
+
+enum Heard {
+    Mark(u32, Reading),
+    Totals(Totals),
 }
 
 /// A child that is killed when dropped.
@@ -122,7 +151,7 @@ impl Drop for Owned {
 pub(crate) struct Process {
     child: Owned,
     log: PathBuf,
-    events: Receiver<(Event, Duration)>,
+    events: Receiver<Heard>,
     marks: HashMap<u32, Reading>,
 }
 
@@ -141,9 +170,12 @@ impl Process {
         let (sender, events) = channel();
         std::thread::spawn(move || -> Result<()> {
             for line in output.lines() {
-                let (line, cpu) = (line?, system::cpu_time(pid)?);
+                let line = line?;
                 match serde_json::from_str(&line) {
-                    Ok(event) => sender.send((event, cpu))?,
+                    Ok(Event::Mark { seen, at_ns }) => {
+                        sender.send(Heard::Mark(seen, Reading::take(pid, at_ns)?))?
+                    }
+                    Ok(Event::Totals(totals)) => sender.send(Heard::Totals(totals))?,
                     Err(_) => writeln!(file, "{line}")?,
                 }
             }
@@ -180,7 +212,7 @@ impl Process {
         anyhow!("ended early: {}", reason.unwrap_or("it printed nothing"))
     }
 
-    fn next_event(&mut self, deadline: Instant) -> Result<Option<(Event, Duration)>> {
+    fn next_event(&mut self, deadline: Instant) -> Result<Option<Heard>> {
         match self
             .events
             .recv_timeout(deadline.saturating_duration_since(Instant::now()))
@@ -199,10 +231,10 @@ impl Process {
                 return Ok(reading);
             }
             match self.next_event(deadline)? {
-                Some((Event::Mark { seen, at_ns }, cpu)) => {
-                    self.marks.insert(seen, Reading { at_ns, cpu });
+                Some(Heard::Mark(seen, reading)) => {
+                    self.marks.insert(seen, reading);
                 }
-                Some((Event::Totals(_), _)) => bail!("gave its totals unasked"),
+                Some(Heard::Totals(_)) => bail!("gave its totals unasked"),
                 None => {
                     let seen = self.totals().context("stalled")?.count;
                     bail!("stalled: {seen} of {wanted} messages after {PATIENCE:?}");
@@ -217,7 +249,7 @@ impl Process {
         let deadline = Instant::now() + PATIENCE;
         loop {
             let event = self.next_event(deadline)?.context("gave no totals")?;
-            if let (Event::Totals(totals), _) = event {
+            if let Heard::Totals(totals) = event {
                 return Ok(totals);
             }
         }

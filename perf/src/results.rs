@@ -26,6 +26,7 @@ pub(crate) enum Metric {
     SinceLaunchMs,
     ClientCpuPercent,
     ServerCpuPercent,
+    JitPercent,
     PeakRssMib,
     Threads,
 }
@@ -43,6 +44,7 @@ impl Metric {
             Self::SinceLaunchMs => "ms from launching the process",
             Self::ClientCpuPercent => "client % of a core",
             Self::ServerCpuPercent => "server % of a core",
+            Self::JitPercent => "JIT % of client CPU",
             Self::PeakRssMib => "peak RSS MiB",
             Self::Threads => "threads",
         }
@@ -54,6 +56,9 @@ impl Metric {
 pub(crate) struct Round {
     #[serde(flatten)]
     pub(crate) figures: BTreeMap<Metric, f64>,
+    /// The rate by which to size the contestant's next run.
+    #[serde(skip)]
+    pub(crate) pace: Option<f64>,
     #[serde(skip)]
     latencies_ns: Option<Histogram<u64>>,
 }

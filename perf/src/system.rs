@@ -24,6 +24,20 @@ pub(crate) fn cpu_time(pid: u32) -> Result<Duration> {
     Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
 
+/// The part of a JVM's CPU time that its compiler threads have had. Zero for any other process.
+pub(crate) fn jit_time(pid: u32) -> Duration {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let compiling = threads.filter_map(|thread| {
+        let read = |name| std::fs::read_to_string(thread.path().join(name)).ok();
+        read("comm").filter(|name| name.contains("CompilerThre"))?;
+        read("schedstat")?.split(' ').next()?.parse().ok()
+    });
+    compiling.map(Duration::from_nanos).sum()
+}
+
 /// The number on one line of `/proc/PID/status`.
 pub(crate) fn status(pid: u32, key: &str) -> Result<f64> {
     let text = std::fs::read_to_string(format!("/proc/{pid}/status"))?;

@@ -11,13 +11,13 @@ use anyhow::{Result, ensure};
 
 use super::throughput::{backlog, sized, steady_figures};
 use crate::bench::{Bench, Heat};
+use crate::body;
 use crate::contestant::now_ns;
 use crate::launcher::{Seat, sibling};
 use crate::process::{Job, Owned, PATIENCE, Reading};
 use crate::results::Round;
 use crate::roster::{Aim, Client};
 use crate::servers::DEFAULT_CAP;
-use crate::{body, system};
 
 const BODY: usize = 128;
 
@@ -73,13 +73,7 @@ fn time_growth(file: &Path, job: &Job, writer: u32) -> Result<Round> {
         loop {
             let lines = (file.metadata()?.len() / (BODY as u64 + 1)) as u32;
             if lines >= wanted {
-                return Ok((
-                    lines,
-                    Reading {
-                        at_ns: now_ns(),
-                        cpu: system::cpu_time(writer)?,
-                    },
-                ));
+                return Ok((lines, Reading::take(writer, now_ns())?));
             }
             ensure!(
                 Instant::now() < deadline,

@@ -40,12 +40,16 @@ pub(super) fn memory(bench: &mut Bench<'_>) -> Result<()> {
         } else {
             "ringpull go-default rust-default"
         };
-        bench.contest(&fresh(name, lineup), |bench, contestant, _| {
+        let heat = Heat {
+            paced: true,
+            ..fresh(name, lineup)
+        };
+        bench.contest(&heat, |bench, contestant, rate| {
             let shape = backlog(bench.plan, body, DEFAULT_CAP);
-            let messages = sized(bench.plan, 45_000.0);
+            let messages = sized(bench.plan, rate.unwrap_or(30_000.0));
             let broker = bench.broker()?;
             let (job, pid) = (broker.tail(shape, messages)?, broker.pid);
-            Ok(consume(bench, contestant, Seat::Fresh, &job, pid)?.only(Metric::PeakRssMib))
+            consume(bench, contestant, Seat::Fresh, &job, pid)
         });
     }
     bench.contest(&fresh(STALLED, "ringpull"), |bench, contestant, _| {

@@ -1,7 +1,7 @@
 //! Workloads that time each message, from its intended send time to the handler.
 
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -11,7 +11,6 @@ use crate::process::Job;
 use crate::results::{Metric, Round};
 use crate::roster::{Aim, Contestant};
 use crate::servers::{DEFAULT_CAP, Shape};
-use crate::system;
 
 const TUNED: &str = "ringpull ringpull-spin java go rust floor";
 const EVERYONE: &str = "ringpull ringpull-inline ringpull-spin ringpull-epoll \
@@ -54,18 +53,15 @@ fn open_loop(bench: &mut Bench<'_>, seat: Seat, rate: u32, lineup: &str) {
         };
         let job = expecting(primed, messages);
         let mut turn = bench.launcher.start(contestant, seat, &job)?;
-        turn.reach(job.warm)?;
-        let (since, cpu_before) = (Instant::now(), system::cpu_time(turn.pid())?);
+        let listening = turn.reach(job.warm)?;
         match seat {
             Seat::Pinned => bench.replay.feed(&job.topic, messages, rate)?,
             _ => bench
                 .broker()?
                 .feed(&job.topic, SHAPE, job.warm..job.count(), rate)?,
         }
-        let cpu = turn.reach(job.count())?.cpu.saturating_sub(cpu_before);
-        let load = cpu.div_duration_f64(since.elapsed());
-        let round = latencies(bench, contestant, turn, &job, measured)?;
-        Ok(round.with(Metric::ClientCpuPercent, load * 100.0))
+        let load = turn.reach(job.count())?.load_since(listening);
+        load.with_latencies(&latencies(bench, contestant, turn, &job, measured)?)
     });
 }
 
@@ -76,11 +72,11 @@ fn latencies(
     turn: Turn,
     job: &Job,
     last: u32,
-) -> Result<Round> {
+) -> Result<Vec<i64>> {
     let totals = bench.launcher.finish(turn)?;
     totals.verify(job, contestant.client)?;
     let warm_up = totals.latencies_ns.len().saturating_sub(last as usize);
-    Round::default().with_latencies(&totals.latencies_ns[warm_up..])
+    Ok(totals.latencies_ns[warm_up..].to_vec())
 }
 
 // The higher rate goes first, so that the JVMs' paths for single messages are hot for the lower.
@@ -92,7 +88,7 @@ pub(super) fn replayed(bench: &mut Bench<'_>) -> Result<()> {
 
 pub(super) fn real(bench: &mut Bench<'_>) -> Result<()> {
     // The broker's own JIT must have seen single sends.
-    let messages = 20_000 * bench.plan.jvm_warm_up.as_secs() as u32 / 2;
+    let messages = (100_000.0 * bench.plan.steady.as_secs_f64()) as u32;
     let broker = bench.broker()?;
     let topic = broker.fresh_backlog(SHAPE)?.topic;
     broker.feed(&topic, SHAPE, 0..messages, 20_000)?;
@@ -135,8 +131,10 @@ pub(super) fn missed_wake_up(bench: &mut Bench<'_>) -> Result<()> {
         for ((turn, contestant), standing) in turns.into_iter().zip(&entrants).zip(&mut standings) {
             standing.add(turn.and_then(|(mut turn, job)| {
                 turn.reach(job.count())?;
-                let round = latencies(bench, contestant, turn, &job, timed)?;
-                Ok(round.only(Metric::MaxUs))
+                let latencies = latencies(bench, contestant, turn, &job, timed)?;
+                Ok(Round::default()
+                    .with_latencies(&latencies)?
+                    .only(Metric::MaxUs))
             }));
         }
     }

@@ -50,10 +50,11 @@ pub(super) fn steady_figures(messages: u32, warm: Reading, done: Reading) -> Res
         "finished too soon to be timed"
     );
     let cpu_ns = done.cpu.saturating_sub(warm.cpu).as_nanos() as f64;
-    Ok(Round::default()
-        .with(Metric::MessagesPerSecond, messages / nanos * 1e9)
-        .with(Metric::CpuNsPerMessage, cpu_ns / messages)
-        .with(Metric::ClientCpuPercent, cpu_ns / nanos * 100.0))
+    let (mut round, rate) = (done.load_since(warm), messages / nanos * 1e9);
+    round.pace = Some(rate);
+    Ok(round
+        .with(Metric::MessagesPerSecond, rate)
+        .with(Metric::CpuNsPerMessage, cpu_ns / messages))
 }
 
 /// One contestant consumes one backlog from the process `server`.
@@ -71,6 +72,9 @@ pub(super) fn consume(
     let server_load = (system::cpu_time(server)? - server_before).div_duration_f64(since.elapsed());
     let mut round = steady_figures(job.count() - job.warm, warm, done)?
         .with(Metric::ServerCpuPercent, server_load * 100.0);
+    // A short run may end in a burst of what was fetched ahead, which says nothing of a long one.
+    let overall = f64::from(job.count()) / (done.at_ns - turn.reach(0)?.at_ns) as f64 * 1e9;
+    round.pace = round.pace.map(|steady| steady.min(3.0 * overall));
     if !turn.is_reused() {
         round = round.with(Metric::PeakRssMib, turn.peak_rss_mib()?);
     }
