@@ -1,7 +1,7 @@
 //! What the workloads share: the servers, and the taking of turns.
 
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
@@ -72,6 +72,12 @@ impl<'a> Bench<'a> {
         Ok(self.broker.insert(broker))
     }
 
+    fn broker_jit_time(&self) -> Duration {
+        self.broker
+            .as_ref()
+            .map_or(Duration::ZERO, |broker| system::jit_time(broker.pid))
+    }
+
     /// Who runs in a case: nobody, if the user left it out.
     pub(crate) fn entrants(&self, heat: &Heat<'_>) -> Vec<Contestant> {
         let Options {
@@ -108,13 +114,18 @@ impl<'a> Bench<'a> {
         let entrants = self.entrants(heat);
         let mut standings = self.open(heat, &entrants);
         let mut cold_runs_left = vec![self.plan.cold_runs; entrants.len()];
+        let mut broker_runs_left = self.plan.cold_runs;
         let mut rates = vec![None; entrants.len()];
         for round in 0..self.plan.rounds {
             // Each round begins with another contestant, so that none always follows the same one.
             for index in (0..entrants.len()).map(|turn| (turn + round) % entrants.len()) {
                 let (contestant, standing) = (&entrants[index], &mut standings[index]);
                 while standing.failures.len() < MAX_FAILURES {
+                    let (since, compiled) = (Instant::now(), self.broker_jit_time());
                     let outcome = trial(self, contestant, rates[index]);
+                    let compiling = self.broker_jit_time().saturating_sub(compiled);
+                    let broker_is_cold =
+                        compiling.div_duration_f64(since.elapsed()) * 100.0 > WARM_JIT_PERCENT;
                     let figure = |metric| outcome.as_ref().ok()?.figures.get(&metric).copied();
                     let found_pace = heat.paced && rates[index].is_none() && outcome.is_ok();
                     rates[index] = outcome
@@ -123,6 +134,10 @@ impl<'a> Bench<'a> {
                         .and_then(|round| round.pace)
                         .or(rates[index]);
                     if found_pace {
+                        continue;
+                    }
+                    if broker_is_cold && broker_runs_left > 0 && outcome.is_ok() {
+                        broker_runs_left -= 1;
                         continue;
                     }
                     let cold = heat.seat != Seat::Fresh

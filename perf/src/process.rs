@@ -16,7 +16,7 @@ use crate::results::{Metric, Round};
 use crate::roster::Client;
 use crate::{body, system};
 
-/// How long a contestant may take to reach any mark before it counts as stalled.
+/// How long a contestant may take to reach its next mark before it counts as stalled.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(15);
 
 /// What a contestant is asked to consume.
@@ -225,7 +225,7 @@ impl Process {
 
     /// Waits until the handler has seen `wanted` messages: 0, 1, the warm-up's or all.
     pub(crate) fn reach(&mut self, wanted: u32) -> Result<Reading> {
-        let deadline = Instant::now() + PATIENCE;
+        let mut deadline = Instant::now() + PATIENCE;
         loop {
             if let Some(&reading) = self.marks.get(&wanted) {
                 return Ok(reading);
@@ -233,6 +233,7 @@ impl Process {
             match self.next_event(deadline)? {
                 Some(Heard::Mark(seen, reading)) => {
                     self.marks.insert(seen, reading);
+                    deadline = Instant::now() + PATIENCE;
                 }
                 Some(Heard::Totals(_)) => bail!("gave its totals unasked"),
                 None => {

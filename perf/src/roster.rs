@@ -66,19 +66,22 @@ pub(crate) const NAMES: [&str; 11] = [
 /// `docs/performance.md` says what else was tried.
 fn settings(name: &str, aim: Aim) -> String {
     use Aim::{Latency, SlowHandler, Throughput};
-    let bulk = |cap: u32| format!("pull-batch={cap} consume-batch={cap} threshold=65535");
+    let bulk = |cap: u32| format!("pull-batch={cap} consume-batch={cap} threads=1");
     match (name, aim) {
         ("ringpull", SlowHandler) => "threads=16".into(),
         ("ringpull-inline", _) => "inline=true".into(),
         ("ringpull-spin", _) => "inline=true spin-us=5000".into(),
         ("ringpull-epoll", _) => "epoll=true".into(),
         ("floor", Throughput { cap }) => format!("pull-batch={cap}"),
-        ("java", Throughput { cap }) => format!("{} threads=1 {JVM}", bulk(cap)),
-        ("go", Throughput { cap }) => format!("{} threads=1 gc-percent=800", bulk(cap)),
-        ("rust", Throughput { cap }) => format!("{} threads=1 lane=1", bulk(cap)),
-        ("java", Latency) => format!("{} threads=1 {JVM}", bulk(32)),
-        ("go", Latency) => format!("{} threads=1 gc-percent=800", bulk(32)),
-        ("rust", Latency) => format!("{} threads=1 lane=1", bulk(32)),
+        ("java" | "go" | "rust", Latency) => settings(name, Throughput { cap: 32 }),
+        ("java", Throughput { cap }) => format!("{} threshold=65535 {JVM}", bulk(cap)),
+        ("go", Throughput { cap }) => {
+            let threshold = (128 * cap).min(65_535);
+            format!("{} threshold={threshold} gc-percent=800", bulk(cap))
+        }
+        ("rust", Throughput { cap }) => {
+            format!("{} threshold=65535 lane=1 io-threads=1", bulk(cap))
+        }
         ("java", SlowHandler) => format!("threads=16 {JVM}"),
         ("go", SlowHandler) => "threads=16".into(),
         ("rust", SlowHandler) => "threads=16 lane=16".into(),
