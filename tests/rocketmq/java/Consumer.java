@@ -1,4 +1,6 @@
 import java.lang.reflect.Method;
+import java.time.Instant;
+import java.time.temporal.ChronoUnit;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.LinkedHashMap;
@@ -175,6 +177,7 @@ public final class Consumer {
         line.put("keys", message.getKeys());
         line.put("born_ms", message.getBornTimestamp());
         line.put("store_ms", message.getStoreTimestamp());
+        line.put("handled_us", ChronoUnit.MICROS.between(Instant.EPOCH, Instant.now()));
         line.put("body_length", message.getBody().length);
         line.put("body_crc", crc.getValue());
         line.put("properties", new HashMap<>(message.getProperties()));

@@ -72,6 +72,10 @@ public final class Producer {
         producer = new TransactionMQProducer("test-producer", Driver.credentials(options));
         Driver.configure(producer, options);
         producer.setSendMsgTimeout(60_000);
+        if (options.has("resend-seconds")) {
+            // The broker may come back at another address.
+            producer.setPollNameServerInterval(1000);
+        }
         producer.setCompressMsgBodyOverHowmuch(options.has("compression") ? 0 : Integer.MAX_VALUE);
         producer.setTransactionListener(new FixedOutcome(options.text("transaction", "commit")));
     }

@@ -11,8 +11,9 @@ import sys
 import tempfile
 import time
 from argparse import SUPPRESS, ArgumentParser, Namespace
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from . import VERSIONS, Failure, servers, state
 
@@ -21,12 +22,26 @@ PACKAGE = HERE.parent
 CLUSTER = HERE / "cluster"
 SIOCSIFFLAGS = 0x8914
 IFF_UP = 1
+# The long forms of these tests mostly wait, so they all run at once, beside the others.
+WAITING = "restarts::"
+
+
+class Pass(NamedTuple):
+    """One run of the tests, with a shared cluster of its own."""
+
+    version: str
+    full: bool
+    driver: str | None = None
+
+    def __str__(self) -> str:
+        forms = "long" if self.full else "short"
+        return f"RocketMQ {self.version}, {forms} forms, {self.driver or 'default'} driver"
 
 
 def _parser() -> ArgumentParser:
     parser = ArgumentParser(prog="run", description=__doc__, allow_abbrev=False)
     option = parser.add_argument
-    option("--full", action="store_true", help="run the long forms, then all again on epoll")
+    option("--full", action="store_true", help="run the long forms, then the short on epoll")
     option("--version", choices=VERSIONS, action="append", help="default: each of them")
     option("--threads", type=int, default=3, help="tests at once (default: 3)")
     option("--release", action="store_true", help="build with optimisation")
@@ -37,7 +52,7 @@ def _parser() -> ArgumentParser:
     return parser
 
 
-def _build(args: Namespace, target: str, *selection: str) -> str:
+def build(args: Namespace, target: str, *selection: str) -> str:
     """Builds with cargo, and returns the path of the target's executable."""
     command = ["cargo", "build", "--message-format=json-render-diagnostics", *selection]
     command += ["--release"] if args.release else []
@@ -48,7 +63,7 @@ def _build(args: Namespace, target: str, *selection: str) -> str:
     raise Failure(f"cargo built no {target}")
 
 
-def _isolation() -> list[str]:
+def isolation() -> list[str]:
     """The command prefix that enters a network namespace, or none."""
     for flags in (["--net"], ["--net", "--map-root-user"]):
         with suppress(FileNotFoundError):
@@ -61,19 +76,19 @@ def _isolation() -> list[str]:
 
 def _build_and_reenter(args: Namespace, arguments: list[str]) -> None:
     """Does all that needs the network, then starts again without it."""
-    ringpull = _build(args, "ringpull", "-p", "ringpull-cli")
-    suite = _build(
+    ringpull = build(args, "ringpull", "-p", "ringpull-cli")
+    suite = build(
         args, "rocketmq", "-p", "ringpull-tests", "--features=real-broker", "--test=rocketmq"
     )
     for version in args.version or VERSIONS:
         fetch = [str(CLUSTER), "classpath", "--version", version]
         subprocess.run(fetch, stdout=subprocess.DEVNULL, check=True)
-    prefix = _isolation()
+    prefix = isolation()
     command = [*prefix, sys.executable, str(HERE / "run"), "--built", suite, ringpull]
     os.execvp(command[0], command + (["--isolated"] if prefix else []) + arguments)
 
 
-def _raise_loopback() -> None:
+def raise_loopback() -> None:
     with socket.socket() as handle:
         fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
 
@@ -83,60 +98,77 @@ def _list_tests(command: list[str]) -> set[str]:
     return {line.removesuffix(": test") for line in listing.splitlines()}
 
 
-def _select(args: Namespace, version: str) -> list[str] | None:
-    """The command that runs the tests which apply, if any do. Names the others."""
-    marks = ["only_5x" if version.startswith("4.") else "only_4x"]
-    marks += [] if args.full else ["only_full"]
-    everything = [args.built[0], *args.filters]
-    command = everything + [f"--skip={mark}" for mark in marks]
-    chosen = _list_tests(command)
-    for name in sorted(_list_tests(everything) - chosen):
-        print(f"excluded on {version}: {name}", flush=True)
-    return [*command, f"--test-threads={args.threads}"] if chosen else None
+def _select(args: Namespace, this: Pass) -> list[list[str]]:
+    """The commands that, side by side, run the tests which apply. Names the other tests."""
+    marks = ["only_5x" if this.version.startswith("4.") else "only_4x"]
+    marks += [] if this.full else ["only_full"]
+    everything = _list_tests([args.built[0], *args.filters])
+    excluded = {name for name in everything if any(mark in name for mark in marks)}
+    for name in sorted(excluded):
+        print(f"excluded on {this.version}: {name}", flush=True)
+    chosen = everything - excluded
+    waiting = {name for name in chosen if this.full and name.startswith(WAITING)}
+    return [
+        [args.built[0], "--exact", f"--test-threads={threads}", *sorted(names)]
+        for names, threads in ((waiting, len(waiting)), (chosen - waiting, args.threads))
+        if names
+    ]
 
 
-def _run_tests(command: list[str], environment: dict[str, str]) -> bool:
-    with subprocess.Popen(command, cwd=PACKAGE, env=environment, process_group=0) as tests:
-        try:
-            return tests.wait() == 0
-        finally:
+def _end_group(leader: int) -> None:
+    with suppress(ProcessLookupError):
+        os.killpg(leader, signal.SIGKILL)
+
+
+def run_tests(commands: list[list[str]], environment: dict[str, str]) -> bool:
+    with ExitStack() as stack:
+        running = []
+        for command in commands:
+            tests = subprocess.Popen(command, cwd=PACKAGE, env=environment, process_group=0)
+            running.append(stack.enter_context(tests))
             # Ends whatever the tests started and left behind, too.
-            with suppress(ProcessLookupError):
-                os.killpg(tests.pid, signal.SIGKILL)
+            stack.callback(_end_group, tests.pid)
+        return {tests.wait() for tests in running} == {0}
 
 
-def _run_pass(args: Namespace, command: list[str], version: str, driver: str | None) -> bool:
+def destroy_clusters(scratch: str) -> None:
+    for saved in list(Path(scratch).glob(f"*/{state.STATE_FILE}")):
+        servers.destroy(state.load(saved.parent))
+
+
+def _run_pass(args: Namespace, commands: list[list[str]], this: Pass) -> bool:
     with tempfile.TemporaryDirectory(prefix="ringpull-suite-") as scratch:
         environment = dict(os.environ) | {
             "TMPDIR": scratch,
             "RINGPULL_CLUSTER": f"{scratch}/shared",
             "RINGPULL_BIN": args.built[1],
-            "RINGPULL_FULL": "1" if args.full else "0",
+            "RINGPULL_FULL": "1" if this.full else "0",
         }
-        if driver:
-            environment["RINGPULL_DRIVER"] = driver
-        up = [str(CLUSTER), "up", "--version", version, "--brokers=2", f"--owner={os.getpid()}"]
+        if this.driver:
+            environment["RINGPULL_DRIVER"] = this.driver
+        options = [f"--version={this.version}", "--brokers=2", f"--owner={os.getpid()}"]
         try:
-            subprocess.run(up, env=environment, check=True)
-            return _run_tests(command, environment)
+            subprocess.run([CLUSTER, "up", *options], env=environment, check=True)
+            return run_tests(commands, environment)
         finally:
-            for saved in list(Path(scratch).glob(f"*/{state.STATE_FILE}")):
-                servers.destroy(state.load(saved.parent))
+            destroy_clusters(scratch)
 
 
 def _run_passes(args: Namespace) -> bool:
+    passes = [Pass(version, args.full) for version in args.version or VERSIONS]
+    if args.full:
+        # A driver only moves bytes, so one version will do.
+        passes.append(Pass(passes[0].version, full=False, driver="epoll"))
     results: list[tuple[bool, str]] = []
-    for version in args.version or VERSIONS:
-        command = _select(args, version)
-        if command is None:
+    for this in passes:
+        commands = _select(args, this)
+        if not commands:
             continue
-        subprocess.run([CLUSTER, "prepare", "--version", version], check=True)
-        for driver in (None, "epoll") if args.full else (None,):
-            title = f"RocketMQ {version}, {driver or 'default'} driver"
-            print(f"== {title}", flush=True)
-            began = time.monotonic()
-            passed = _run_pass(args, command, version, driver)
-            results.append((passed, f"{title}, {time.monotonic() - began:.0f} s"))
+        subprocess.run([CLUSTER, "prepare", "--version", this.version], check=True)
+        print(f"== {this}", flush=True)
+        began = time.monotonic()
+        passed = _run_pass(args, commands, this)
+        results.append((passed, f"{this}, {time.monotonic() - began:.0f} s"))
     if not results:
         raise Failure(f"no test matches {args.filters}")
     for passed, summary in results:
@@ -152,7 +184,7 @@ def main(arguments: list[str]) -> int:
         if not args.built:
             _build_and_reenter(args, arguments)
         if args.isolated:
-            _raise_loopback()
+            raise_loopback()
         return 0 if _run_passes(args) else 1
     except (Failure, OSError, subprocess.CalledProcessError) as failure:
         print(f"run: {failure}", file=sys.stderr)

@@ -7,8 +7,11 @@
 //! - `only_full`: too slow for any run but `--full`.
 
 mod allocation;
+mod chaos;
 mod command;
+mod fleet;
 mod launcher;
-mod tools;
 mod mock;
 mod operators;
+mod restarts;
+mod tools;
