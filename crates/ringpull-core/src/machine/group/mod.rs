@@ -128,6 +128,8 @@ impl<S: Storage> Group<S> {
     pub fn leave(&mut self) {
         if !self.is_leaving() {
             self.phase = Phase::Releasing;
+            // A member list that is on its way would give us our share again.
+            self.roll_call.exchange.call = None;
             (0..self.topics.len()).for_each(|topic| self.slots.disown(topic as u16));
         }
     }
