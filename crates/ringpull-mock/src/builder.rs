@@ -15,6 +15,18 @@ use crate::{
 };
 
 /// Settings for a [`Mock`].
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let mock = ringpull_mock::Mock::builder()
+///     .brokers(2)
+///     .retry_delay(Duration::from_millis(10))
+///     .start()?;
+/// mock.create_topic("orders", 4)?;
+/// assert_eq!(mock.end_offsets("orders").len(), 8);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Builder {

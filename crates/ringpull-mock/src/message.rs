@@ -34,6 +34,14 @@ impl QueueId {
 }
 
 /// A message to publish, or one read back from the mock.
+///
+/// ```
+/// let message = ringpull_mock::Message::new("order 1")
+///     .with_tag("paid")
+///     .with_property("region", "eu");
+/// assert_eq!(message.tag(), Some("paid"));
+/// assert_eq!(message.property("region"), Some("eu"));
+/// ```
 #[derive(Clone, Default)]
 pub struct Message {
     pub(crate) body: Vec<u8>,

@@ -51,6 +51,18 @@ impl Mock {
     }
 
     /// Stores `message` in `queue`, and returns its offset.
+    ///
+    /// ```
+    /// use ringpull_mock::{Message, Mock, QueueId};
+    ///
+    /// let mock = Mock::start()?;
+    /// mock.create_topic("orders", 4)?;
+    /// let queue = QueueId::new("broker-a", 2);
+    /// assert_eq!(mock.publish_to("orders", &queue, &Message::new("created"))?, 0);
+    /// assert_eq!(mock.publish_to("orders", &queue, &Message::new("paid"))?, 1);
+    /// assert_eq!(mock.messages("orders")[1].body(), b"paid");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn publish_to(
         &self,
         topic: &str,

@@ -9,12 +9,13 @@ use ringpull_core::allocation::{Average, Strategy};
 use ringpull_core::machine::{Millis, Settings};
 
 use crate::config::Config;
-use crate::handoff::runner_factory;
+use crate::handoff::{RunnerFactory, runner_factory};
 use crate::net::{Dialer, system_resolver};
 use crate::subscription::Subscription;
+use crate::wake::off_thread;
 use crate::{
-    Consumer, Credentials, Driver, Error, Handler, Message, Order, Outcome, QueueEvent, StartFrom,
-    Undeliverable,
+    Consumer, Credentials, Driver, Error, Handler, Message, Messages, Order, Outcome, QueueEvent,
+    StartFrom, Undeliverable,
 };
 
 /// The settings of a [`Consumer`]. They are checked together when it starts.
@@ -62,6 +63,8 @@ impl Builder {
             consume_timeout: Duration::from_secs(15 * 60),
             retries_start: false,
             traces: false,
+            #[cfg(feature = "metrics")]
+            metrics_interval: None,
         };
         Self {
             config,
@@ -111,6 +114,23 @@ impl Builder {
 
     /// Chooses [`Order::PerKey`] with this key instead of the sharding key. Messages without a key
     /// run in any order. `key_of` runs on a pull loop and must not block.
+    ///
+    /// ```
+    /// # use ringpull::{Message, Outcome};
+    /// # let mock = ringpull_mock::Mock::start()?;
+    /// # mock.create_topic("orders", 1)?;
+    /// # mock.publish("orders", &ringpull_mock::Message::new("order 1").with_tag("paid").with_keys("ann"))?;
+    /// # let builder = ringpull::Consumer::builder("billing")
+    /// #     .name_server(mock.name_server())
+    /// #     .subscribe("orders", "*")
+    /// #     .start_from(ringpull::StartFrom::First);
+    /// let consumer = builder
+    ///     .order_by_key(|message| message.keys().next().map(str::as_bytes))
+    ///     .workers(16)
+    ///     .start(|_: &Message<'_>| Outcome::Ack)?;
+    /// # assert!(mock.wait_until(std::time::Duration::from_secs(60), |mock| mock.backlog("billing", "orders") == 0));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn order_by_key(
         mut self,
         key_of: impl for<'a> Fn(&Message<'a>) -> Option<&'a [u8]> + Send + Sync + 'static,
@@ -326,6 +346,14 @@ impl Builder {
         self
     }
 
+    /// Copies the [`stats`](Consumer::stats) to the `metrics` facade this often, from a thread of its
+    /// own. The least is 10 ms. `docs/observability.md` lists the names.
+    #[cfg(feature = "metrics")]
+    pub fn publish_metrics(mut self, interval: Duration) -> Self {
+        self.config.metrics_interval = Some(interval);
+        self
+    }
+
     /// Replaces the system's name look-up.
     #[doc(hidden)]
     pub fn resolver(
@@ -356,11 +384,73 @@ impl Builder {
     }
 
     /// Like [`start`](Self::start), with a [`Handler`] for each thread. `make` is called on that thread.
+    ///
+    /// ```
+    /// # use ringpull::{Message, Outcome};
+    /// # let mock = ringpull_mock::Mock::start()?;
+    /// # mock.create_topic("orders", 1)?;
+    /// # mock.publish("orders", &ringpull_mock::Message::new("order 1").with_tag("paid").with_keys("ann"))?;
+    /// # let builder = ringpull::Consumer::builder("billing")
+    /// #     .name_server(mock.name_server())
+    /// #     .subscribe("orders", "*")
+    /// #     .start_from(ringpull::StartFrom::First);
+    /// let consumer = builder.start_with(|| {
+    ///     let mut bytes_on_this_thread = 0;
+    ///     move |message: &Message<'_>| {
+    ///         bytes_on_this_thread += message.body().len();
+    ///         println!("{bytes_on_this_thread}");
+    ///         Outcome::Ack
+    ///     }
+    /// })?;
+    /// # assert!(mock.wait_until(std::time::Duration::from_secs(60), |mock| mock.backlog("billing", "orders") == 0));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn start_with<H: Handler + 'static>(
         self,
         make: impl Fn() -> H + Send + Sync + 'static,
     ) -> Result<Consumer, Error> {
-        let consumer = crate::launch::launch(self, runner_factory(make))?;
+        self.launch(Some(runner_factory(make)))
+    }
+
+    /// Like [`start`](Self::start), on any runtime. Dropping the future stops the consumer.
+    pub async fn start_async(
+        self,
+        handler: impl Fn(&Message<'_>) -> Outcome + Send + Sync + 'static,
+    ) -> Result<Consumer, Error> {
+        off_thread("ringpull-start", || self.start(handler))
+            .outcome()
+            .await
+    }
+
+    /// Like [`start_with`](Self::start_with), on any runtime. Dropping the future stops the consumer.
+    pub async fn start_with_async<H: Handler + 'static>(
+        self,
+        make: impl Fn() -> H + Send + Sync + 'static,
+    ) -> Result<Consumer, Error> {
+        off_thread("ringpull-start", || self.start_with(make))
+            .outcome()
+            .await
+    }
+
+    /// Starts consuming into a stream, on any runtime. The task that polls it takes the place of the
+    /// workers, so neither [`workers`](Self::workers) nor [`inline`](Self::inline) may be set.
+    pub async fn start_stream(self) -> Result<(Consumer, Messages), Error> {
+        if self.is_inline || self.workers.is_some() {
+            return Err(Error::invalid(
+                "setting",
+                if self.is_inline { "inline" } else { "workers" },
+                "a stream's messages run where it is polled",
+            ));
+        }
+        let consumer = off_thread("ringpull-start", || self.workers(1).launch(None))
+            .outcome()
+            .await?;
+        let messages = consumer.stream();
+        Ok((consumer, messages))
+    }
+
+    fn launch(self, factory: Option<RunnerFactory>) -> Result<Consumer, Error> {
+        let consumer = crate::launch::launch(self, factory)?;
         consumer.await_start()?;
         Ok(consumer)
     }

@@ -46,6 +46,8 @@ pub(crate) struct Config {
     pub(crate) consume_timeout: Duration,
     pub(crate) retries_start: bool,
     pub(crate) traces: bool,
+    #[cfg(feature = "metrics")]
+    pub(crate) metrics_interval: Option<Duration>,
 }
 
 /// Storage that grows, up to the limits that the machines state.

@@ -10,7 +10,8 @@ use crate::launch::failed;
 use crate::pull_loop::Command;
 use crate::shared::{Shared, epoch_ms_after_now};
 use crate::subscription::{Subscription, in_namespace};
-use crate::{Builder, Credentials, Error, MessageQueue, Stats};
+use crate::wake::off_thread;
+use crate::{Builder, Credentials, Error, Health, MessageQueue, Messages, Monitor, Stats};
 
 /// How long a consumer that is dropped waits for its handlers.
 const DROP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -54,6 +55,10 @@ impl Consumer {
             stage.has_started || stage.outcome.is_some()
         });
         stage.outcome.clone().unwrap_or(Ok(()))
+    }
+
+    pub(crate) fn stream(&self) -> Messages {
+        Messages::new(self.shared.clone())
     }
 
     /// The id under which brokers list this member.
@@ -102,8 +107,38 @@ impl Consumer {
     }
 
     /// Where each queue stands, and why it is not moving if it is not.
+    ///
+    /// ```
+    /// # use ringpull::{Message, Outcome};
+    /// # let mock = ringpull_mock::Mock::start()?;
+    /// # mock.create_topic("orders", 1)?;
+    /// # mock.publish("orders", &ringpull_mock::Message::new("order 1").with_tag("paid").with_keys("ann"))?;
+    /// # let builder = ringpull::Consumer::builder("billing")
+    /// #     .name_server(mock.name_server())
+    /// #     .subscribe("orders", "*")
+    /// #     .start_from(ringpull::StartFrom::First);
+    /// # let consumer = builder.start(|_: &Message<'_>| Outcome::Ack)?;
+    /// # assert!(mock.wait_until(std::time::Duration::from_secs(60), |mock| mock.backlog("billing", "orders") == 0));
+    /// let stats = consumer.stats();
+    /// for queue in &stats.queues {
+    ///     println!("{}: lag {:?}, stall {:?}", queue.queue, queue.lag, queue.stall);
+    /// }
+    /// println!("handler p99: {:?}", stats.times.handler.quantile(0.99));
+    /// # assert!(!stats.queues.is_empty());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn stats(&self) -> Stats {
         Stats::gather(&self.shared)
+    }
+
+    /// Whether it runs, and what keeps messages from it. It asks no server, so a probe may call it.
+    pub fn health(&self) -> Health {
+        Health::of(&self.shared)
+    }
+
+    /// A handle for probes and supervisors, which can also await the consumer's end.
+    pub fn monitor(&self) -> Monitor {
+        Monitor(self.shared.clone())
     }
 
     /// Starts no further message, waits up to `timeout` for those that have started, commits, and
@@ -113,6 +148,16 @@ impl Consumer {
     /// [`Error::UncleanShutdown`] names the queues in which messages will be repeated.
     pub fn shutdown(mut self, timeout: Duration) -> Result<(), Error> {
         self.finish(timeout)
+    }
+
+    /// Like [`shutdown`](Self::shutdown), on any runtime. It begins at the call, and goes on if the
+    /// future is dropped.
+    pub fn shutdown_async(
+        self,
+        timeout: Duration,
+    ) -> impl Future<Output = Result<(), Error>> + Send + 'static {
+        self.shared.leave(millis(timeout));
+        off_thread("ringpull-stop", move || self.shutdown(timeout)).outcome()
     }
 
     fn add(&self, subscription: Subscription) -> Result<(), Error> {
@@ -135,7 +180,7 @@ impl Consumer {
         if !life.stage().has_begun {
             shared.stop(Ok(()));
         } else {
-            shared.control.post(Note::Shutdown(millis(timeout)));
+            shared.leave(millis(timeout));
             let grace = Duration::from_millis(4 * shared.config.machine.request_timeout_ms);
             let is_stuck = life
                 .wait(timeout.saturating_add(grace), |stage| {

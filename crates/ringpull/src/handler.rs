@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use ringpull_core::wire::operator::TraceResult;
@@ -52,7 +53,10 @@ impl Outcome {
 }
 
 #[inline]
-fn trace(parcel: &Parcel, index: usize, began: Option<Instant>, outcome: Outcome) {
+fn observe(parcel: &Parcel, index: usize, began: Option<Instant>, outcome: Outcome) {
+    if let Some(probe) = parcel.probe.as_ref().filter(|probe| probe.index == index) {
+        probe.note_answer(parcel.record(&parcel.entries[index]).born_ms());
+    }
     if let Some(began) = began.filter(|_| outcome != Outcome::Release)
         && let Some(tracer) = &parcel.tenure().tracer
     {
@@ -137,6 +141,9 @@ pub struct Batch<'a> {
 impl<'a> Batch<'a> {
     #[inline]
     pub(crate) fn new(parcel: &'a Arc<Parcel>, range: Range<usize>, seat: u16) -> Self {
+        if let Some(probe) = &parcel.probe {
+            probe.note_start(range.clone());
+        }
         Self {
             parcel,
             first: range.start,
@@ -174,7 +181,7 @@ impl<'a> Batch<'a> {
     #[inline]
     pub fn settle(&self, index: usize, outcome: Outcome) {
         if self.advance(index, outcome.stage()).is_some() {
-            trace(self.parcel, self.first + index, self.began, outcome);
+            observe(self.parcel, self.first + index, self.began, outcome);
             if outcome != Outcome::Ack {
                 self.parcel.announce(Urgency::Urgent);
             }
@@ -218,6 +225,39 @@ impl fmt::Debug for Batch<'_> {
 ///
 /// It keeps the reply that the message came in, which counts against the memory budget, and the
 /// [consume time-out](crate::Builder::consume_timeout) runs on.
+///
+/// ```
+/// use std::sync::mpsc;
+///
+/// use ringpull::{Batch, Handler, Outcome, Ticket};
+///
+/// struct Forward(mpsc::Sender<Ticket>);
+///
+/// impl Handler for Forward {
+///     fn handle(&mut self, batch: &Batch<'_>) -> Outcome {
+///         if let Some(ticket) = batch.ticket(0) {
+///             // If the writer has gone, the ticket is dropped and its message retried.
+///             let _ = self.0.send(ticket);
+///         }
+///         Outcome::Ack
+///     }
+/// }
+///
+/// # let mock = ringpull_mock::Mock::start()?;
+/// # mock.create_topic("orders", 1)?;
+/// # mock.publish("orders", &ringpull_mock::Message::new("order 1").with_tag("paid").with_keys("ann"))?;
+/// # let builder = ringpull::Consumer::builder("billing")
+/// #     .name_server(mock.name_server())
+/// #     .subscribe("orders", "*")
+/// #     .start_from(ringpull::StartFrom::First);
+/// let (sender, writer) = mpsc::channel();
+/// let consumer = builder.start_with(move || Forward(sender.clone()))?;
+/// let ticket = writer.recv()?;
+/// assert_eq!(ticket.message().body(), b"order 1");
+/// ticket.ack();
+/// # assert!(mock.wait_until(std::time::Duration::from_secs(60), |mock| mock.backlog("billing", "orders") == 0));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[must_use = "a ticket that is dropped retries its message"]
 pub struct Ticket {
     parcel: Arc<Parcel>,
@@ -260,8 +300,10 @@ impl Drop for Ticket {
             .advance(self.state, self.outcome.stage())
             .is_some()
         {
-            trace(&self.parcel, self.index, self.began, self.outcome);
-            self.parcel.announce(self.outcome.urgency());
+            observe(&self.parcel, self.index, self.began, self.outcome);
+            if self.outcome != Outcome::Ack || !self.parcel.is_streaming.load(Ordering::SeqCst) {
+                self.parcel.announce(self.outcome.urgency());
+            }
         }
     }
 }

@@ -21,7 +21,11 @@ use crate::{Builder, Consumer, Driver, Error, cpus};
 
 const MAX_NAME_SERVERS: usize = 32;
 
-pub(crate) fn launch(mut builder: Builder, factory: RunnerFactory) -> Result<Consumer, Error> {
+/// Without a factory, the one worker's seat is left to a stream.
+pub(crate) fn launch(
+    mut builder: Builder,
+    factory: Option<RunnerFactory>,
+) -> Result<Consumer, Error> {
     let (identity, subscriptions) = check(&mut builder)?;
     let file = builder
         .config
@@ -39,11 +43,24 @@ pub(crate) fn launch(mut builder: Builder, factory: RunnerFactory) -> Result<Con
     if let Some(tracer) = shared.tracer.clone() {
         shared.spawn("ringpull-trace", move |shared| tracer.serve(shared))?;
     }
+    #[cfg(feature = "metrics")]
+    if let Some(interval) = shared.config.metrics_interval {
+        shared.spawn("ringpull-metric", move |shared| {
+            crate::publish::publish_until_stopped(shared, interval);
+            Ok(())
+        })?;
+    }
     for index in 0..shared.loops.len() {
-        start_loop(&shared, index, &factory)?;
+        start_loop(
+            &shared,
+            index,
+            factory.clone().filter(|_| shared.config.workers == 0),
+        )?;
     }
     for seat in std::iter::from_fn(|| shared.pool.add_seat()).take(shared.config.workers) {
-        spawn_worker(&shared, &factory, seat)?;
+        if let Some(factory) = &factory {
+            spawn_worker(&shared, factory, seat)?;
+        }
     }
     let mut control = Control::new(
         shared.clone(),
@@ -123,6 +140,14 @@ pub(crate) fn check(builder: &mut Builder) -> Result<(Identity<String>, Vec<Subs
         config.consume_timeout.as_millis(),
         1..=u128::MAX,
     )?;
+    #[cfg(feature = "metrics")]
+    if let Some(interval) = config.metrics_interval {
+        within(
+            "publish_metrics in ms",
+            interval.as_millis(),
+            10..=u128::MAX,
+        )?;
+    }
     let machine = &config.machine;
     within("pull_batch", machine.pull_batch, 1..=65_535)?;
     within("max_buffered", machine.max_buffered, 1..=u64::MAX)?;
@@ -234,11 +259,15 @@ fn open_offset_file(builder: &Builder, group: &str) -> Result<OffsetFile, Error>
 }
 
 /// Returns once the loop has its CPU and its reactor, or says why it cannot have them.
-fn start_loop(shared: &Arc<Shared>, index: usize, factory: &RunnerFactory) -> Result<(), Error> {
+fn start_loop(
+    shared: &Arc<Shared>,
+    index: usize,
+    inline: Option<RunnerFactory>,
+) -> Result<(), Error> {
     let doorbell = shared.loops[index].connect().map_err(failed)?;
-    let (factory, (is_ready, readiness)) = (factory.clone(), mpsc::channel());
+    let (is_ready, readiness) = mpsc::channel();
     shared.spawn(&format!("ringpull-loop{index}"), move |shared| {
-        let outcome = run_loop(shared, index, &factory, doorbell, || {
+        let outcome = run_loop(shared, index, inline, doorbell, || {
             let _ = is_ready.send(Ok(()));
         });
         outcome.inspect_err(|error| drop(is_ready.send(Err(error.clone()))))
@@ -251,7 +280,7 @@ fn start_loop(shared: &Arc<Shared>, index: usize, factory: &RunnerFactory) -> Re
 fn run_loop(
     shared: &Arc<Shared>,
     index: usize,
-    factory: &RunnerFactory,
+    inline: Option<RunnerFactory>,
     doorbell: UnixStream,
     on_ready: impl FnOnce(),
 ) -> Result<(), Error> {
@@ -269,11 +298,7 @@ fn run_loop(
         }
         Err(_) => None,
     };
-    let mut engine = PullLoop::new(
-        shared.clone(),
-        index,
-        (config.workers == 0).then(|| factory()),
-    );
+    let mut engine = PullLoop::new(shared.clone(), index, inline.map(|factory| factory()));
     on_ready();
     match executor {
         Some(executor) => uring::run(&executor, &mut engine, doorbell, shared.epoch),

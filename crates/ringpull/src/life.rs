@@ -3,8 +3,9 @@
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use crate::Error;
 use crate::shared::lock;
+use crate::wake::Alarm;
+use crate::{Error, Problem};
 
 #[derive(Default)]
 pub(crate) struct Stage {
@@ -12,6 +13,11 @@ pub(crate) struct Stage {
     pub(crate) has_begun: bool,
     /// `start` may return.
     pub(crate) has_started: bool,
+    /// It is a member of its group. With `retry_start` that may come after the start.
+    pub(crate) has_joined: bool,
+    pub(crate) is_leaving: bool,
+    /// What the control thread knows to be wrong.
+    pub(crate) problems: Vec<Problem>,
     pub(crate) outcome: Option<Result<(), Error>>,
     pub(crate) threads: usize,
 }
@@ -20,6 +26,8 @@ pub(crate) struct Stage {
 pub(crate) struct Life {
     stage: Mutex<Stage>,
     changed: Condvar,
+    /// The tasks that await the outcome.
+    watchers: Mutex<Vec<Alarm>>,
 }
 
 impl Life {
@@ -39,6 +47,12 @@ impl Life {
         waited.unwrap_or_else(PoisonError::into_inner).0
     }
 
+    /// Whether no call of `start` or `shutdown` would bring an error to the user.
+    pub(crate) fn is_running(&self) -> bool {
+        let stage = self.stage();
+        stage.has_started && !stage.is_leaving && stage.outcome.is_none()
+    }
+
     pub(crate) fn begin(&self) {
         self.change(|stage| stage.has_begun = true);
     }
@@ -51,6 +65,15 @@ impl Life {
         self.change(|stage| {
             stage.outcome.get_or_insert(outcome);
         });
+        let watchers = std::mem::take(&mut *lock(&self.watchers));
+        watchers.iter().for_each(Alarm::ring);
+    }
+
+    /// Rings `alarm` at the end, unless that has come already.
+    pub(crate) fn watch(&self, alarm: Alarm) {
+        let mut watchers = lock(&self.watchers);
+        watchers.retain(Alarm::has_sleeper);
+        watchers.push(alarm);
     }
 
     pub(crate) fn thread_began(&self) {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
-use ringpull_core::machine::Identity;
+use ringpull_core::machine::{Identity, Millis};
 
 use crate::Error;
 use crate::budget::Budget;
@@ -18,6 +18,7 @@ use crate::life::Life;
 use crate::offset_store::OffsetStore;
 use crate::pull_loop::Command;
 use crate::stats::Meter;
+use crate::timing::Recorder;
 use crate::trace::Tracer;
 
 pub(crate) struct Shared {
@@ -32,6 +33,7 @@ pub(crate) struct Shared {
     pub(crate) offset_store: Option<OffsetStore>,
     /// Those of the queues that are ours, by slot.
     pub(crate) meters: Mutex<BTreeMap<u16, Arc<Meter>>>,
+    pub(crate) recorder: Arc<Recorder>,
     pub(crate) life: Life,
     pub(crate) tracer: Option<Arc<Tracer>>,
     pub(crate) has_warned_of_fence: AtomicBool,
@@ -59,6 +61,7 @@ impl Shared {
             budget: Budget::new(config.memory_budget),
             offset_store,
             meters: Mutex::default(),
+            recorder: Recorder::new(),
             life: Life::default(),
             has_warned_of_fence: AtomicBool::new(false),
             is_paused: AtomicBool::new(false),
@@ -81,8 +84,19 @@ impl Shared {
             .for_each(|mailbox| mailbox.post(command()));
     }
 
+    /// Begins a shutdown, with this long to drain. A later call can only shorten that.
+    pub(crate) fn leave(&self, timeout: Millis) {
+        self.life.stage().is_leaving = true;
+        self.control.post(Note::Shutdown(timeout));
+    }
+
     /// Ends every thread without a further commit. The first outcome given is the consumer's.
     pub(crate) fn stop(&self, outcome: Result<(), Error>) {
+        if let Err(error) = &outcome
+            && self.life.is_running()
+        {
+            tracing::error!(group = self.identity.group, "stopping for good: {error}");
+        }
         self.pool.close();
         self.tell_loops(|| Command::Stop);
         self.control.post(Note::Stop);

@@ -1,12 +1,13 @@
 //! What a consumer can say about itself.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ringpull_core::machine::Millis;
 
 use crate::shared::{Shared, lock};
-use crate::{MessageQueue, Stall};
+use crate::timing::{QueueRecorder, Recorder};
+use crate::{MessageQueue, Stall, Times};
 
 /// Totals since the queue was assigned.
 #[derive(Clone, Copy, Debug, Default)]
@@ -41,12 +42,14 @@ pub(crate) struct Figures {
 pub(crate) struct Meter {
     pub(crate) queue: MessageQueue,
     pub(crate) assigned_at: Millis,
+    pub(crate) recorder: Arc<QueueRecorder>,
     figures: Mutex<Figures>,
 }
 
 impl Meter {
-    pub(crate) fn new(queue: MessageQueue, assigned_at: Millis) -> Self {
+    pub(crate) fn new(queue: MessageQueue, assigned_at: Millis, recorder: &Arc<Recorder>) -> Self {
         Self {
+            recorder: QueueRecorder::new(recorder),
             queue,
             assigned_at,
             figures: Mutex::new(Figures {
@@ -76,6 +79,8 @@ pub struct Stats {
     pub queues: Vec<QueueStats>,
     /// The bytes of the memory budget that are in use.
     pub memory_used: usize,
+    /// Where time has gone since the start.
+    pub times: Times,
 }
 
 /// One queue at one moment. Counts run from when it was assigned.
@@ -117,12 +122,13 @@ impl Stats {
         Self {
             queues,
             memory_used: shared.budget.used(),
+            times: shared.recorder.read(),
         }
     }
 }
 
 impl QueueStats {
-    fn new(meter: &Meter, now: Duration) -> Self {
+    pub(crate) fn new(meter: &Meter, now: Duration) -> Self {
         let figures = meter.read();
         Self {
             queue: meter.queue.clone(),

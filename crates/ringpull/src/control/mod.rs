@@ -1,5 +1,6 @@
 //! The control thread: it drives the group machine, and gives queues to the loops.
 
+mod health;
 mod links;
 mod operator;
 mod port;
@@ -54,7 +55,9 @@ struct Pending {
 pub(crate) struct Control {
     group: Group<Host>,
     port: GroupPort,
-    factory: RunnerFactory,
+    /// `None` if a stream takes the messages.
+    factory: Option<RunnerFactory>,
+    refusals: health::Refusals,
     pending: BTreeMap<String, Pending>,
     scratch: Vec<u8>,
     operators: operator::Operators,
@@ -67,7 +70,7 @@ pub(crate) struct Control {
 impl Control {
     pub(crate) fn new(
         shared: Arc<Shared>,
-        factory: RunnerFactory,
+        factory: impl Into<Option<RunnerFactory>>,
         subscriptions: &[Subscription],
         epoch_ms: i64,
     ) -> Self {
@@ -86,7 +89,8 @@ impl Control {
         Self {
             group,
             port: GroupPort::new(shared),
-            factory,
+            factory: factory.into(),
+            refusals: health::Refusals::new(),
             pending,
             scratch,
             operators: operator::Operators::default(),
@@ -176,6 +180,7 @@ impl Control {
             let concerned: Vec<_> = self.pending.extract_if(.., is_concerned).collect();
             if concerned.is_empty() {
                 self.port.log_refusal(&error);
+                self.refusals.insert(refused.topic.clone(), error.clone());
             }
             for (topic, Pending { verdict, former }) in concerned {
                 if let Some((former, since_ms)) = former {
@@ -197,12 +202,12 @@ impl Control {
 
     fn replace_worker(&self, seat: u16) {
         let (shared, pool) = (&self.port.shared, &self.port.shared.pool);
-        if pool.is_replaced(seat) {
+        let Some(factory) = self.factory.as_ref().filter(|_| !pool.is_replaced(seat)) else {
             return;
-        }
+        };
         let spawn = || {
             pool.add_seat()
-                .is_some_and(|seat| spawn_worker(shared, &self.factory, seat).is_ok())
+                .is_some_and(|seat| spawn_worker(shared, factory, seat).is_ok())
         };
         if pool.recall_spare() || spawn() {
             pool.replace(seat);
@@ -240,6 +245,7 @@ impl Engine for Control {
         let deadline = deadline
             .min(self.poll_operators())
             .min(self.flush_links(net));
+        self.publish_problems();
         if self.port.has_left {
             shared.stop(self.outcome());
             return Next::Done;

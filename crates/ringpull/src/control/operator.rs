@@ -16,6 +16,7 @@ use crate::handoff::{Job, Parcel, Stage, Tenure};
 use crate::pull_loop::{Command, single_parcel};
 use crate::shared::lock;
 use crate::stats::{Counts, Figures, Meter};
+use crate::timing::{Total, Totals};
 use crate::{MessageQueue, Stall};
 
 /// Rates are those of the last one to two such periods.
@@ -44,7 +45,7 @@ struct Direct {
 pub(super) struct Operators {
     direct: Vec<Direct>,
     /// Each queue's counts at the last two turns of the period, and when those were.
-    samples: [(Millis, BTreeMap<MessageQueue, (Millis, Counts)>); 2],
+    samples: [(Millis, BTreeMap<MessageQueue, (Millis, Counts, Totals)>); 2],
 }
 
 impl Control {
@@ -142,7 +143,11 @@ impl Control {
             let sample = |meter: &Arc<Meter>| {
                 (
                     meter.queue.clone(),
-                    (meter.assigned_at, meter.read().counts),
+                    (
+                        meter.assigned_at,
+                        meter.read().counts,
+                        meter.recorder.totals(),
+                    ),
                 )
             };
             let newest = (
@@ -242,6 +247,7 @@ impl Control {
     fn rates(&self, topic: &str, meters: &[(Arc<Meter>, Figures)]) -> TopicRates {
         let (sampled_at, sample) = &self.operators.samples[0];
         let mut rates = TopicRates::default();
+        let (mut pulling, mut handling) = (Total::default(), Total::default());
         for (meter, Figures { counts, .. }) in meters
             .iter()
             .filter(|(meter, _)| meter.queue.wire_topic() == topic)
@@ -249,11 +255,12 @@ impl Control {
             // Counts start afresh when a queue is assigned again.
             let before = sample
                 .get(&meter.queue)
-                .filter(|(assigned_at, _)| *assigned_at == meter.assigned_at);
-            let (since, before) = before
-                .map_or((meter.assigned_at, Counts::default()), |(_, counts)| {
-                    (*sampled_at, *counts)
-                });
+                .filter(|(assigned_at, ..)| *assigned_at == meter.assigned_at);
+            let (since, before, earlier) = before.map_or(
+                (meter.assigned_at, Counts::default(), Totals::default()),
+                |(_, counts, totals)| (*sampled_at, *counts, *totals),
+            );
+            let totals = meter.recorder.totals();
             let rate = |now: u64, then: u64| {
                 (now - then).saturating_mul(1_000_000) / (self.port.now - since).max(1)
             };
@@ -261,7 +268,10 @@ impl Control {
             rates.acked += rate(counts.acked, before.acked);
             rates.failed += rate(counts.failed, before.failed);
             rates.failed_total += counts.failed;
+            pulling.add_between(earlier.pull, totals.pull);
+            handling.add_between(earlier.handler, totals.handler);
         }
+        (rates.pull_time, rates.consume_time) = (pulling.mean_micros(), handling.mean_micros());
         rates
     }
 

@@ -35,6 +35,8 @@ pub(super) struct GroupPort {
     pub(super) warned: BTreeSet<String>,
     pub(super) warned_until: Millis,
     pub(super) has_started: bool,
+    /// No name server answers, and `start` is to return all the same.
+    pub(super) starts_anyway: bool,
     pub(super) has_left: bool,
 }
 
@@ -55,6 +57,7 @@ impl GroupPort {
             warned: BTreeSet::new(),
             warned_until: 0,
             has_started: false,
+            starts_anyway: false,
             has_left: false,
             shared,
         }
@@ -149,7 +152,7 @@ impl Port for GroupPort {
             broker,
             key.id,
         );
-        let meter = Arc::new(Meter::new(queue.clone(), self.now));
+        let meter = Arc::new(Meter::new(queue.clone(), self.now, &self.shared.recorder));
         lock(&self.shared.meters).insert(slot, meter.clone());
         self.announce(&QueueEvent::Assigned(queue.clone()));
         let Subscription {

@@ -67,7 +67,7 @@ impl GroupPort {
                     client_id = identity.client_id,
                     "started"
                 );
-                self.start();
+                self.has_started = true;
             }
             Event::NoNameServer => self.lack_name_server(),
             Event::Checked { topic } => debug!(topic, "checked the subscription"),
@@ -160,18 +160,17 @@ impl GroupPort {
         }
     }
 
-    fn start(&mut self) {
-        self.has_started = true;
-        self.shared.life.start();
+    pub(super) fn describe_name_servers(&self) -> String {
+        let servers = (0..self.shared.config.name_servers.len() as u8)
+            .map(|index| self.describe(Peer::NameServer(index)));
+        servers.collect::<Vec<_>>().join("; ")
     }
 
     fn lack_name_server(&mut self) {
-        let servers = (0..self.shared.config.name_servers.len() as u8)
-            .map(|index| self.describe(Peer::NameServer(index)));
-        let error = Error::NameServerUnreachable(servers.collect::<Vec<_>>().join("; "));
+        let error = Error::NameServerUnreachable(self.describe_name_servers());
         if self.shared.config.retries_start {
             warn!("{error}; waiting for one");
-            self.shared.life.start();
+            self.starts_anyway = true;
         } else {
             self.shared.stop(Err(error));
         }

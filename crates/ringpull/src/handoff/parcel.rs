@@ -13,6 +13,7 @@ use super::state::State;
 use super::{Mailbox, Urgency};
 use crate::MessageQueue;
 use crate::pull_loop::Command;
+use crate::timing::Probe;
 use crate::trace::Tracer;
 
 /// What handlers share with the loop for as long as it owns a queue without a break.
@@ -131,6 +132,9 @@ pub(crate) struct Parcel {
     /// A job that runs the entries in order is out.
     pub(crate) is_running: AtomicBool,
     pub(crate) has_news: AtomicBool,
+    /// A stream is working through it, and announces acknowledgements when it moves on.
+    pub(crate) is_streaming: AtomicBool,
+    pub(crate) probe: Option<Probe>,
 }
 
 impl Parcel {

@@ -67,6 +67,8 @@ pub(super) struct LanePort<'a> {
     pub(super) work: &'a mut Work,
     pub(super) hub: &'a mut Hub,
     pub(super) shared: &'a Shared,
+    /// A pull below this offset does not wait for a message.
+    known_end: Option<u64>,
 }
 
 impl Lane {
@@ -106,6 +108,7 @@ impl Lane {
             broker: binding.queue.broker(),
             replicas: hub.links.replicas(binding.key.broker),
         };
+        let known_end = self.machine.known_end();
         act(
             &mut self.machine,
             &scope,
@@ -114,6 +117,7 @@ impl Lane {
                 work: &mut self.work,
                 hub,
                 shared,
+                known_end,
             },
         )
     }
@@ -135,6 +139,8 @@ impl Lane {
         hub: &mut Hub,
         shared: &Shared,
     ) {
+        hub.stopwatch
+            .note_reply(opaque, &self.binding.meter.recorder);
         if reply.next_offset.is_some() {
             self.work.counts.pulled_at = hub.now;
         }
@@ -215,6 +221,9 @@ impl Lane {
             return hub.buffers.put(unshared, &shared.budget);
         }
         parcel.tenure.clone_from(&self.work.tenure);
+        parcel.probe =
+            hub.stopwatch
+                .probe(hub.now, parcel.entries.len(), &self.binding.meter.recorder);
         self.work.add(unshared.share(&shared.budget), hub, shared);
     }
 }
@@ -245,7 +254,15 @@ impl Port for LanePort<'_> {
             .links
             .get(self.binding.key.broker, replica)
             .ok_or(Unsent)?;
-        link.send(&self.hub.dialer, Some(opaque), request)
+        link.send(&self.hub.dialer, Some(opaque), request)?;
+        if let Request::Pull {
+            hold_ms, offset, ..
+        } = *request
+            && (hold_ms == 0 || Some(offset) < self.known_end)
+        {
+            self.hub.stopwatch.note_pull(self.hub.now, opaque);
+        }
+        Ok(())
     }
 
     fn resend(&mut self, opaque: i32, resend: &Resend) -> Result<(), Unsent> {

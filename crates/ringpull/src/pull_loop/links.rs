@@ -250,6 +250,7 @@ impl PullLoop {
         } = &mut self.hub.links.0[index];
         let (broker, replica) = (*broker, *replica);
         link.close(net, cause, self.hub.now);
+        self.hub.stopwatch.forget_pulls();
         std::mem::take(incoming)
             .delivery
             .discard(&mut self.hub, &self.shared);

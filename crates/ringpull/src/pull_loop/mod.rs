@@ -25,6 +25,7 @@ use crate::expand::Expander;
 use crate::handoff::{Job, Mailbox, Runner, Urgency};
 use crate::net::{Dialer, Engine, Net, Next, SCRATCH_BYTES};
 use crate::shared::Shared;
+use crate::timing::Stopwatch;
 
 const SWEEP_MS: Millis = 50;
 /// How long jobs may sit in the ring before another worker is woken.
@@ -75,6 +76,7 @@ struct Hub {
     links: links::Links,
     buffers: buffers::Buffers,
     expander: Expander,
+    stopwatch: Stopwatch,
     /// Jobs that are not yet in the ring, or that the inline handler will run.
     jobs: VecDeque<Job>,
     /// How many new messages this turn brought.
@@ -110,6 +112,7 @@ impl PullLoop {
             links: links::Links::default(),
             buffers: buffers::Buffers::default(),
             expander: Expander::default(),
+            stopwatch: Stopwatch::default(),
             jobs: VecDeque::new(),
             offered_messages: 0,
             small_body: Vec::new(),

@@ -7,9 +7,11 @@ mod port;
 mod rebalance;
 mod routes;
 mod slots;
+mod troubles;
 
 pub use body::Body;
 pub use port::{Event, Peer, Port, Refusal, Table};
+pub use troubles::Trouble;
 
 use super::call::{Call, Exchange, NO_ANSWER, Wake};
 use super::{

@@ -81,6 +81,10 @@ impl Lookup {
         }
     }
 
+    pub(super) fn is_cut_off(&self) -> bool {
+        self.reported.count_ones() >= u32::from(self.servers)
+    }
+
     fn server(&self) -> u8 {
         ((u16::from(self.preferred) + u16::from(self.tried)) % u16::from(self.servers)) as u8
     }

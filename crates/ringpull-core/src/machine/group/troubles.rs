@@ -1,0 +1,38 @@
+//! What stands in the group's way at present. Events only tell when such a thing begins.
+
+use super::Group;
+use crate::machine::Storage;
+
+/// A standing condition that keeps messages from this member.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trouble<'a> {
+    /// Every name server failed when it was last asked.
+    NoNameServer,
+    /// No name server knows the topic.
+    TopicMissing(&'a str),
+    /// No broker has accepted the subscription to the topic yet.
+    NotAccepted(&'a str),
+    /// The last heartbeat to every replica of the broker failed.
+    NotJoined(&'a str),
+}
+
+impl<S: Storage> Group<S> {
+    /// The conditions that stand now.
+    pub fn troubles(&self) -> impl Iterator<Item = Trouble<'_>> {
+        let topics = self
+            .topics
+            .iter()
+            .filter(|topic| topic.is_subscribed && *topic.name != *self.identity.retry_topic)
+            .filter_map(|topic| match topic.route.is_missing {
+                true => Some(Trouble::TopicMissing(&topic.name)),
+                false => (!topic.check.has_passed()).then(|| Trouble::NotAccepted(&topic.name)),
+            });
+        let brokers = self
+            .brokers
+            .iter()
+            .filter(|broker| !broker.name.is_empty() && broker.is_unreachable())
+            .map(|broker| Trouble::NotJoined(&broker.name));
+        let name_servers = self.lookup.is_cut_off().then_some(Trouble::NoNameServer);
+        name_servers.into_iter().chain(topics).chain(brokers)
+    }
+}
