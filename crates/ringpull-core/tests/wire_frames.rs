@@ -216,3 +216,18 @@ proptest! {
         invariants::headers(bytes.get(8..).unwrap_or_default());
     }
 }
+
+#[test]
+fn the_short_cut_reads_a_real_header_and_never_disagrees_on_a_changed_one() {
+    let real = include_bytes!("wire_support/pull-5.5.0.bin");
+    assert!(invariants::short_cut(real));
+    let header_end = 8 + usize::from(u16::from_be_bytes([real[6], real[7]]));
+    for at in 0..header_end {
+        assert!(!invariants::short_cut(&real[..at]));
+        for byte in 0..=u8::MAX {
+            let mut changed = real[..header_end].to_vec();
+            changed[at] = byte;
+            invariants::short_cut(&changed);
+        }
+    }
+}

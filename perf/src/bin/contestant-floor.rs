@@ -122,18 +122,28 @@ impl Floor {
                 length => kept + length,
             };
             let mut input = &buffer[..filled];
-            while let Some(part) = reader.next(&mut input)? {
-                match part {
-                    Part::Header { header, .. } => {
-                        let reply = Reply::from_header(&header);
-                        let usable = matches!(reply.code, 0 | code::response::PULL_NOT_FOUND);
-                        let refused = || format!("a pull was answered with {}", reply.code);
-                        next_offset = reply.next_offset.filter(|_| usable).ok_or_else(refused)?;
-                        slot = header.opaque() as usize;
-                        body.clear();
-                    }
-                    Part::Body(bytes) if self.tally.is_timed() => body.extend_from_slice(bytes),
-                    Part::Body(_) => {}
+            loop {
+                let head = match reader.next_found(&mut input) {
+                    Some(found) => Some((found.opaque, found.reply)),
+                    None => match reader.next(&mut input)? {
+                        Some(Part::Header { header, .. }) => {
+                            Some((header.opaque(), Reply::from_header(&header)))
+                        }
+                        Some(Part::Body(bytes)) => {
+                            if self.tally.is_timed() {
+                                body.extend_from_slice(bytes);
+                            }
+                            None
+                        }
+                        None => break,
+                    },
+                };
+                if let Some((opaque, reply)) = head {
+                    let usable = matches!(reply.code, 0 | code::response::PULL_NOT_FOUND);
+                    let refused = || format!("a pull was answered with {}", reply.code);
+                    next_offset = reply.next_offset.filter(|_| usable).ok_or_else(refused)?;
+                    slot = opaque as usize;
+                    body.clear();
                 }
                 if reader.body_remaining() == 0 {
                     self.finish(slot, next_offset, &body)?;

@@ -26,6 +26,7 @@ impl<'b, B: List<u8>> Appender<'b, B> {
         self.result = self.result.and(Err(error));
     }
 
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn put(&mut self, bytes: &[u8]) {
         if self.out.try_extend(bytes).is_err() {
             self.fail(Error::Full);
@@ -33,6 +34,7 @@ impl<'b, B: List<u8>> Appender<'b, B> {
     }
 
     /// Writes `bytes` after their length, a signed integer of `width` bytes.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn put_sized(&mut self, width: usize, bytes: &[u8]) {
         if bytes.len() >> (8 * width - 1) != 0 {
             return self.fail(Error::TooLong);
@@ -66,9 +68,11 @@ impl<'b, B: List<u8>> Appender<'b, B> {
     }
 
     /// Overwrites bytes that were written as a placeholder.
+    #[inline]
     pub(super) fn patch(&mut self, at: usize, bytes: &[u8]) {
-        let placeholder = self.out.iter_mut().skip(at);
-        placeholder.zip(bytes).for_each(|(old, new)| *old = *new);
+        if let Some(placeholder) = self.out.get_mut(at..at + bytes.len()) {
+            placeholder.copy_from_slice(bytes);
+        }
     }
 
     /// Sets the 32-bit word at `at` to the number of bytes written since `from`.

@@ -1,4 +1,4 @@
-use super::{Error, Header, cursor::Cursor};
+use super::{Error, Found, Header, cursor::Cursor};
 
 /// The largest frame that a Java peer accepts by default.
 pub const MAX_FRAME_BYTES: usize = 16 * 1024 * 1024;
@@ -28,6 +28,7 @@ impl Prefix {
     pub const BYTES: usize = 8;
 
     /// Reads a prefix. `max_frame_bytes` bounds prefix, header and body together.
+    #[inline]
     pub fn parse(bytes: [u8; Self::BYTES], max_frame_bytes: usize) -> Result<Self, Error> {
         let [l0, l1, l2, l3, format, h0, h1, h2] = bytes;
         let format = match format {
@@ -126,6 +127,17 @@ impl FrameReader {
     /// This lets a body's own streaming parser leave its incomplete tail in the same buffer.
     pub fn unread(&mut self, len: usize) {
         self.body_remaining = self.body_remaining.saturating_add(len);
+    }
+
+    /// A quicker [`next`](Self::next) for the usual header of a reply with records.
+    #[doc(hidden)]
+    #[inline]
+    pub fn next_found(&mut self, input: &mut &[u8]) -> Option<Found> {
+        if self.body_remaining > 0 {
+            return None;
+        }
+        Found::take(input, self.max_frame_bytes)
+            .inspect(|found| self.body_remaining = found.body_len)
     }
 
     /// Takes the next part from `input`, or `None` if that needs more bytes.

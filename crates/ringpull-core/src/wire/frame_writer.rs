@@ -96,6 +96,7 @@ pub struct FrameWriter<'b, B: List<u8>> {
     signature: Option<(&'b dyn Signer, usize)>,
 }
 
+// On a host, inlining turns the copies of names into plain stores. Firmware has no room for it.
 impl<'b, B: List<u8>> FrameWriter<'b, B> {
     /// Starts a frame at the end of `out`.
     #[inline]
@@ -117,6 +118,7 @@ impl<'b, B: List<u8>> FrameWriter<'b, B> {
     }
 
     /// Adds a field, unless `value` is empty: a broker would drop it and then refuse the signature.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn field(&mut self, name: &str, value: &str) -> &mut Self {
         if !value.is_empty() {
             let value_at = self.begin_field(name);
@@ -127,6 +129,7 @@ impl<'b, B: List<u8>> FrameWriter<'b, B> {
     }
 
     /// Adds a field that holds an integer.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn number(&mut self, name: &str, value: i64) -> &mut Self {
         self.field(name, itoa::Buffer::new().format(value))
     }
@@ -140,6 +143,7 @@ impl<'b, B: List<u8>> FrameWriter<'b, B> {
     }
 
     /// Starts a field whose value comes in pieces, and says where the value begins.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn begin_field(&mut self, name: &str) -> usize {
         if self.in_body {
             self.out.fail(Error::FieldAfterBody);
@@ -159,6 +163,7 @@ impl<'b, B: List<u8>> FrameWriter<'b, B> {
         self.out.out.len()
     }
 
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn value(&mut self, piece: &[u8]) {
         match self.format {
             Format::Binary => self.out.put(piece),
@@ -166,6 +171,7 @@ impl<'b, B: List<u8>> FrameWriter<'b, B> {
         }
     }
 
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn end_field(&mut self, value_at: usize) {
         match self.format {
             Format::Binary => self.patch_len_before(value_at),

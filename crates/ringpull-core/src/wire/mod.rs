@@ -14,6 +14,7 @@ mod batch;
 pub mod code;
 mod cursor;
 mod error;
+mod found;
 mod frame;
 mod frame_writer;
 mod header;
@@ -47,6 +48,7 @@ pub use sign::{Credentials, SIGNATURE_BYTES, Signer};
 pub use string::{Chars, Str};
 #[doc(hidden)]
 pub use {
+    found::Found,
     readers::{
         LockReader, MembersReader, ResetItem, ResetReader, RouteItem, RouteReader, StatsItem,
         StatsReader, SubscriptionItem, SubscriptionTableReader,

@@ -120,7 +120,7 @@ impl RecordHead {
     pub const MAX_BYTES: usize = 112;
 
     /// Reads the head at the front of `prefix`. [`Error::RecordTruncated`] asks for more bytes.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn parse(prefix: &[u8]) -> Result<Self, Error> {
         let fixed: &[u8; Self::MIN_BYTES] = prefix.first_chunk().ok_or(Error::RecordTruncated)?;
         let is_v2 = match u32::from_be_bytes(read(fixed, at::MAGIC)) {
@@ -256,7 +256,7 @@ pub struct Record<'a> {
 
 impl<'a> Record<'a> {
     /// Reads the record at the front of `bytes`, checking its lengths but not its CRC.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
         let head = RecordHead::parse(bytes)?;
         let tail = head.parse_tail(

@@ -64,6 +64,7 @@ pub fn frames(bytes: &[u8]) -> Outcome {
         (seen, end.map(|()| reader.body_remaining() == 0))
     });
     let (mut rest, mut seen) = (bytes, Vec::new());
+    short_cut(bytes);
     while let Ok(Some((frame, len))) = Frame::parse(rest, MAX_FRAME_BYTES) {
         seen.push(format!("{} {:?}", describe(&frame.header), frame.body));
         rest = &rest[len..];
@@ -262,4 +263,24 @@ pub fn tags(bytes: &[u8]) {
             .iter()
             .all(|tag| filter::matches(&expression, Some(tag.as_bytes())))
     );
+}
+
+/// Returns whether the short cut read the header. If it did, the long way gives the same.
+pub fn short_cut(bytes: &[u8]) -> bool {
+    let (mut quick, mut slow) = (bytes, bytes);
+    let Some(found) = FrameReader::new(MAX_FRAME_BYTES).next_found(&mut quick) else {
+        assert_eq!(quick, bytes);
+        return false;
+    };
+    let Ok(Some(Part::Header { header, body_len })) =
+        FrameReader::new(MAX_FRAME_BYTES).next(&mut slow)
+    else {
+        panic!("only the short cut accepts it");
+    };
+    assert!(header.is_response());
+    assert_eq!(
+        (found.opaque, found.reply, found.body_len, quick),
+        (header.opaque(), Reply::from_header(&header), body_len, slow)
+    );
+    true
 }

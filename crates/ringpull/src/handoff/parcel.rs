@@ -54,24 +54,30 @@ impl Tenure {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Span {
     start: u32,
+    /// The top bit says that it lies in the expansion, which keeps an entry to one cache line.
     len: u32,
-    pub(crate) is_expanded: bool,
 }
 
+const EXPANDED: u32 = 1 << 31;
+
 impl Span {
-    /// Buffers are bounded far below 4 GiB.
+    /// Buffers are bounded far below 2 GiB.
     #[inline]
     pub(crate) fn new(base: usize, range: Range<usize>, is_expanded: bool) -> Self {
         Self {
             start: (base + range.start) as u32,
-            len: range.len() as u32,
-            is_expanded,
+            len: range.len() as u32 | if is_expanded { EXPANDED } else { 0 },
         }
     }
 
     #[inline]
+    pub(crate) fn is_expanded(self) -> bool {
+        self.len & EXPANDED != 0
+    }
+
+    #[inline]
     pub(crate) fn range(self) -> Range<usize> {
-        self.start as usize..self.start as usize + self.len as usize
+        self.start as usize..self.start as usize + (self.len & !EXPANDED) as usize
     }
 }
 
@@ -140,7 +146,7 @@ pub(crate) struct Parcel {
 impl Parcel {
     #[inline]
     pub(crate) fn bytes(&self, span: Span) -> &[u8] {
-        let buffer: &[u8] = if span.is_expanded {
+        let buffer: &[u8] = if span.is_expanded() {
             &self.expansion
         } else {
             &self.reply

@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 
 use ringpull_core::machine::{Millis, NEVER, Unsent};
-use ringpull_core::wire::{Envelope, FrameReader, Part, Request, Signer};
+use ringpull_core::wire::{Envelope, Found, FrameReader, Part, Request, Signer};
 
 use super::resolver::Candidates;
 use super::{Net, Resolver, SocketId};
@@ -219,6 +219,14 @@ impl Link {
         scratch[..kept].copy_from_slice(&self.tail);
         self.tail.clear();
         Ok(Some(kept + len))
+    }
+
+    /// Takes the next header off `input` if it is the usual one before records, and says whether
+    /// the frame ends with it.
+    #[inline]
+    pub(crate) fn next_found(&mut self, input: &mut &[u8], now: Millis) -> Option<(Found, bool)> {
+        let found = self.reader.next_found(input)?;
+        Some((found, self.note_progress(now)))
     }
 
     /// Takes the next part of a frame off `input`, and says whether the frame ends with it.

@@ -2,7 +2,7 @@
 
 use ringpull_core::machine::Queue;
 use ringpull_core::machine::queue::{Ending, Scope, Screening};
-use ringpull_core::wire::{self, BatchEntries, Properties, Record, RecordHead, property};
+use ringpull_core::wire::{self, BatchEntries, Properties, Record, RecordHead, property, sys_flag};
 
 use super::lane::LanePort;
 use crate::config::Host;
@@ -47,6 +47,10 @@ impl Intake<'_, '_> {
         } = parcel;
         let mut at = 0;
         while at < *filled {
+            at = self.plain_run(&reply[..*filled], at, entries);
+            if at == *filled {
+                break;
+            }
             let rest = &reply[at..*filled];
             let record = match Record::parse(rest) {
                 Ok(record) => record,
@@ -76,6 +80,35 @@ impl Intake<'_, '_> {
         } else {
             Ending::Complete
         }
+    }
+
+    /// Indexes the records from `at` on that are next in line, sound, single and not compressed,
+    /// which nearly all are. Returns where they end.
+    fn plain_run(&mut self, reply: &[u8], mut at: usize, entries: &mut Vec<Entry>) -> usize {
+        let (mut run, limit) = (
+            self.machine.plain_run(self.scope),
+            self.port.shared.config.max_message_size,
+        );
+        while !run.is_empty()
+            && let Ok(record) = Record::parse(&reply[at..])
+            && record.queue_offset() == run.start
+            && record.sys_flag() & (sys_flag::COMPRESSED | sys_flag::INNER_BATCH) == 0
+            && record.body().len() <= limit
+            && record.crc_is_valid()
+        {
+            let body = Span::new(at, record.body_range(), false);
+            let properties = Span::new(at, record.properties_range(), false);
+            entries.push(Entry::new(
+                run.start,
+                record,
+                at,
+                (record.flag(), body, properties),
+            ));
+            at += record.size();
+            run.start += 1;
+        }
+        self.machine.admit_run(run.start);
+        at
     }
 
     #[inline]
@@ -130,7 +163,7 @@ impl Intake<'_, '_> {
     ) -> Step {
         let base = record.queue_offset();
         let unpacked = self.body(record, at, expansion).and_then(|span| {
-            let bytes = if span.is_expanded {
+            let bytes = if span.is_expanded() {
                 &expansion[span.range()]
             } else {
                 record.body()
@@ -167,7 +200,7 @@ impl Intake<'_, '_> {
                     .machine
                     .admit(self.scope, offset, record.store_ms(), properties)
             {
-                let part = |range| Span::new(start, range, span.is_expanded);
+                let part = |range| Span::new(start, range, span.is_expanded());
                 let content = (
                     inner.flag(),
                     part(inner.body_range()),

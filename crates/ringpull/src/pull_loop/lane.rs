@@ -43,6 +43,8 @@ pub(super) struct Lane {
     held: Vec<(i32, Delivery)>,
     /// The size of the last reply, which the next is likely to have too.
     pub(super) reply_bytes: usize,
+    /// The average size of that reply's records.
+    pub(super) record_bytes: usize,
     /// The earliest of its entries among the loop's timers.
     pub(super) wake_at: Millis,
     pub(super) marks: Marks,
@@ -79,6 +81,7 @@ impl Lane {
             work: Work::default(),
             held: Vec::new(),
             reply_bytes: 0,
+            record_bytes: 0,
             wake_at: NEVER,
             marks: Marks::default(),
             oldest: None,
@@ -220,6 +223,7 @@ impl Lane {
         if parcel.entries.is_empty() {
             return hub.buffers.put(unshared, &shared.budget);
         }
+        self.record_bytes = parcel.filled / parcel.entries.len();
         parcel.tenure.clone_from(&self.work.tenure);
         parcel.probe =
             hub.stopwatch

@@ -3,7 +3,7 @@
 use std::io;
 
 use ringpull_core::machine::{Addressee, Millis, NEVER, Replicas};
-use ringpull_core::wire::{Header, Part, Reply, code::response};
+use ringpull_core::wire::{Part, Reply, Str, code::response};
 
 use super::PullLoop;
 use super::lane::Delivery;
@@ -169,11 +169,7 @@ impl PullLoop {
             return Ok(None);
         };
         let mut input = &scratch[..len];
-        while let Some((part, is_end)) = self.hub.links.0[index].link.next_part(&mut input, now)? {
-            match part {
-                Part::Header { header, body_len } => self.begin_frame(index, &header, body_len),
-                Part::Body(bytes) => self.hub.links.0[index].incoming.append(bytes),
-            }
+        while let Some(is_end) = self.take_part(index, &mut input)? {
             if is_end {
                 self.end_frame(index);
             }
@@ -181,11 +177,49 @@ impl PullLoop {
         Ok(Some(len))
     }
 
+    /// Returns whether a frame ends with the part, or `None` if `input` holds no part.
+    fn take_part(&mut self, index: usize, input: &mut &[u8]) -> io::Result<Option<bool>> {
+        let BrokerLink { link, incoming, .. } = &mut self.hub.links.0[index];
+        if let Some((found, is_end)) = link.next_found(input, self.hub.now) {
+            self.begin_frame(
+                index,
+                Some(found.opaque),
+                found.reply,
+                Str::default(),
+                found.body_len,
+            );
+            return Ok(Some(is_end));
+        }
+        let Some((part, is_end)) = link.next_part(input, self.hub.now)? else {
+            return Ok(None);
+        };
+        match part {
+            Part::Header { header, body_len } => {
+                let opaque = header.is_response().then(|| header.opaque());
+                self.begin_frame(
+                    index,
+                    opaque,
+                    Reply::from_header(&header),
+                    header.remark(),
+                    body_len,
+                );
+            }
+            Part::Body(bytes) => incoming.append(bytes),
+        }
+        Ok(Some(is_end))
+    }
+
     /// A body that the budget has no room for is read and dropped: the socket must keep moving.
-    fn begin_frame(&mut self, index: usize, header: &Header<'_>, body_len: usize) {
+    fn begin_frame(
+        &mut self,
+        index: usize,
+        opaque: Option<i32>,
+        reply: Reply,
+        remark: Str<'_>,
+        body_len: usize,
+    ) {
         let incoming = &mut self.hub.links.0[index].incoming;
-        incoming.opaque = header.is_response().then(|| header.opaque());
-        incoming.reply = Reply::from_header(header);
+        (incoming.opaque, incoming.reply) = (opaque, reply);
         incoming.small_body.clear();
         incoming.remark.clear();
         match (incoming.reply.code, incoming.reply.next_offset) {
@@ -198,7 +232,7 @@ impl PullLoop {
                     self.hub.buffers.take(incoming.kept, &self.shared.budget);
             }
             (response::SUCCESS | response::PULL_NOT_FOUND, _) => {}
-            _ => incoming.remark.extend(header.remark().chars().take(300)),
+            _ => incoming.remark.extend(remark.chars().take(300)),
         }
     }
 

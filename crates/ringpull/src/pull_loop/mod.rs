@@ -300,6 +300,10 @@ impl Engine for PullLoop {
         let links_due = self.flush_links(net);
         self.dispatch();
 
+        if reading.has_more && self.shared.pool.has_jobs() {
+            // A worker that shares this CPU should get the messages while they are in its cache.
+            return Next::Pause(Duration::ZERO);
+        }
         if reading.has_more || self.schedule.has_dirty() || links_due <= self.hub.now {
             return Next::Again;
         }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
-use ringpull_core::machine::queue::{Allowance, Stall};
+use ringpull_core::machine::queue::{Allowance, Stall, Thrift};
 use ringpull_core::machine::{Millis, NEVER, Order};
 
 use super::lane::Lane;
@@ -13,6 +13,10 @@ use crate::shared::Shared;
 /// The pulls that a loop aims to have in flight over all queues with a backlog, and for one.
 const LOOP_DEPTH: usize = 128;
 const QUEUE_DEPTH: usize = 16;
+/// A larger reply has left the CPU's cache by the time that it is checked and handled.
+const REPLY_BYTES: usize = 256 * 1024;
+/// With hundreds of queues behind, commits would otherwise rival pulls in number.
+const COMMITS_PER_MS: usize = 2;
 
 #[derive(Default)]
 pub(super) struct Schedule {
@@ -72,6 +76,10 @@ impl Schedule {
     fn poll(&mut self, lane: &mut Lane, hub: &mut Hub, shared: &Shared) {
         lane.marks.is_dirty = false;
         let allowance = self.allowance(lane, shared);
+        lane.machine.set_thrift(Thrift {
+            pull_batch: (REPLY_BYTES / lane.record_bytes.max(1)).max(32) as u32,
+            commit_interval_ms: (self.backlogged / COMMITS_PER_MS) as u32,
+        });
         let mut wake_at = lane.drive(hub, shared, |machine, scope, port| {
             machine.poll(scope, allowance, port)
         });

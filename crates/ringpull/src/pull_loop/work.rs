@@ -287,7 +287,7 @@ impl Work {
         for open in self.open.iter_mut().filter(|open| !open.is_running()) {
             let is_movable = |entry: &Entry| match entry.state.stage() {
                 Stage::Parked => {
-                    !entry.body.is_expanded && !open.parcel.record(entry).is_inner_batch()
+                    !entry.body.is_expanded() && !open.parcel.record(entry).is_inner_batch()
                 }
                 stage => stage == Stage::Done,
             };

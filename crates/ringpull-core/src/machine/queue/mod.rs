@@ -60,6 +60,15 @@ pub enum Body {
     Grant,
 }
 
+/// Bounds that a driver derives from its load, on top of the settings.
+#[derive(Clone, Copy, Debug)]
+pub struct Thrift {
+    /// The most messages that a pull asks for.
+    pub pull_batch: u32,
+    /// The least time between two commits.
+    pub commit_interval_ms: u32,
+}
+
 /// The state of one queue. See the [module](self).
 pub struct Queue<S: Storage> {
     slot: u16,
@@ -76,6 +85,7 @@ pub struct Queue<S: Storage> {
     /// Where an operator wants the queue, until a tenure begins there.
     reset_to: Option<u64>,
     trouble: Option<Stall>,
+    thrift: Thrift,
     progress: ProcessQueue<S::Ranges<OffsetRange>>,
     lock: lock::Lock,
     offsets: offsets::Offsets,
@@ -102,6 +112,10 @@ impl<S: Storage> Queue<S> {
             release: None,
             reset_to: None,
             trouble: None,
+            thrift: Thrift {
+                pull_batch: u32::MAX,
+                commit_interval_ms: 0,
+            },
             progress: ProcessQueue::new(0),
             lock: lock::Lock::default(),
             offsets: offsets::Offsets::default(),
@@ -242,6 +256,11 @@ impl<S: Storage> Queue<S> {
                 return wake.next;
             }
         }
+    }
+
+    /// Bounds the pulls and commits that are sent from now on.
+    pub fn set_thrift(&mut self, thrift: Thrift) {
+        self.thrift = thrift;
     }
 
     /// The present tenure. Completions must name it.

@@ -283,7 +283,10 @@ impl<S: Storage> Queue<S> {
             // A queue on its way out commits at once: a Java member reads the offset without waiting.
             let is_steady = self.phase == Phase::Running && !self.offsets.is_start_unsaved;
             let pause = if is_steady {
-                scope.settings.commit_interval_ms
+                scope
+                    .settings
+                    .commit_interval_ms
+                    .max(self.thrift.commit_interval_ms.into())
             } else {
                 0
             };

@@ -313,6 +313,7 @@ impl<S: Storage> Queue<S> {
             .stride
             .saturating_mul(2)
             .min(scope.settings.pull_batch)
+            .min(self.thrift.pull_batch)
             .min(hole)
             .max(1);
         let is_look = !parks && start == cursor;

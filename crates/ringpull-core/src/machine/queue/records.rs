@@ -68,6 +68,35 @@ impl<S: Storage> Queue<S> {
         self.progress.room() > 0 && self.failures.len() < self.failures.limit()
     }
 
+    /// The offsets that need no screening if the next records have exactly these, in order.
+    #[inline]
+    pub fn plain_run(&self, scope: &Scope<'_>) -> Range<u64> {
+        let cursor = self.progress.cursor();
+        let is_plain = |reading: &Reading| {
+            !is_filtered(scope)
+                && self.has_room()
+                && reading.seen.is_none_or(|seen| seen <= cursor)
+                && self.pulls.skip_if_older.is_none_or(|(at, _)| at < cursor)
+        };
+        let end = self
+            .pulls
+            .reading
+            .filter(is_plain)
+            .map_or(cursor, |reading| reading.next);
+        cursor..end.min(cursor.saturating_add(self.progress.room()))
+    }
+
+    /// Admits the part of the [`plain_run`](Self::plain_run) below `end`, to be delivered.
+    #[inline]
+    pub fn admit_run(&mut self, end: u64) {
+        let run = self.progress.cursor()..end;
+        if let Some(reading) = self.pulls.reading.as_mut().filter(|_| !run.is_empty()) {
+            reading.seen = Some(end);
+            let admitted = self.progress.admit(run);
+            debug_assert!(admitted.is_ok(), "the run was within the room");
+        }
+    }
+
     /// Judges the next record, or entry of an inner batch, by its place in the queue.
     #[inline]
     pub fn screen(&mut self, scope: &Scope<'_>, offset: u64, port: &mut impl Port) -> Screening {
