@@ -21,6 +21,11 @@ use rustix::process::{Resource, getrlimit};
 use super::{Engine, Net, Reactor, SocketId, Sockets, begin_connect, run_until_idle};
 
 const MIN_MEMLOCK_BYTES: u64 = 512 * 1024;
+/// glommio arms this timer just before it runs the tasks that were woken. If it fires in between,
+/// because the thread lost its CPU, glommio runs none and goes to sleep, perhaps for ever.
+const NO_PREEMPTION: Duration = Duration::from_secs(365 * 24 * 3600);
+/// The same happens if our own timer fires just as glommio cancels it. A later one ends that sleep.
+const BACKSTOP: Duration = Duration::from_millis(100);
 
 /// Builds an executor on this thread, or says why io_uring cannot be used.
 pub(crate) fn executor() -> Result<LocalExecutor, String> {
@@ -29,7 +34,7 @@ pub(crate) fn executor() -> Result<LocalExecutor, String> {
     let builder = || {
         LocalExecutorBuilder::default()
             .io_memory(64 * 1024)
-            .preempt_timer(Duration::from_millis(1))
+            .preempt_timer(NO_PREEMPTION)
     };
     match catch_unwind(|| builder().make()) {
         Ok(made) => made.map_err(|error| error.to_string()),
@@ -74,7 +79,7 @@ pub(crate) fn run(
 ) {
     executor.run(async {
         let mut doorbell = adopt(doorbell.into());
-        let mut timer = Timer::new(Duration::ZERO);
+        let [mut timer, mut backstop] = [Duration::ZERO; 2].map(Timer::new);
         let mut uring = Uring {
             sockets: Sockets(Vec::new()),
             waker: Waker::noop().clone(),
@@ -89,6 +94,8 @@ pub(crate) fn run(
                 let Some(timeout) = run_until_idle(engine, &mut uring, epoch) else {
                     return Poll::Ready(());
                 };
+                backstop.reset(timeout + BACKSTOP);
+                let _ = Pin::new(&mut backstop).poll(context);
                 timer.reset(timeout);
                 if Pin::new(&mut timer).poll(context).is_pending() {
                     return Poll::Pending;
