@@ -113,3 +113,6 @@ impl<T> Sockets<T> {
         self.0.get_mut(socket.0)?.take()
     }
 }
+
+#[cfg(test)]
+mod tests;
