@@ -5,12 +5,17 @@ use super::{Event, Group, Peer, Port, Table, Topic};
 use crate::allocation::{Members, Queue, Queues, Share};
 use crate::machine::call::{Exchange, Wake};
 use crate::machine::{Company, Exclusion, FENCE_MARKER, MASTER, Millis, QueueKey, Storage};
-use crate::wire::{Request, code::response};
+use crate::wire::{Request, Str, code::response};
 
 /// The broker's notice of a change is best effort.
 const REBALANCE_MS: Millis = 10_000;
 /// Small enough for a small send buffer.
 const FENCES_PER_UNLOCK: u32 = 8;
+
+/// `str::contains` would add 900 bytes to firmware.
+fn honours_fences(client_id: &str) -> bool {
+    Str::from(client_id).contains(FENCE_MARKER)
+}
 
 /// The one request for a member list in flight.
 #[derive(Default)]
@@ -245,8 +250,8 @@ impl<S: Storage> Group<S> {
         }
         let others = || members.into_iter().flatten().filter(|id| ***id != *own_id);
         let company = Company {
-            fenced: others().any(|id| id.contains(FENCE_MARKER)),
-            unfenced: others().any(|id| !id.contains(FENCE_MARKER)),
+            fenced: others().any(|id| honours_fences(id)),
+            unfenced: others().any(|id| !honours_fences(id)),
         };
         // Queues that are on their way out will make room, and then the share is taken again.
         if is_full && !self.slots.expect_room() {
@@ -271,7 +276,7 @@ impl<S: Storage> Group<S> {
             return;
         }
         let has_left = |id: &&S::Name| {
-            id.contains(FENCE_MARKER) && lister.members.iter().all(|member| **member != ***id)
+            honours_fences(id) && lister.members.iter().all(|member| **member != ***id)
         };
         for client_id in former.iter().filter(has_left) {
             for topic in self.topics.iter() {
