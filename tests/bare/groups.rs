@@ -2,8 +2,7 @@
 
 use std::sync::mpsc;
 
-use ringpull_core::bare::{Config, Consumer, Error, Memory, StartFrom};
-use ringpull_core::wire::Credentials;
+use ringpull_core::bare::{Config, Consumer, Credentials, Error, Memory, StartFrom};
 use ringpull_mock::{Frame, code};
 
 use crate::rig::{EPOCH_MS, Fate, GROUP, NAME_SERVER, Rig, TOPIC, address, config, queue, rigs};
@@ -134,14 +133,10 @@ fn a_request_that_is_not_served_gets_a_no() {
 
 #[test]
 fn credentials_go_to_brokers_only() {
-    const KEYS: Credentials<'_> = Credentials {
-        access_key: "device-key",
-        secret_key: "device-secret",
-        security_token: None,
-    };
+    const KEYS: Credentials<'_> = Credentials::new("device-key", "device-secret");
     let mut rig = Rig::new(0);
     rig.cluster.intercept = Box::new(|request| {
-        let key = (request.code != code::ROUTE).then_some(KEYS.access_key);
+        let key = (request.code != code::ROUTE).then_some("device-key");
         assert_eq!(request.field("AccessKey"), key);
         assert_eq!(request.field("Signature").is_some(), key.is_some());
         Fate::Pass

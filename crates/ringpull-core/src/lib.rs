@@ -1,4 +1,20 @@
 //! The Apache RocketMQ consumer protocol without `std`, `alloc` or I/O.
+//!
+//! Services on Linux want the `ringpull` crate, which is built on this one.
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | [`bare`] | A whole consumer for firmware, driven from a bare loop |
+//! | [`wire`] | The codec: frames, and the records in a pull's reply |
+//! | [`allocation`] | The strategies that divide queues among a group's members |
+//! | [`process_queue`] | The offset that is safe to commit when messages finish out of order |
+//! | [`storage`] | The containers that the codec and the process queue write to |
+//!
+//! The feature `alloc` lets a `Vec` serve as storage. `defmt` implements `defmt::Format` for what
+//! [`bare`] reports.
+//!
+//! Only what this documentation shows is stable. Hidden items serve ringpull's own crates, and
+//! change in any release.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -8,6 +24,7 @@ extern crate std;
 
 pub mod allocation;
 pub mod bare;
+#[doc(hidden)]
 pub mod filter;
 #[doc(hidden)]
 pub mod machine;
@@ -15,4 +32,7 @@ pub mod machine;
 pub mod name;
 pub mod process_queue;
 pub mod storage;
+mod terms;
 pub mod wire;
+
+pub use terms::{Order, Stall, StartFrom, Undeliverable};

@@ -5,8 +5,10 @@
 //!
 //! ```
 //! use ringpull_core::process_queue::{OffsetRange, ProcessQueue};
+//! use ringpull_core::storage::FixedList;
 //!
-//! let mut queue = ProcessQueue::<heapless::Vec<OffsetRange, 8>>::new(100);
+
+//! let mut queue = ProcessQueue::<FixedList<OffsetRange, 8>>::new(100);
 //! queue.admit(100..104)?;
 //! queue.finish(101..104);
 //! assert_eq!(queue.committable(), 100);

@@ -7,7 +7,7 @@ use core::ops::{Deref, DerefMut};
 #[error("a fixed buffer is full")]
 pub struct Full;
 
-/// A bounded sequence. Implemented for `heapless::Vec`.
+/// A bounded sequence: a [`FixedList`], or with the feature `alloc` a `Vec`.
 pub trait List<T>: Default + DerefMut<Target = [T]> {
     /// The most items that the list will ever hold.
     fn limit(&self) -> usize;
@@ -33,6 +33,7 @@ pub trait List<T>: Default + DerefMut<Target = [T]> {
 }
 
 /// A bounded string. Implemented for `heapless::String`.
+#[doc(hidden)]
 pub trait Text: Default + Clone + Deref<Target = str> {
     /// Appends all of `text`, or nothing.
     fn try_push_str(&mut self, text: &str) -> Result<(), Full>;
@@ -47,6 +48,7 @@ pub trait Text: Default + Clone + Deref<Target = str> {
     }
 }
 
+#[doc(hidden)]
 impl<T, const N: usize> List<T> for heapless::Vec<T, N> {
     fn limit(&self) -> usize {
         N
@@ -77,6 +79,63 @@ impl<T, const N: usize> List<T> for heapless::Vec<T, N> {
 impl<const N: usize> Text for heapless::String<N> {
     fn try_push_str(&mut self, text: &str) -> Result<(), Full> {
         self.as_mut_view().push_str(text).map_err(|_| Full)
+    }
+}
+
+/// A [`List`] of up to `N` items that needs no allocator.
+// A wrapper, so that the version of `heapless` is no part of the API.
+#[derive(Clone, Debug)]
+pub struct FixedList<T, const N: usize>(heapless::Vec<T, N>);
+
+impl<T, const N: usize> FixedList<T, N> {
+    /// An empty list.
+    pub const fn new() -> Self {
+        Self(heapless::Vec::new())
+    }
+}
+
+impl<T, const N: usize> Default for FixedList<T, N> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<T, const N: usize> Deref for FixedList<T, N> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.0
+    }
+}
+
+impl<T, const N: usize> DerefMut for FixedList<T, N> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.0
+    }
+}
+
+impl<T, const N: usize> List<T> for FixedList<T, N> {
+    fn limit(&self) -> usize {
+        N
+    }
+
+    fn try_insert(&mut self, index: usize, item: T) -> Result<(), Full> {
+        self.0.try_insert(index, item)
+    }
+
+    fn try_extend(&mut self, items: &[T]) -> Result<(), Full>
+    where
+        T: Copy,
+    {
+        self.0.try_extend(items)
+    }
+
+    fn remove(&mut self, index: usize) -> T {
+        List::remove(&mut self.0, index)
+    }
+
+    fn truncate(&mut self, len: usize) {
+        List::truncate(&mut self.0, len);
     }
 }
 

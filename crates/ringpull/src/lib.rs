@@ -86,7 +86,7 @@ pub use message::{Message, MessageQueue};
 pub use offset_file::OffsetFileError;
 pub use ringpull_core::allocation;
 #[doc(inline)]
-pub use ringpull_core::machine::{Order, StartFrom, Undeliverable, queue::Stall};
+pub use ringpull_core::{Order, Stall, StartFrom, Undeliverable};
 pub use stats::{QueueStats, Stats};
 pub use stream::Messages;
 pub use timing::{Histogram, Times};

@@ -4,7 +4,7 @@ use core::fmt;
 
 use crate::allocation::{Average, Strategy};
 use crate::machine::{Settings, StartFrom, Undeliverable};
-use crate::wire::Signer;
+use crate::wire::{self, Signer};
 
 /// The end of the year 9999. A search for it finds a queue's end.
 const END_OF_TIME_MS: i64 = 253_402_300_799_000;
@@ -29,6 +29,34 @@ pub enum Error {
     /// This parameter of [`Memory`](super::Memory) is too small.
     #[error("the memory's {0} is too small")]
     TooSmall(&'static str),
+}
+
+/// The keys that sign requests, under ACL 1.0 and 2.0. `Debug` shows none of them.
+#[derive(Clone, Copy)]
+#[must_use]
+pub struct Credentials<'a>(wire::Credentials<'a>);
+
+impl<'a> Credentials<'a> {
+    /// Under ACL 2.0 the access key is the user name, and the secret key the password.
+    pub const fn new(access_key: &'a str, secret_key: &'a str) -> Self {
+        Self(wire::Credentials {
+            access_key,
+            secret_key,
+            security_token: None,
+        })
+    }
+
+    /// Adds the token of temporary credentials.
+    pub const fn with_security_token(mut self, token: &'a str) -> Self {
+        self.0.security_token = Some(token);
+        self
+    }
+}
+
+impl fmt::Debug for Credentials<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Credentials").finish_non_exhaustive()
+    }
 }
 
 /// A consumer's settings.
@@ -122,11 +150,10 @@ impl<'a> Config<'a> {
         Self { strategy, ..self }
     }
 
-    /// Signs requests to brokers, usually with [`Credentials`](crate::wire::Credentials).
-    /// Firmware that never calls this links no hash function.
-    pub const fn credentials(self, signer: &'a dyn Signer) -> Self {
+    /// Signs requests to brokers. Firmware that never calls this links no hash function.
+    pub const fn credentials(self, credentials: &'a Credentials<'a>) -> Self {
         Self {
-            signer: Some(signer),
+            signer: Some(&credentials.0),
             ..self
         }
     }

@@ -1,5 +1,7 @@
 //! What a consumer reports, and how the machines' events map onto that.
 
+use core::fmt;
+
 use crate::allocation::{AllocationError, Queue};
 use crate::machine::NO_ANSWER;
 use crate::machine::group::{self, Refusal, Table};
@@ -80,6 +82,36 @@ pub enum Event<'a> {
         /// The queue and the offset concerned.
         position: Option<(u32, u64)>,
     },
+}
+
+impl fmt::Display for Event<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Taken { queue, offset } => write!(f, "took {queue} at offset {offset}"),
+            Self::Released { queue } => write!(f, "released {queue}"),
+            Self::Undeliverable {
+                queue,
+                offset,
+                defect,
+            } => write!(f, "cannot deliver offset {offset} of {queue}: {defect}"),
+            Self::Failed { request, code } => match code {
+                Some(code) => write!(f, "{request} failed with code {code}"),
+                None => write!(f, "{request} got no answer"),
+            },
+            Self::Malformed(error) => write!(f, "a server's bytes do not parse: {error}"),
+            Self::TooSmall(size) => write!(f, "the memory's {size} is too small"),
+            Self::AllocationFailed(error) => write!(f, "cannot divide the queues: {error}"),
+            Self::Warning {
+                text,
+                name,
+                position,
+            } => match position {
+                Some((id, offset)) => write!(f, "{text}: {name}, queue {id}, offset {offset}"),
+                None if name.is_empty() => f.write_str(text),
+                None => write!(f, "{text}: {name}"),
+            },
+        }
+    }
 }
 
 impl<'a> Event<'a> {

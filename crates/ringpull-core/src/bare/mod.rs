@@ -20,7 +20,7 @@
 //!     }
 //!
 //!     fn report(&mut self, event: Event<'_>) {
-//!         println!("{event:?}");
+//!         println!("{event}");
 //!     }
 //! }
 //!
@@ -47,13 +47,14 @@ mod ports;
 mod receive;
 mod send;
 
-pub use config::{Config, Error};
+pub use config::{Config, Credentials, Error};
 pub use event::{Defect, Event};
 pub use memory::Memory;
 pub use message::{Handler, Message, Outcome};
 pub use send::{Closed, Network};
 
-pub use crate::machine::{StartFrom, Undeliverable, queue::Stall};
+#[doc(no_inline)]
+pub use crate::{Stall, StartFrom, Undeliverable};
 
 use core::fmt;
 

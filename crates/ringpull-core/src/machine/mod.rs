@@ -13,7 +13,9 @@ mod settings;
 pub use call::{Addressee, MASTER, NO_ANSWER, Replicas, Unsent};
 pub use group::Group;
 pub use queue::Queue;
-pub use settings::{Exclusion, Order, Settings, StartFrom, Undeliverable};
+pub use settings::{Exclusion, Settings};
+
+pub use crate::{Order, StartFrom, Undeliverable};
 
 use crate::storage::{List, Text};
 

@@ -1,50 +1,7 @@
 //! What a user can decide about the machines.
 
 use super::Millis;
-
-/// Which messages of one queue may be handled at the same time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Order {
-    /// Any. A failed message goes to the group's retry topic.
-    #[default]
-    Concurrent,
-    /// One handler at a time, in offset order, but otherwise like `Concurrent`: no broker lock is
-    /// taken, and a failed message goes to the retry topic and comes back out of order.
-    Serial,
-    /// One handler at a time, in offset order, under the broker's queue lock. A failed message is
-    /// retried in place. This is Java's orderly mode.
-    Orderly,
-    /// Like `Orderly` for messages with the same key. Different keys run in parallel.
-    PerKey,
-}
-
-/// Where a queue starts when the group has no stored offset for it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-pub enum StartFrom {
-    /// The oldest message that the broker still has.
-    First,
-    /// The moment of subscribing, also for a queue that appears later.
-    #[default]
-    Last,
-    /// The first message stored at or after this time, in milliseconds since the Unix epoch.
-    Timestamp(i64),
-}
-
-/// What happens to a record that cannot be handed to a handler. It is always reported.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-pub enum Undeliverable {
-    /// The broker copies it to the group's dead-letter topic, and the queue goes on.
-    DeadLetter,
-    /// The queue stops before it.
-    Stop,
-    /// The queue goes on without it.
-    Skip,
-}
+use crate::{Order, StartFrom, Undeliverable};
 
 /// How members keep out of each other's queues.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -16,6 +16,7 @@ pub struct BatchEntry<'a> {
 impl<'a> BatchEntry<'a> {
     /// Reads the entry at the front of `bytes`.
     #[inline]
+    #[doc(hidden)]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
         let read = |mut bytes: Cursor<'a>| {
             let size = bytes.i32()?;
@@ -32,6 +33,7 @@ impl<'a> BatchEntry<'a> {
 
     /// The size of the entry, after which the next one begins.
     #[inline]
+    #[doc(hidden)]
     pub fn size(&self) -> usize {
         self.properties_range().end
     }
@@ -56,12 +58,14 @@ impl<'a> BatchEntry<'a> {
 
     /// Where the body lies within the entry.
     #[inline]
+    #[doc(hidden)]
     pub fn body_range(&self) -> Range<usize> {
         HEAD_BYTES..HEAD_BYTES + self.body.len()
     }
 
     /// Where the properties lie within the entry.
     #[inline]
+    #[doc(hidden)]
     pub fn properties_range(&self) -> Range<usize> {
         let start = self.body_range().end + 2;
         start..start + self.properties.len()

@@ -29,7 +29,7 @@ pub enum Error {
     /// A backslash that starts no valid escape.
     #[error("invalid escape in a JSON string")]
     JsonEscape,
-    /// More than [`json::MAX_DEPTH`](super::json::MAX_DEPTH) open containers.
+    /// More than 32 JSON containers are open.
     #[error("JSON is nested more than 32 deep")]
     JsonTooDeep,
     /// A JSON header ends before its object does.

@@ -5,6 +5,7 @@ pub const MAX_FRAME_BYTES: usize = 16 * 1024 * 1024;
 
 /// How a header is serialized. A peer may change it from one frame to the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Format {
     /// What servers send by default.
     Json = 0,

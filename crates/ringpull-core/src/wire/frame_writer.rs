@@ -25,7 +25,7 @@ pub struct Head<'a> {
 }
 
 impl<'a> Head<'a> {
-    /// A request from a Rust peer of [`PROTOCOL_VERSION`].
+    /// A request with this [code](super::code::request). Its response repeats the `opaque`.
     pub const fn request(format: Format, code: i32, opaque: i32) -> Self {
         let (language, version) = (Language::RUST, PROTOCOL_VERSION);
         Self {
@@ -61,6 +61,7 @@ impl<'a> Head<'a> {
     }
 
     /// Announces another language and version.
+    #[doc(hidden)]
     pub const fn sender(self, language: Language, version: i32) -> Self {
         Self {
             language,
@@ -75,9 +76,10 @@ impl<'a> Head<'a> {
 /// Errors wait for [`finish`](Self::finish). Unless that succeeds, the buffer is left as it was.
 ///
 /// ```
+/// use ringpull_core::storage::FixedList;
 /// use ringpull_core::wire::{Format, Frame, FrameWriter, Head, code};
 ///
-/// let mut out = heapless::Vec::<u8, 128>::new();
+/// let mut out = FixedList::<u8, 128>::new();
 /// let mut writer = FrameWriter::new(&mut out, Head::request(Format::Json, code::request::ROUTE, 1));
 /// writer.field("topic", "orders");
 /// writer.finish()?;
@@ -187,6 +189,7 @@ impl<'b, B: List<u8>> FrameWriter<'b, B> {
     }
 
     /// Adds the fields of access control. The signature covers the finished frame.
+    #[doc(hidden)]
     pub fn sign(&mut self, signer: &'b dyn Signer) -> &mut Self {
         self.field("AccessKey", signer.access_key());
         self.field("SecurityToken", signer.security_token().unwrap_or_default());
@@ -205,6 +208,7 @@ impl<'b, B: List<u8>> FrameWriter<'b, B> {
     }
 
     /// Lets `append` add to the body, for example with a [`json::Writer`](super::json::Writer).
+    #[doc(hidden)]
     pub fn body_with(&mut self, append: impl FnOnce(&mut B) -> Result<(), Error>) -> &mut Self {
         self.end_header();
         self.out.result = self.out.result.and_then(|()| append(self.out.out));

@@ -52,6 +52,7 @@ pub struct Header<'a> {
 
 impl<'a> Header<'a> {
     /// Reads the header that fills `bytes`. Keys that a JSON header leaves out read as zero.
+    #[doc(hidden)]
     pub fn parse(format: Format, bytes: &'a [u8]) -> Result<Self, Error> {
         match format {
             Format::Binary => Self::parse_binary(Cursor(bytes)).ok_or(Error::HeaderTruncated),
@@ -155,6 +156,7 @@ impl<'a> Header<'a> {
     }
 
     /// The sender's language.
+    #[doc(hidden)]
     pub fn language(&self) -> Language {
         self.language
     }

@@ -1,13 +1,24 @@
-//! RocketMQ's remoting protocol as bytes: frames, stored records and its dialect of JSON.
+//! RocketMQ's remoting protocol as bytes: frames, and the stored records in a pull's reply.
 //!
-//! Parsers borrow their input and never panic. Writers append to a
-//! [`List`](crate::storage::List) and leave it as it was when they fail.
+//! Parsers borrow their input and never panic. A [`FrameWriter`] appends to a
+//! [`List`](crate::storage::List), and leaves it as it was when it fails.
 //!
-//! # Streaming
+//! ```
+//! use ringpull_core::wire::{Frame, MAX_FRAME_BYTES, Records, code};
 //!
-//! A parser that takes `input: &mut &[u8]` advances it past what it consumed and leaves an
-//! incomplete tail. Present that tail again with more bytes appended. After an error the stream
-//! cannot be resumed.
+//! # let received = include_bytes!("../../tests/wire_support/pull-5.5.0.bin");
+//! let (reply, _size) = Frame::parse(received, MAX_FRAME_BYTES)?.expect("the frame is whole");
+//! assert_eq!(reply.header.code(), code::response::SUCCESS);
+//! for record in Records::new(reply.body) {
+//!     let record = record?;
+//!     assert!(record.crc_is_valid());
+//!     println!("{} bytes at offset {}", record.body().len(), record.queue_offset());
+//! }
+//! # Ok::<(), ringpull_core::wire::Error>(())
+//! ```
+
+// A streaming parser takes `input: &mut &[u8]`, advances it past what it consumed and leaves an
+// incomplete tail, to be presented again with more bytes appended. An error ends the stream.
 
 mod append;
 mod batch;
@@ -18,6 +29,7 @@ mod found;
 mod frame;
 mod frame_writer;
 mod header;
+#[doc(hidden)]
 pub mod json;
 #[doc(hidden)]
 pub mod operator;
@@ -32,29 +44,32 @@ mod request_body;
 mod retry_copy;
 mod sign;
 mod string;
+#[doc(hidden)]
 pub mod sys_flag;
 mod walker;
 
 pub use batch::{BatchEntries, BatchEntry};
 pub use error::Error;
-pub use frame::{Format, Frame, FrameReader, MAX_FRAME_BYTES, Part, Prefix};
-pub use frame_writer::{FrameWriter, Head, PROTOCOL_VERSION};
-pub use header::{Fields, Header, Language};
+pub use frame::{Format, Frame, MAX_FRAME_BYTES};
+pub use frame_writer::{FrameWriter, Head};
+pub use header::{Fields, Header};
 pub use properties::{Properties, PropertyIter};
-pub use record::{
-    Compression, Layout, OffsetId, Record, RecordHead, RecordTail, Records, body_crc,
-};
-pub use sign::{Credentials, SIGNATURE_BYTES, Signer};
+pub use record::{Compression, OffsetId, Record, Records, body_crc};
 pub use string::{Chars, Str};
 #[doc(hidden)]
 pub use {
     found::Found,
+    frame::{FrameReader, Part, Prefix},
+    frame_writer::PROTOCOL_VERSION,
+    header::Language,
     readers::{
         LockReader, MembersReader, ResetItem, ResetReader, RouteItem, RouteReader, StatsItem,
         StatsReader, SubscriptionItem, SubscriptionTableReader,
     },
+    record::{Layout, RecordHead, RecordTail},
     record_writer::{NewRecord, encode_batch_entry, encode_property},
     reply::Reply,
     request::{ConsumeFrom, Envelope, Request, Subscription, Subscriptions},
     request_body::write_queue,
+    sign::{Credentials, SIGNATURE_BYTES, Signer},
 };

@@ -77,6 +77,7 @@ pub enum Compression {
 impl Compression {
     /// The codec that a system flag names, or `None` for a plain body.
     #[inline]
+    #[doc(hidden)]
     pub fn from_sys_flag(flag: i32) -> Result<Option<Self>, Error> {
         match flag & sys_flag::CODEC_MASK {
             _ if flag & sys_flag::COMPRESSED == 0 => Ok(None),
@@ -311,18 +312,21 @@ impl<'a> Record<'a> {
 
     /// Where its parts lie.
     #[inline]
+    #[doc(hidden)]
     pub fn layout(&self) -> Layout {
         self.layout
     }
 
     /// Where the body lies within the record.
     #[inline]
+    #[doc(hidden)]
     pub fn body_range(&self) -> Range<usize> {
         self.layout.body_range()
     }
 
     /// Where the properties lie within the record.
     #[inline]
+    #[doc(hidden)]
     pub fn properties_range(&self) -> Range<usize> {
         self.layout.properties_range()
     }
@@ -383,6 +387,7 @@ impl<'a> Record<'a> {
 
     /// The bits of [`sys_flag`].
     #[inline]
+    #[doc(hidden)]
     pub fn sys_flag(&self) -> i32 {
         i32::from_be_bytes(read(self.bytes, at::SYS_FLAG))
     }
@@ -419,6 +424,7 @@ impl<'a> Record<'a> {
 
     /// The commit log offset of a transaction's prepared message.
     #[inline]
+    #[doc(hidden)]
     pub fn prepared_transaction_offset(&self) -> i64 {
         i64::from_be_bytes(self.before_body(before_body::TRANSACTION_OFFSET))
     }
@@ -473,6 +479,7 @@ pub struct OffsetId<'a> {
 
 impl OffsetId<'_> {
     /// The digits as ASCII, for callers that avoid `core::fmt`.
+    #[doc(hidden)]
     pub fn digits(&self) -> impl Iterator<Item = u8> {
         self.host
             .iter()

@@ -10,7 +10,9 @@ mod pull;
 mod records;
 mod retry;
 
-pub use port::{Allowance, Event, LOCAL_STORE, Operation, Port, Scope, Stall};
+pub use port::{Allowance, Event, LOCAL_STORE, Operation, Port, Scope};
+
+pub use crate::Stall;
 pub use records::{Ending, Screening};
 pub use retry::{Failure, Resend, Wish};
 

@@ -3,6 +3,7 @@
 use core::ops::Range;
 
 use super::retry::Resend;
+use crate::Stall;
 use crate::machine::{Millis, Replicas, Settings, Unsent};
 use crate::wire::{Request, Subscription};
 
@@ -136,43 +137,6 @@ pub enum Event {
     },
     /// The last commit was not acknowledged.
     CommitLost { offset: u64 },
-}
-
-/// Why a queue is not fetching messages.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[non_exhaustive]
-pub enum Stall {
-    /// Another member holds the queue's lock.
-    #[error("another member holds the queue's lock")]
-    LockRefused,
-    /// The queue is being taken over: the previous owner and the start offset are awaited.
-    #[error("waiting for the previous owner and the start offset")]
-    Starting,
-    /// The user paused it.
-    #[error("paused")]
-    Paused,
-    /// The memory budget, or this queue's share of it, is spent.
-    #[error("the memory budget is spent")]
-    BudgetSpent,
-    /// Handlers have not finished what was fetched.
-    #[error("waiting for handlers to finish what was fetched")]
-    Backlog,
-    /// The broker does not answer.
-    #[error("the broker is unreachable")]
-    Unreachable,
-    /// The broker answers with this error code.
-    #[error("the broker refuses with code {0}")]
-    Refused(i32),
-    /// The broker's replies cannot be used.
-    #[error("the broker's replies are malformed or contradict the queue's position")]
-    BadReply,
-    /// The record at this offset cannot be delivered, and the policy is to stop.
-    #[error("stopped before the undeliverable record at offset {0}")]
-    Halted(u64),
-    /// The queue is being given up or repositioned.
-    #[error("draining")]
-    Draining,
 }
 
 impl Stall {
