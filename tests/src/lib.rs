@@ -3,6 +3,11 @@
 //! Everything here panics when it fails, with a message for whoever reads the test's output.
 //! `docs/testing.md` shows a test.
 
+/// Compiles the example in the page.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/embedded.md")]
+struct EmbeddedPage;
+
 mod child;
 mod cluster;
 mod environment;

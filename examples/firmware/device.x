@@ -1,0 +1,1 @@
+/* The runtime includes this for the names of interrupt handlers. We have none. */
