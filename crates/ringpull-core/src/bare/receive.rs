@@ -304,8 +304,7 @@ fn end_inside_remark(format: Format, bytes: &mut [u8]) -> Option<&[u8]> {
             let mut end = bytes.len().checked_sub(2)?;
             while bytes
                 .get(end.checked_sub(LONGEST_ESCAPE)?..end)?
-                .iter()
-                .any(|&byte| byte == b'\\')
+                .contains(&b'\\')
             {
                 end -= 1;
             }
