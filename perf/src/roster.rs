@@ -49,11 +49,14 @@ pub(crate) enum Aim {
     SlowHandler,
 }
 
-pub(crate) const NAMES: [&str; 11] = [
+pub(crate) const NAMES: [&str; 14] = [
     "ringpull",
     "ringpull-inline",
     "ringpull-spin",
     "ringpull-epoll",
+    "ringpull-stream",
+    "ringpull-per-key",
+    "ringpull-orderly",
     "java",
     "java-default",
     "go",
@@ -72,6 +75,9 @@ fn settings(name: &str, aim: Aim) -> String {
         ("ringpull-inline", _) => "inline=true".into(),
         ("ringpull-spin", _) => "inline=true spin-us=5000".into(),
         ("ringpull-epoll", _) => "epoll=true".into(),
+        ("ringpull-stream", _) => "stream=true".into(),
+        ("ringpull-per-key", _) => "threads=16 keys=1000".into(),
+        ("ringpull-orderly", _) => "threads=16 orderly=true".into(),
         ("floor", Throughput { cap }) => format!("pull-batch={cap}"),
         ("java" | "go" | "rust", Latency) => settings(name, Throughput { cap: 32 }),
         ("java", Throughput { cap }) => format!("{} threshold=65535 {JVM}", bulk(cap)),

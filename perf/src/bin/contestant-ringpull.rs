@@ -1,9 +1,10 @@
 //! ringpull as a contestant. It is a program of its own, so that its memory is its own.
 
+use std::num::NonZeroU32;
 use std::time::Duration;
 
-use ringpull::{Consumer, Driver, Message, Outcome, StartFrom};
-use ringpull_perf::contestant::{Failure, Job, Tally};
+use ringpull::{Builder, Consumer, Driver, Message, Order, Outcome, StartFrom};
+use ringpull_perf::contestant::{Failure, Job, Tally, contribution};
 
 fn main() -> Result<(), Failure> {
     let mut job = Job::from_args()?;
@@ -30,12 +31,46 @@ fn main() -> Result<(), Failure> {
     if let Some(mebibytes) = job.take::<usize>("budget-mib")? {
         builder = builder.memory_budget(mebibytes << 20);
     }
+    if job.take("orderly")? == Some(true) {
+        builder = builder.order(Order::Orderly);
+    }
+    if let Some(count) = job.take("keys")? {
+        builder = with_keys(builder, count);
+    }
+    let is_stream = job.take("stream")? == Some(true);
     job.finish()?;
 
-    let consumer = builder.start(|message: &Message<'_>| {
-        tally.record(message.body());
-        Outcome::Ack
-    })?;
+    let consumer = if is_stream {
+        stream(builder, tally)?
+    } else {
+        builder.start(|message: &Message<'_>| {
+            tally.record(message.body());
+            Outcome::Ack
+        })?
+    };
     tally.report_when_asked()?;
     Ok(consumer.shutdown(Duration::from_secs(5))?)
+}
+
+/// Gives each message one of `count` keys, by a hash of its sequence number.
+fn with_keys(builder: Builder, count: NonZeroU32) -> Builder {
+    let keys: &[[u8; 4]] = Vec::leak((0..count.get()).map(u32::to_be_bytes).collect());
+    builder.order_by_key(move |message| {
+        let hash = contribution(u64::from_be_bytes(*message.body().first_chunk()?)) >> 32;
+        Some(&keys[hash as usize % keys.len()])
+    })
+}
+
+/// One tokio task on one thread takes every message.
+fn stream(builder: Builder, tally: &'static Tally) -> Result<Consumer, Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread().build()?;
+    let (consumer, mut messages) = runtime.block_on(builder.start_stream())?;
+    let task = runtime.spawn(async move {
+        while let Some(ticket) = messages.recv().await {
+            tally.record(ticket.message().body());
+            ticket.ack();
+        }
+    });
+    std::thread::spawn(move || runtime.block_on(task));
+    Ok(consumer)
 }

@@ -161,6 +161,15 @@ impl Judge<'_> {
                     self.judge("ringpull-inline", inline, cpu, self.floor(cpu).times(2.0));
                 }
                 self.judge("ringpull", workers, cpu, self.floor(cpu).times(2.5));
+                if self.case.standing("ringpull-stream").is_some() {
+                    let bar = best(self.case.standing("ringpull"), cpu).times(1.5);
+                    self.judge(
+                        "ringpull-stream",
+                        Some("stream: 1.5× the workers'"),
+                        cpu,
+                        bar,
+                    );
+                }
             }
             "far" => self.against_peer("4× the best peer's", rate, 4.0),
             "latency-replay" => {
@@ -179,6 +188,10 @@ impl Judge<'_> {
                     rate,
                     fixed(IDEAL_SLOW_RATE, "ideal").times(0.95),
                 );
+            }
+            "per-key" => {
+                let bar = best(self.case.standing("ringpull-orderly"), rate).times(12.0);
+                self.judge("ringpull-per-key", Some("12× orderly"), rate, bar);
             }
             "memory" if self.case.name == STALLED => {
                 let bar = fixed(f64::from(BUDGET_MIB + 32), "limit");

@@ -13,7 +13,7 @@ use crate::roster::{Aim, Contestant};
 use crate::servers::{DEFAULT_CAP, Shape};
 
 const TUNED: &str = "ringpull ringpull-spin java go rust floor";
-const EVERYONE: &str = "ringpull ringpull-inline ringpull-spin ringpull-epoll \
+const EVERYONE: &str = "ringpull ringpull-inline ringpull-spin ringpull-epoll ringpull-stream \
                         java java-default go go-default rust rust-default floor";
 
 /// Each queue starts with one message, whose arrival shows that the contestant is listening there.

@@ -43,7 +43,7 @@ const fn replayed(
 }
 
 /// Those on the replay server come first, so that the real broker is started only once.
-pub(crate) static WORKLOADS: [Workload; 12] = [
+pub(crate) static WORKLOADS: [Workload; 13] = [
     replayed(
         "ceiling",
         throughput::ceiling,
@@ -79,6 +79,11 @@ pub(crate) static WORKLOADS: [Workload; 12] = [
         "slow-handler",
         throughput::slow_handler,
         "One queue of the real broker, and 16 workers whose handler sleeps 10 ms.",
+    ),
+    real(
+        "per-key",
+        throughput::per_key,
+        "As slow-handler, in order for each of 1,000 keys, and in order for the whole queue.",
     ),
     real(
         "command",

@@ -16,7 +16,7 @@ use crate::system;
 /// Sixteen workers, at 10 ms a message.
 pub(crate) const IDEAL_SLOW_RATE: f64 = 1600.0;
 
-const EVERYONE: &str = "ringpull ringpull-inline ringpull-epoll \
+const EVERYONE: &str = "ringpull ringpull-inline ringpull-epoll ringpull-stream \
                         java java-default go go-default rust rust-default floor";
 const TUNED: &str = "ringpull ringpull-inline java go rust floor";
 const CASES: [(&str, usize, u32, &str); 4] = [
@@ -197,8 +197,17 @@ pub(super) fn far(bench: &mut Bench<'_>) -> Result<()> {
 }
 
 pub(super) fn slow_handler(bench: &mut Bench<'_>) -> Result<()> {
+    with_slow_handler(bench, "16 × 10 ms", "ringpull java go rust");
+    Ok(())
+}
+
+pub(super) fn per_key(bench: &mut Bench<'_>) -> Result<()> {
+    with_slow_handler(bench, "1,000 keys", "ringpull-per-key ringpull-orderly");
+    Ok(())
+}
+
+fn with_slow_handler(bench: &mut Bench<'_>, name: &str, lineup: &str) {
     let (aim, seat) = (Aim::SlowHandler, Seat::Shared);
-    let (name, lineup) = ("16 × 10 ms", "ringpull java go rust");
     bench.contest(
         &Heat {
             name,
@@ -208,8 +217,10 @@ pub(super) fn slow_handler(bench: &mut Bench<'_>) -> Result<()> {
             paced: false,
         },
         |bench, contestant, _| {
+            let is_orderly = contestant.name.starts_with("ringpull-orderly");
+            let rate = IDEAL_SLOW_RATE / if is_orderly { 16.0 } else { 1.0 };
             // Both parts of the run are then whole waves of 16 messages.
-            let messages = sized(bench.plan, IDEAL_SLOW_RATE).next_multiple_of(64);
+            let messages = sized(bench.plan, rate).next_multiple_of(64);
             let shape = one_queue(bench.plan);
             let broker = bench.broker()?;
             let (job, pid) = (
@@ -219,5 +230,4 @@ pub(super) fn slow_handler(bench: &mut Bench<'_>) -> Result<()> {
             consume(bench, contestant, seat, &job, pid)
         },
     );
-    Ok(())
 }
