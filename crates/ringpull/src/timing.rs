@@ -16,8 +16,10 @@ use crate::shared::lock;
 /// Longer times are recorded as this.
 const LONGEST_MICROS: u64 = 7 * 24 * 3600 * 1_000_000;
 const SIGNIFICANT_DIGITS: u8 = 2;
-/// After the first of a millisecond, one event in this many is sampled.
+/// Beyond one event for each millisecond, one in this many is sampled.
 const SAMPLE_ONE_IN: u64 = 32;
+/// Milliseconds without an event are saved up to this many, so that a short burst is sampled whole.
+const SAVED_SAMPLES: Millis = 32;
 const MAX_TIMED_PULLS: usize = 64;
 
 /// A distribution of times from 1 µs to a week, accurate to 1%. It is an HdrHistogram of 35 KiB.
@@ -71,7 +73,7 @@ impl fmt::Debug for Histogram {
 
 /// Where time has gone since the consumer started.
 ///
-/// The first reply that a pull loop gets in each millisecond is sampled, and one in 32 of the rest.
+/// A pull loop samples up to one reply for each millisecond, and one in 32 of the rest.
 /// One random message of it is timed, on its first attempt, and weighted by the messages that it
 /// stands for. Pulls are sampled alike. So a rare outlier can be missed under load.
 #[derive(Clone, Debug)]
@@ -179,7 +181,8 @@ impl Sampler {
     #[inline]
     fn weigh(&mut self, now: Millis) -> Option<u64> {
         if now >= self.next_millisecond {
-            self.next_millisecond = now + 1;
+            self.next_millisecond =
+                self.next_millisecond.max(now.saturating_sub(SAVED_SAMPLES)) + 1;
             return Some(1);
         }
         (self.random.u64(..SAMPLE_ONE_IN) == 0).then_some(SAMPLE_ONE_IN)
@@ -305,8 +308,10 @@ mod tests {
         };
         let sparse: Vec<_> = (0..100).map(|now| sampler.weigh(now)).collect();
         assert_eq!(sparse, [Some(1); 100]);
+        let burst: Vec<_> = (0..20).map(|_| sampler.weigh(200)).collect();
+        assert_eq!(burst, [Some(1); 20]);
         let dense: Vec<_> = (0..1_000_000)
-            .filter_map(|event| sampler.weigh(100 + event / 1000))
+            .filter_map(|event| sampler.weigh(200 + event / 1000))
             .collect();
         assert!(dense.len() < 40_000);
         assert!((970_000..1_030_000).contains(&dense.iter().sum::<u64>()));
