@@ -71,7 +71,12 @@ fn on_request(rig: &Rig, code: i32, action: Action) {
 fn a_held_message_shows_as_a_block_then_a_backlog_then_a_drain() {
     let rig = Rig::new(1);
     rig.publish(0..10);
-    let (hoard, consumer) = Hoard::start(rig.builder().workers(1).max_buffered(20));
+    let (hoard, consumer) = Hoard::start(
+        rig.builder()
+            .workers(1)
+            .max_buffered(20)
+            .drain_timeout(PATIENCE),
+    );
     wait_until("ten tickets", PATIENCE, || {
         hoard.0.lock().unwrap().len() == 10
     });

@@ -14,4 +14,5 @@ mod launcher;
 mod mock;
 mod operators;
 mod restarts;
+mod stream;
 mod tools;

@@ -81,6 +81,10 @@ fn mqadmin_shows_and_drives_a_member() {
             number("consumeOKTPS") * began.elapsed().as_secs_f64() >= (COUNT - 2) as f64,
             "{status}"
         );
+        assert!(
+            number("consumeRT") >= 2.0 && number("pullRT") > 0.0,
+            "{status}"
+        );
     }
 
     let connections = cluster.mqadmin(&["consumerConnection", "-g", &group]);
