@@ -42,6 +42,7 @@ public final class Consumer {
           --broadcast
           --offset-dir FOLDER     where broadcasting keeps its offsets
           --strategy NAME         average (default), circle or consistent-hash
+          --rebalance-ms N        the time between rebalances (default 20000)
           --threads N             default 4
           --sleep-ms N            the time that a handler call takes
           --fail-every N          fail the messages whose number is a multiple of N...
@@ -60,6 +61,7 @@ public final class Consumer {
         if (options.has("offset-dir")) {
             System.setProperty("rocketmq.client.localOffsetStoreDir", options.required("offset-dir"));
         }
+        System.setProperty("rocketmq.client.rebalance.waitInterval", options.text("rebalance-ms", "20000"));
         consumer = new DefaultMQPushConsumer(
             options.required("group"), Driver.credentials(options), strategy(), options.has("trace"), null);
         Driver.configure(consumer, options);

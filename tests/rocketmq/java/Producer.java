@@ -1,4 +1,5 @@
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
 import java.util.Locale;
@@ -47,6 +48,7 @@ public final class Producer {
           --transaction OUTCOME   commit or rollback; the producer chooses the queue
           --resend-seconds N      resend after a failure for so long; this may store it twice
           --receipts              print a line for each request that was stored
+          --then                  begins another whole set of options, to run in the same JVM
         """ + Driver.CONNECTION_USAGE;
 
     private final Options options;
@@ -81,7 +83,15 @@ public final class Producer {
     }
 
     public static void main(String[] arguments) {
-        Driver.run(() -> new Producer(new Options(USAGE, arguments)).run());
+        Driver.run(() -> {
+            int start = 0;
+            for (int end = 0; end <= arguments.length; end++) {
+                if (end == arguments.length || arguments[end].equals("--then")) {
+                    new Producer(new Options(USAGE, Arrays.copyOfRange(arguments, start, end))).run();
+                    start = end + 1;
+                }
+            }
+        });
     }
 
     private void run() throws Exception {

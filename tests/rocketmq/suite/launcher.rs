@@ -113,11 +113,11 @@ mod only_full {
 
     #[test]
     fn an_account_reads_its_own_topic_alone() {
-        let cluster = Cluster::builder().acl().tls(Tls::Permissive).start();
+        let cluster = crate::rig::secured();
         let (open, closed) = (cluster.topic("open", 1), cluster.topic("closed", 1));
         cluster.create_account("reader-key", "former-secret", &[&open], &["readers"]);
         cluster.create_account("reader-key", "reader-secret", &[&open], &["readers"]);
-        JavaProducer::send(&cluster, &open, 1, &[]);
+        JavaProducer::send(cluster, &open, 1, &[]);
 
         let reader = [
             "--access-key",
@@ -125,7 +125,7 @@ mod only_full {
             "--secret-key",
             "reader-secret",
         ];
-        JavaConsumer::start(&cluster, "readers", &open, &reader).wait_for_messages(1);
+        JavaConsumer::start(cluster, "readers", &open, &reader).wait_for_messages(1);
         let mut send = cluster.java("Producer");
         let refused = send
             .args(["--topic", &closed])

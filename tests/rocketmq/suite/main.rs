@@ -6,13 +6,25 @@
 //! - `only_5x`, `only_4x`: the other version lacks the feature.
 //! - `only_full`: too slow for any run but `--full`.
 
+mod access;
 mod allocation;
+mod broadcast;
 mod chaos;
 mod command;
+mod consume;
+mod filters;
 mod fleet;
+mod group;
 mod launcher;
+mod log;
 mod mock;
 mod operators;
+mod orderly;
+mod position;
+mod records;
+mod replicas;
 mod restarts;
+mod retry;
+mod rig;
 mod stream;
 mod tools;

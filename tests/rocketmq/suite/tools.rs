@@ -3,8 +3,8 @@
 use std::{io::Write, process::Command};
 
 use ringpull_tests::{
-    Child, Cluster, JavaConsumer, JavaProducer, PATIENCE, Tls, ringpull_binary, unique_name,
-    wait_for, wait_until,
+    Child, Cluster, JavaConsumer, JavaProducer, PATIENCE, ringpull_binary, unique_name, wait_for,
+    wait_until,
 };
 use serde_json::Value;
 
@@ -192,10 +192,10 @@ fn lag_and_doctor_see_into_a_java_group() {
 
 #[test]
 fn tools_pass_tls_and_access_control() {
-    let cluster = Cluster::builder().acl().tls(Tls::Permissive).start();
+    let cluster = crate::rig::secured();
     let topic = cluster.topic("secure", 1);
     let signed = |arguments: &str, secret: &str| {
-        let mut command = ringpull(&cluster, arguments);
+        let mut command = ringpull(cluster, arguments);
         command
             .env("ROCKETMQ_ACCESS_KEY", Cluster::ADMIN_KEY)
             .env("ROCKETMQ_SECRET_KEY", secret);
@@ -235,7 +235,7 @@ fn tools_pass_tls_and_access_control() {
     for (mut doctor, advice) in [
         (signed("doctor", "wrong-secret"), "check the access key"),
         (
-            ringpull(&cluster, "doctor --tls-insecure"),
+            ringpull(cluster, "doctor --tls-insecure"),
             "give --credentials",
         ),
         (

@@ -1,6 +1,6 @@
 //! A loopback proxy for the remoting protocol that fails on request. It cannot carry TLS.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufReader, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::mpsc::{self, Receiver};
@@ -31,7 +31,22 @@ struct State {
     trap: Option<Trap>,
     traps_sprung: u64,
     accepted: u64,
+    requests: BTreeMap<i32, u64>,
+    refused: BTreeSet<i32>,
     links: BTreeMap<u64, Link>,
+}
+
+impl State {
+    fn screen(&mut self, frame: &mut [u8]) {
+        const BINARY_HEADER: u8 = 1;
+        if let [_, _, _, _, BINARY_HEADER, _, _, _, high, low, ..] = frame {
+            let code = i32::from(i16::from_be_bytes([*high, *low]));
+            *self.requests.entry(code).or_default() += 1;
+            if self.refused.contains(&code) {
+                [*high, *low] = i16::MAX.to_be_bytes();
+            }
+        }
+    }
 }
 
 struct Link {
@@ -139,6 +154,23 @@ impl Proxy {
             min_frame_bytes,
             cuts,
         });
+    }
+
+    /// Gives requests with this code one that no server knows, so that they are refused with 3.
+    /// Like [`requests`](Self::requests), it sees only binary headers, which ringpull sends.
+    pub fn refuse(&self, code: i32) {
+        self.shared.state().refused.insert(code);
+    }
+
+    /// Ends a [`refuse`](Self::refuse).
+    pub fn allow(&self, code: i32) {
+        self.shared.state().refused.remove(&code);
+    }
+
+    /// How many requests with this code were forwarded so far.
+    pub fn requests(&self, code: i32) -> u64 {
+        let state = self.shared.state();
+        state.requests.get(&code).copied().unwrap_or(0)
     }
 
     /// How many frames were broken so far. Assert on it, so that a test knows that its fault happened.
@@ -256,6 +288,9 @@ impl Shared {
                 frame = rewrite_body(&frame, &self.rewrites);
             }
             let mut state = self.flowing(id)?;
+            if toward == Toward::Server {
+                state.screen(&mut frame);
+            }
             let fits =
                 |trap: &mut Trap| toward == Toward::Client && frame.len() >= trap.min_frame_bytes;
             let Some(trap) = state.trap.take_if(fits) else {
