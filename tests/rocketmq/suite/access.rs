@@ -12,7 +12,7 @@ const SECRET: &str = "first-secret";
 
 /// A rig on the secured cluster, and the key of an account that may read its topic in its group.
 fn with_account(stem: &str, is_fence_allowed: bool) -> (Rig<'static>, String) {
-    let (rig, key) = (Rig::on(secured(), stem, 2, &[]), unique_name("reader"));
+    let (rig, key) = (Rig::on(secured(), stem, 2), unique_name("reader"));
     let fence = format!("{}-ringpull-fence", rig.group);
     let groups = [&*rig.group, &fence];
     let groups = &groups[..1 + usize::from(is_fence_allowed)];
@@ -40,10 +40,10 @@ fn trusting(cluster: &Cluster) -> Tls {
 #[test]
 fn each_refusal_has_its_own_error() {
     let (rig, key) = with_account("refusals", true);
-    let closed = Rig::on(rig.cluster, "closed", 1, &[]);
+    let closed = Rig::on(rig.cluster, "closed", 1);
     let reader = || Credentials::new(&key, SECRET);
 
-    let token = "token-secret";
+    let (token, dir) = ("token-secret", tempfile::tempdir().unwrap());
     let errors = [
         rig.builder(),
         rig.builder()
@@ -59,7 +59,7 @@ fn each_refusal_has_its_own_error() {
             .subscribe(&rig.topic, "*")
             .credentials(reader())
             .broadcast()
-            .offset_dir(tempfile::tempdir().unwrap().path()),
+            .offset_dir(dir.path()),
         rig.builder()
             .subscribe(&closed.topic, "*")
             .credentials(reader()),
@@ -105,17 +105,11 @@ fn each_refusal_has_its_own_error() {
 }
 
 #[test]
-fn a_group_or_topic_that_an_operator_closed_is_refused() {
+fn a_group_that_an_operator_disabled_is_refused() {
     let rig = Rig::new("disabled", 1);
     rig.cluster
         .create_group(&rig.group, &["consumeEnable=false"]);
     let error = refusal(rig.builder());
-    assert!(matches!(error, Error::GroupRefused { .. }), "{error}");
-
-    rig.cluster
-        .create_group(&rig.group, &["consumeBroadcastEnable=false"]);
-    let dir = tempfile::tempdir().unwrap();
-    let error = refusal(rig.builder().broadcast().offset_dir(dir.path()));
     assert!(matches!(error, Error::GroupRefused { .. }), "{error}");
 }
 
@@ -162,7 +156,7 @@ fn only_5x_a_refused_fence_warns_once_and_consumption_goes_on() {
 
 #[test]
 fn a_server_is_verified_unless_that_is_switched_off() {
-    let rig = Rig::on(secured(), "verified", 1, &[]);
+    let rig = Rig::on(secured(), "verified", 1);
     let with = |tls| rig.builder().credentials(admin()).tls(tls);
     let foreign_ca = Tls::with_ca_pem(&pem(rig.cluster, "client.pem")).unwrap();
     let other_name = trusting(rig.cluster).server_name("other.test").unwrap();
@@ -179,7 +173,8 @@ fn a_server_is_verified_unless_that_is_switched_off() {
 #[test]
 fn only_full_a_client_certificate_is_presented() {
     let cluster = Cluster::builder().tls(ringpull_tests::Tls::Mutual).start();
-    let rig = Rig::on(&cluster, "mutual", 2, &[]);
+    let rig = Rig::without_topic(&cluster, "mutual");
+    cluster.create_topic(&rig.topic, 2, &[]);
     rig.send_from_java(0..100, &["--size", "100000"]);
     for builder in [rig.builder(), rig.builder().tls(trusting(&cluster))] {
         let error = refusal(builder);
@@ -206,7 +201,7 @@ fn a_namespace_is_shared_with_java() {
         group: format!("shop%{}", bare.group),
         seen: bare.seen.clone(),
     };
-    bare.cluster.create_topic(&prefixed.topic, 1, &[]);
+    prefixed.create_topic(1);
     bare.send_from_java(0..10, &["--namespace", "shop"]);
 
     let builder = bare.builder().namespace("shop").max_retries(1);

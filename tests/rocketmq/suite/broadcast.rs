@@ -4,7 +4,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use ringpull::{Builder, Error, OffsetFileError, Outcome, StartFrom};
-use ringpull_core::wire::code::request;
 use ringpull_tests::{PATIENCE, wait_until};
 
 use crate::rig::{Recorder, Rig, stop};
@@ -94,23 +93,12 @@ fn messages_sent_while_a_broker_is_out_of_the_route_arrive() {
     rig.send(0..10);
     rig.seen.wait_for(0..10);
 
-    let fields = [
-        ("topic", &*rig.topic),
-        ("defaultTopic", "TBW102"),
-        ("readQueueNums", "1"),
-        ("writeQueueNums", "1"),
-        ("perm", WRITE_ONLY),
-        ("topicFilterType", "SINGLE_TAG"),
-        ("order", "false"),
-    ];
-    rig.cluster
-        .request("broker-b", request::CREATE_TOPIC, &fields, &[])
-        .success();
+    rig.configure_topic("broker-b", 1, WRITE_ONLY);
     wait_until("broker-b's queue to go", PATIENCE, || {
         rig.held_by(&consumer).len() == 1
     });
     rig.send(10..30);
-    rig.cluster.create_topic(&rig.topic, 1, &[]);
+    rig.create_topic(1);
     rig.seen.wait_for(0..30);
     stop(consumer);
     rig.seen.ledger.assert_exactly_once(0..30);

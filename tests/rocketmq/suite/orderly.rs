@@ -38,7 +38,7 @@ fn a_failure_is_retried_in_place_and_dead_lettered_at_the_limit() {
 
 #[test]
 fn the_lock_is_renewed_and_given_up_at_shutdown() {
-    let rig = Rig::on(secured(), "renewed", 1, &[]);
+    let rig = Rig::on(secured(), "renewed", 1);
     let queue = &rig.cluster.queues(&rig.topic)[0];
     let builder = || {
         orderly(&rig)

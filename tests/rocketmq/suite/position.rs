@@ -48,7 +48,7 @@ fn a_topic_that_appears_or_grows_is_read_from_its_first_message() {
     // Each time, the messages are stored before the member hears of their queues.
     for (queues, numbers) in [(1, 0..20), (3, 20..80)] {
         route.name_server_proxy().stall();
-        rig.cluster.create_topic(&rig.topic, queues, &[]);
+        rig.create_topic(queues);
         rig.send(numbers.clone());
         route.name_server_proxy().resume();
         rig.seen.wait_for(numbers);
@@ -133,7 +133,7 @@ fn a_reset_is_followed() {
 
 #[test]
 fn only_5x_a_pushed_reset_is_followed() {
-    let rig = Rig::on(secured(), "pushed", 2, &[]);
+    let rig = Rig::on(secured(), "pushed", 2);
     reset_under_load(&rig, rig.builder().credentials(admin()));
 }
 
@@ -170,7 +170,7 @@ fn only_full_a_stored_offset_below_the_minimum_moves_up_with_a_warning() {
         .set("mappedFileSizeCommitLog", "1048576")
         .set("cleanResourceInterval", "1000")
         .start();
-    let rig = Rig::on(&cluster, "expired", 1, &[]);
+    let rig = Rig::on(&cluster, "expired", 1);
     let queue = &cluster.queues(&rig.topic)[0];
     // Ten fit a file, and the last file is never deleted.
     (0..25).for_each(|sequence| rig.send_raw(0, "", &numbered_body(sequence, 100_000)));

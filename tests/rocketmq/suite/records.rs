@@ -63,7 +63,7 @@ fn the_longest_names_work_with_retries() {
     let mut rig = Rig::without_topic(Cluster::shared(), "long");
     rig.topic = format!("{:x<127}", rig.topic);
     rig.group = format!("{:x<120}", rig.group);
-    rig.cluster.create_topic(&rig.topic, 1, &[]);
+    rig.create_topic(1);
     rig.send(0..2);
     let consumer = rig.seen.start_with(rig.builder(), |_, message| {
         match message.reconsume_times() {
@@ -88,7 +88,8 @@ fn only_5x_inner_batches_are_unpacked_resumed_and_retried() {
         "--attributes",
         "+queue.type=BatchCQ",
     ];
-    let rig = Rig::on(Cluster::shared(), "inner", 1, &options);
+    let rig = Rig::without_topic(Cluster::shared(), "inner");
+    rig.cluster.create_topic(&rig.topic, 1, &options);
     rig.send_from_java(0..30, &["--batch", "10", "--tags", "a,b", "--keys", "3"]);
     let consumer = rig
         .seen
@@ -130,7 +131,7 @@ fn only_5x_inner_batches_are_unpacked_resumed_and_retried() {
 #[test]
 fn only_4x_only_full_a_broker_on_ipv6_is_read_as_java_reads_it() {
     let cluster = Cluster::builder().set("brokerIP1", "::1").start();
-    let rig = Rig::on(&cluster, "six", 1, &[]);
+    let rig = Rig::on(&cluster, "six", 1);
     rig.send(0..10);
     let consumer = rig.seen.start_with(rig.builder(), |_, message| {
         let hosts = [message.store_host(), message.born_host()];

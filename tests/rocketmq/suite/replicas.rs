@@ -15,7 +15,8 @@ fn the_slave_is_read_when_suggested_and_when_the_master_is_gone() {
         .slave()
         .set("accessMessageInMemoryMaxRatio", "0")
         .start();
-    let rig = Rig::on(&cluster, "copied", 1, &[]);
+    let rig = Rig::without_topic(&cluster, "copied");
+    cluster.create_topic(&rig.topic, 1, &[]);
     cluster.create_group(&rig.group, &[]);
     let copy = Queue {
         broker: SLAVE.to_owned(),

@@ -18,6 +18,8 @@ use ringpull_tests::{
 /// The size of the bodies that [`Rig::send`] makes.
 pub(crate) const BODY_BYTES: usize = 32;
 
+const READ_WRITE: &str = "6";
+
 /// How long a queue lock lasts on the [`secured`] cluster.
 pub(crate) const SHORT_LOCK: Duration = Duration::from_secs(6);
 
@@ -197,19 +199,55 @@ pub(crate) struct Rig<'a> {
 impl<'a> Rig<'a> {
     /// On the shared cluster, with `queues` queues on each of its two brokers.
     pub(crate) fn new(stem: &str, queues: u32) -> Self {
-        Self::on(Cluster::shared(), stem, queues, &[])
+        Self::on(Cluster::shared(), stem, queues)
     }
 
     /// On the shared cluster, with one queue in all, on `broker-a`.
     pub(crate) fn single(stem: &str) -> Self {
-        Self::on(Cluster::shared(), stem, 1, &["--broker", "broker-a"])
+        let rig = Self::without_topic(Cluster::shared(), stem);
+        rig.configure_topic("broker-a", 1, READ_WRITE);
+        rig.wait_for_route(1);
+        rig
     }
 
-    /// `options` are those of [`Cluster::create_topic`].
-    pub(crate) fn on(cluster: &'a Cluster, stem: &str, queues: u32, options: &[&str]) -> Self {
+    pub(crate) fn on(cluster: &'a Cluster, stem: &str, queues: u32) -> Self {
         let rig = Self::without_topic(cluster, stem);
-        cluster.create_topic(&rig.topic, queues, options);
+        rig.create_topic(queues);
         rig
+    }
+
+    /// Creates or resizes the topic on every master. It is much quicker than the launcher.
+    #[track_caller]
+    pub(crate) fn create_topic(&self, queues: u32) {
+        let masters = self.cluster.masters();
+        for broker in &masters {
+            self.configure_topic(broker, queues, READ_WRITE);
+        }
+        self.wait_for_route(masters.len() * queues as usize);
+    }
+
+    #[track_caller]
+    pub(crate) fn configure_topic(&self, broker: &str, queues: u32, permission: &str) {
+        let queues = queues.to_string();
+        let fields = [
+            ("topic", &*self.topic),
+            ("defaultTopic", "TBW102"),
+            ("readQueueNums", &queues),
+            ("writeQueueNums", &queues),
+            ("perm", permission),
+            ("topicFilterType", "SINGLE_TAG"),
+            ("order", "false"),
+        ];
+        self.cluster
+            .request(broker, request::CREATE_TOPIC, &fields, &[])
+            .success();
+    }
+
+    #[track_caller]
+    fn wait_for_route(&self, queues: usize) {
+        wait_until("the route", PATIENCE, || {
+            self.cluster.queues(&self.topic).len() == queues
+        });
     }
 
     pub(crate) fn without_topic(cluster: &'a Cluster, stem: &str) -> Self {
