@@ -328,6 +328,7 @@ impl Builder {
     }
 
     /// How long a broker may take to answer, 3 s by default. A name server gets a third of it.
+    /// A longer one also extends the wait of `start` and `subscribe` for a verdict.
     pub fn request_timeout(mut self, timeout: Duration) -> Self {
         self.config.machine.request_timeout_ms = millis(timeout);
         self

@@ -15,7 +15,7 @@ use crate::{Builder, Credentials, Error, Health, MessageQueue, Messages, Monitor
 
 /// How long a consumer that is dropped waits for its handlers.
 const DROP_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long `subscribe` waits for a broker's verdict.
+/// How long `subscribe` waits for a broker's verdict, unless the request time-out is longer.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long threads get to end once all is committed. Only one with a hung handler needs more.
 const THREADS_TIMEOUT: Duration = Duration::from_secs(1);
@@ -169,8 +169,9 @@ impl Consumer {
             verdict,
         });
         let unanswered = |_| self.shared.life.stage().outcome.clone().unwrap_or(Ok(()));
+        let patience = Duration::from_millis(self.shared.config.machine.request_timeout_ms);
         receiver
-            .recv_timeout(CHECK_TIMEOUT)
+            .recv_timeout(patience.max(CHECK_TIMEOUT))
             .unwrap_or_else(unanswered)
     }
 

@@ -31,10 +31,13 @@ impl Refused {
                 .subscriptions()
                 .filter(|subscription| is_concerned(subscription.topic))
         };
-        let topic = concerned()
-            .map(|subscription| subscription.topic)
-            .collect::<Vec<_>>()
-            .join(", ");
+        let mut topics: Vec<_> = concerned().map(|subscription| subscription.topic).collect();
+        // A heartbeat is refused as a whole, and only the remark says for which topic.
+        let is_named = |topic: &&str| remark.split([' ', ',', ':']).any(|word| word == *topic);
+        if topics.iter().any(is_named) {
+            topics.retain(is_named);
+        }
+        let topic = topics.join(", ");
         match self.refusal {
             Refusal::Credentials => Error::CredentialsRefused(remark),
             Refusal::Group => Error::GroupRefused {

@@ -21,7 +21,10 @@ use crate::storage::{Full, List, Text};
 use crate::wire::{Header, Request, Subscription, code};
 
 /// How long the start waits for a name server, and then for brokers to judge the subscriptions.
+/// A longer request time-out extends it, unless every name server has failed.
 const START_BOUND_MS: Millis = 2800;
+/// What is left of a request time-out for the driver to start and to report.
+const START_MARGIN_MS: Millis = 200;
 
 struct Topic<S: Storage> {
     /// Empty while the entry is free.
@@ -51,7 +54,7 @@ impl<S: Storage> Topic<S> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Starting {
-        deadline: Millis,
+        since: Millis,
     },
     /// No name server answered in time, and the driver has been told.
     Searching,
@@ -87,9 +90,7 @@ impl<S: Storage> Group<S> {
         Self {
             settings,
             identity,
-            phase: Phase::Starting {
-                deadline: now + START_BOUND_MS,
-            },
+            phase: Phase::Starting { since: now },
             sequence: 0,
             topics: Default::default(),
             brokers: Default::default(),
@@ -318,13 +319,19 @@ impl<S: Storage> Group<S> {
     /// No handler runs before every subscription has had its chance to be refused.
     fn poll_start(&mut self, wake: &mut Wake, port: &mut impl Port) {
         if self.phase == Phase::Searching && self.lookup.has_answer {
-            self.phase = Phase::Starting {
-                deadline: wake.now + START_BOUND_MS,
-            };
+            self.phase = Phase::Starting { since: wake.now };
         }
-        let Phase::Starting { deadline } = self.phase else {
+        let Phase::Starting { since } = self.phase else {
             return;
         };
+        let patience = if self.lookup.has_failed_everywhere() {
+            0
+        } else {
+            self.settings
+                .request_timeout_ms
+                .saturating_sub(START_MARGIN_MS)
+        };
+        let deadline = since.saturating_add(patience.max(START_BOUND_MS));
         let is_checked = self
             .topics
             .iter()

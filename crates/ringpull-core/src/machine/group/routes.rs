@@ -61,6 +61,10 @@ pub(super) struct Lookup {
 }
 
 impl Lookup {
+    pub(super) fn has_failed_everywhere(&self) -> bool {
+        !self.has_answer && self.reported.count_ones() >= u32::from(self.servers)
+    }
+
     pub(super) fn new(servers: u8) -> Self {
         let (exchange, servers) = (Exchange::default(), servers.max(1));
         Self {
