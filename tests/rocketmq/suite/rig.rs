@@ -269,7 +269,7 @@ impl<'a> Rig<'a> {
         Consumer::builder(&self.group)
             .name_server(name_server)
             .start_from(StartFrom::First)
-            .request_timeout(Duration::from_secs(30))
+            .request_timeout(Duration::from_secs(60))
             .pin(false)
     }
 
