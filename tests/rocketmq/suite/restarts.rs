@@ -56,16 +56,18 @@ impl<'a> Trial<'a> {
         let mut java = compares.then(|| self.enter(&topic, Client::Java));
 
         let load = start_load(self.cluster, &topic);
-        thread::scope(|scope| {
-            if let Some(java) = &mut java {
-                scope.spawn(|| java.roll(self.ending, self.rounds, JAVA_TIME));
-            }
+        let has_java_failed = thread::scope(|scope| {
+            let rolling = java
+                .as_mut()
+                .map(|java| scope.spawn(|| java.roll(self.ending, self.rounds, JAVA_TIME)));
             ours.roll(self.ending, self.rounds, Duration::MAX);
+            rolling.is_some_and(|rolling| rolling.join().is_err())
         });
         let sent = load.finish();
         assert_eq!(sent.resent, 0, "the producer may have stored repeats");
 
         let tally = ours.finish(self.cluster, &sent);
+        assert!(!has_java_failed, "Java's group got stuck: see above");
         if let Some(java) = java {
             java.finish(self.cluster, &sent);
         }
