@@ -64,6 +64,9 @@ mod pull_loop;
 #[cfg(feature = "serde")]
 mod settings;
 mod shared;
+#[cfg(feature = "simulation")]
+#[doc(hidden)]
+pub mod simulation;
 mod stats;
 mod stream;
 mod subscription;

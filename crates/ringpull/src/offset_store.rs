@@ -61,6 +61,25 @@ impl OffsetStore {
 }
 
 impl Questions {
+    /// Answers what is waiting from a table, as [`Questions::serve`] does from a file.
+    #[cfg(feature = "simulation")]
+    pub(crate) fn answer(&self, offsets: &mut std::collections::BTreeMap<MessageQueue, u64>) {
+        for question in self.0.try_iter().flatten() {
+            offsets.extend(question.commit.map(|at| (question.queue.clone(), at)));
+            let offset = offsets.get(&question.queue).copied();
+            let code = offset.map_or(response::OFFSET_NOT_FOUND, |_| response::SUCCESS);
+            question.reply_to.post(Command::Stored {
+                opaque: question.opaque,
+                reply: Reply {
+                    code,
+                    offset,
+                    ..Reply::default()
+                },
+                detail: String::new(),
+            });
+        }
+    }
+
     /// One save answers every commit that came in during the one before it.
     pub(crate) fn serve(self, mut file: OffsetFile) -> Result<(), Error> {
         while let Ok(first) = self.0.recv() {

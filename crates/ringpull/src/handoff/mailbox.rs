@@ -73,6 +73,12 @@ impl<T> Mailbox<T> {
         self.doorbell.disarm();
     }
 
+    /// Whether a reader that went to sleep has been woken since.
+    #[cfg(feature = "simulation")]
+    pub(crate) fn has_rung(&self) -> bool {
+        !self.doorbell.is_armed()
+    }
+
     /// Arms the doorbell, and returns whether nothing came in before that.
     pub(crate) fn may_sleep(&self, least: Urgency) -> bool {
         self.doorbell.arm(least);

@@ -1,0 +1,136 @@
+//! What one run is made of.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use fastrand::Rng;
+use ringpull::{Builder, Consumer, Order, StartFrom};
+use ringpull_mock::model::Settings;
+
+use crate::world::{GROUP, MS, Micros, TOPIC};
+
+/// How members behave. Rates are in thousandths.
+#[derive(Clone, Debug)]
+pub(crate) struct Plan {
+    pub(crate) order: Order,
+    pub(crate) is_broadcast: bool,
+    pub(crate) is_filtered: bool,
+    /// Applied last, for what one scenario needs.
+    pub(crate) adjust: fn(Builder) -> Builder,
+    /// Whether client ids say that the member honours fences, which Java's do not.
+    pub(crate) is_marked: bool,
+    pub(crate) brokers: usize,
+    pub(crate) has_slave: bool,
+    pub(crate) queues_per_broker: u32,
+    pub(crate) servers: Settings,
+    pub(crate) loops: usize,
+    pub(crate) workers: usize,
+    pub(crate) batch_size: usize,
+    pub(crate) max_buffered: u64,
+    pub(crate) memory_budget: usize,
+    pub(crate) max_body: usize,
+    pub(crate) consume_timeout: Duration,
+    pub(crate) latency: RangeInclusive<Micros>,
+    pub(crate) handling: RangeInclusive<Micros>,
+    pub(crate) failure_rate: u32,
+    pub(crate) ticket_rate: u32,
+}
+
+pub(crate) const ORDERS: [Order; 4] = [
+    Order::Concurrent,
+    Order::Serial,
+    Order::Orderly,
+    Order::PerKey,
+];
+
+pub(crate) fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())].clone()
+}
+
+impl Plan {
+    /// Default settings, quick handlers and a local network.
+    pub(crate) fn plain(order: Order) -> Self {
+        Self {
+            order,
+            is_broadcast: false,
+            is_filtered: false,
+            adjust: |builder| builder,
+            is_marked: true,
+            brokers: 2,
+            has_slave: false,
+            queues_per_broker: 2,
+            servers: Settings::default(),
+            loops: 1,
+            workers: 8,
+            batch_size: 1,
+            max_buffered: 1024,
+            memory_budget: 64 << 20,
+            max_body: 16,
+            consume_timeout: Duration::from_secs(900),
+            latency: 100..=MS,
+            handling: 10..=MS,
+            failure_rate: 0,
+            ticket_rate: 0,
+        }
+    }
+
+    pub(crate) fn random(rng: &mut Rng) -> Self {
+        let mut servers = Settings::default();
+        servers.binary_replies = rng.u8(..8) > 0;
+        servers.max_pull_messages = pick(rng, &[1, 3, 8, 32]);
+        servers.max_pull_bytes = pick(rng, &[2000, 256 << 10]);
+        servers.server_side_reset = rng.bool();
+        servers.young_queues_start_at_zero = rng.bool();
+        servers.slave_reads = true;
+        servers.slave_lag_ms = pick(rng, &[0, 300]);
+        Self {
+            order: pick(rng, &ORDERS),
+            is_broadcast: rng.u8(..8) == 0,
+            is_filtered: rng.u8(..4) == 0,
+            brokers: rng.usize(1..=2),
+            has_slave: rng.u8(..6) == 0,
+            queues_per_broker: rng.u32(1..=3),
+            servers,
+            loops: rng.usize(1..=2),
+            workers: rng.usize(1..=4),
+            batch_size: pick(rng, &[1, 1, 4]),
+            max_buffered: pick(rng, &[2, 16, 1024]),
+            memory_budget: pick(rng, &[8 << 10, 64 << 10, 64 << 20]),
+            max_body: pick(rng, &[16, 16, 3000]),
+            consume_timeout: Duration::from_secs(2),
+            latency: pick(rng, &[50..=200, 100..=3 * MS, MS..=30 * MS]),
+            handling: pick(rng, &[1..=15, 100..=5 * MS, MS..=60 * MS]),
+            failure_rate: pick(rng, &[0, 30, 150]),
+            ticket_rate: pick(rng, &[0, 0, 300]),
+            ..Self::plain(Order::Concurrent)
+        }
+    }
+
+    pub(crate) fn keeps_order(&self) -> bool {
+        matches!(self.order, Order::Orderly | Order::PerKey)
+    }
+
+    pub(crate) fn takes_locks(&self) -> bool {
+        self.keeps_order() && !self.is_broadcast
+    }
+
+    pub(crate) fn builder(&self) -> Builder {
+        let builder = Consumer::builder(GROUP)
+            .name_server("127.0.0.1:1;127.0.0.1:2")
+            .subscribe(TOPIC, if self.is_filtered { "Aa" } else { "*" })
+            .start_from(StartFrom::First)
+            .order(self.order)
+            .pin(false)
+            .workers(self.workers)
+            .max_buffered(self.max_buffered)
+            .memory_budget(self.memory_budget)
+            .consume_timeout(self.consume_timeout)
+            .suspend(Duration::from_millis(50))
+            .retry_start(true);
+        (self.adjust)(if self.is_broadcast {
+            builder.broadcast()
+        } else {
+            builder
+        })
+    }
+}
