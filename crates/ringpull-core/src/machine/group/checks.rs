@@ -1,5 +1,6 @@
 //! Checks of a subscription: that a broker accepts it, and that the other members share it.
 
+use super::routes::Leg;
 use super::{Event, Group, Peer, Port, Refusal, Topic};
 use crate::machine::call::{Exchange, Wake};
 use crate::machine::{Millis, Storage};
@@ -108,7 +109,10 @@ impl<S: Storage> Group<S> {
         else {
             return;
         };
-        let Some(peer) = self.joined_peer(topic, self.checker.turn) else {
+        // A broker on which the topic is write-only would refuse what the others allow.
+        let is_readable = topic.route.legs.iter().any(|leg| leg.queues > 0);
+        let may_judge = |leg: &Leg| leg.queues > 0 || !is_readable;
+        let Some(peer) = self.joined_peer(topic, self.checker.turn, may_judge) else {
             let mut brokers = topic
                 .route
                 .legs
@@ -202,10 +206,16 @@ impl<S: Storage> Group<S> {
     }
 
     /// One of the topic's brokers that lists us. Another `turn` gives another, if there is one.
-    pub(super) fn joined_peer(&self, topic: &Topic<S>, turn: u8) -> Option<Peer> {
+    pub(super) fn joined_peer(
+        &self,
+        topic: &Topic<S>,
+        turn: u8,
+        is_fit: impl Fn(&Leg) -> bool,
+    ) -> Option<Peer> {
         let legs = &topic.route.legs;
         (0..legs.len()).find_map(|step| {
-            let broker = legs.get((step + usize::from(turn)) % legs.len())?.broker;
+            let leg = legs.get((step + usize::from(turn)) % legs.len());
+            let broker = leg.filter(|leg| is_fit(leg))?.broker;
             Some(Peer::Broker(
                 broker,
                 self.brokers.get(usize::from(broker))?.joined_replica()?,

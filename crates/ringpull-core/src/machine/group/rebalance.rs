@@ -112,7 +112,7 @@ impl<S: Storage> Group<S> {
             if self.settings.broadcast || topic.route.legs.is_empty() {
                 self.rebalance(index as u16, None, port);
             } else {
-                peer = peer.or(self.joined_peer(topic, self.roll_call.turn));
+                peer = peer.or(self.joined_peer(topic, self.roll_call.turn, |_| true));
             }
         }
         if let Some(peer) = peer.filter(|_| self.roll_call.exchange.is_ready(wake)) {
