@@ -84,6 +84,8 @@ impl<S: Storage> Queue<S> {
         self.lock.was_refused = true;
         match self.phase {
             Phase::Acquiring => self.trouble = is_lock.then_some(Stall::LockRefused),
+            // We were still waiting for it when the queue was taken from us.
+            Phase::Unlocking => {}
             _ if is_lock => self.lose_lock(scope, port),
             _ => {}
         }
