@@ -193,10 +193,14 @@ impl<S: Storage> Queue<S> {
         })
     }
 
-    /// A drain retries in place only under per-key order, where later messages have overtaken.
+    /// A drain retries in place only where later messages have overtaken, and would else be repeated.
     fn may_redeliver(&self, scope: &Scope<'_>, failed: &Failed) -> bool {
-        self.phase == Phase::Running
-            || (scope.settings.order == Order::PerKey && failed.failure.wish != Wish::Release)
+        let is_overtaken = match scope.settings.order {
+            Order::PerKey => true,
+            Order::Concurrent => scope.settings.broadcast,
+            Order::Serial | Order::Orderly => false,
+        };
+        self.phase == Phase::Running || (is_overtaken && failed.failure.wish != Wish::Release)
     }
 
     pub(super) fn poll_failures(
