@@ -70,7 +70,7 @@ pub(crate) fn for_seeds(
 /// One seed in four has no faults.
 fn seeds(has_faults: bool) -> impl Iterator<Item = u64> {
     (0..variable("RINGPULL_SEEDS").unwrap_or(DEFAULT_SEEDS))
-        .filter(move |seed| (seed % 4 != 0) == has_faults)
+        .filter(move |seed| seed.is_multiple_of(4) != has_faults)
 }
 
 /// Members come and go while messages arrive, in bursts so that handlers are busy when they do.
