@@ -23,6 +23,15 @@ pub enum Error {
     /// No name server answered. The text names each with its cause.
     #[error("no name server can be reached: {0}")]
     NameServerUnreachable(String),
+    /// The topic's route is malformed, or beyond the limits on brokers and queues.
+    #[error("the route of topic {topic:?} cannot be used: {reason}")]
+    #[non_exhaustive]
+    RouteUnusable {
+        /// The topic, with its namespace.
+        topic: String,
+        /// What is wrong with its route.
+        reason: String,
+    },
     /// The broker does not accept the credentials, or wants some. The text is the broker's.
     #[error("the broker refuses the credentials: {0}")]
     CredentialsRefused(String),

@@ -57,11 +57,7 @@ pub(crate) fn launch(
             factory.clone().filter(|_| shared.config.workers == 0),
         )?;
     }
-    for seat in std::iter::from_fn(|| shared.pool.add_seat()).take(shared.config.workers) {
-        if let Some(factory) = &factory {
-            spawn_worker(&shared, factory, seat)?;
-        }
-    }
+    start_workers(&shared, factory.as_ref())?;
     let mut control = Control::new(
         shared.clone(),
         factory,
@@ -256,6 +252,27 @@ fn open_offset_file(builder: &Builder, group: &str) -> Result<OffsetFile, Error>
         tracing::info!(queues, path = %path.display(), "imported a Java member's offsets");
     }
     Ok(file)
+}
+
+/// Returns once every worker has its handler, so that one which cannot be made fails the start.
+fn start_workers(shared: &Arc<Shared>, factory: Option<&RunnerFactory>) -> Result<(), Error> {
+    let mut signals = Vec::new();
+    for seat in std::iter::from_fn(|| shared.pool.add_seat()).take(shared.config.workers) {
+        // A stream takes its seat without a thread.
+        let Some(factory) = factory.cloned() else {
+            continue;
+        };
+        let (is_made, signal) = mpsc::channel();
+        let announcing: RunnerFactory = Arc::new(move || {
+            let runner = factory();
+            let _ = is_made.send(());
+            runner
+        });
+        spawn_worker(shared, &announcing, seat)?;
+        signals.push(signal);
+    }
+    let made = signals.iter().try_for_each(mpsc::Receiver::recv);
+    made.map_err(|_| failed("making a handler panicked"))
 }
 
 /// Returns once the loop has its CPU and its reactor, or says why it cannot have them.

@@ -119,6 +119,10 @@ impl Shared {
                 if let Err(error) = outcome
                     .unwrap_or_else(|_| Err(failed(format_args!("thread {own_name} panicked"))))
                 {
+                    if matches!(error, Error::Failed(_)) {
+                        // After the start, nothing else says so until the shutdown.
+                        tracing::error!("{error}");
+                    }
                     shared.stop(Err(error));
                 }
                 shared.life.thread_ended();

@@ -126,6 +126,8 @@ impl<'a> Event<'a> {
         use group::Event as Group;
         let (text, name) = match event {
             Group::Started | Group::Checked { .. } | Group::Left => return None,
+            // Each of its routes was reported as malformed.
+            Group::RouteUnusable { .. } => return None,
             Group::Failed { request, code, .. } => return Some(Self::failed(request, code)),
             Group::Malformed { peer, error, .. } => {
                 return Some(match (error, peer) {

@@ -1,7 +1,8 @@
 //! Turns what the group machine reports into errors and log lines.
 
 use ringpull_core::machine::group::{Event, Peer, Refusal};
-use ringpull_core::machine::{Group, Millis, NO_ANSWER};
+use ringpull_core::machine::{Group, MAX_BROKERS, MAX_MEMBERS, MAX_QUEUES, Millis, NO_ANSWER};
+use ringpull_core::wire;
 use tracing::{debug, error, info, warn};
 
 use super::port::GroupPort;
@@ -13,7 +14,8 @@ const REPEAT_WARNING_MS: Millis = 600_000;
 const MAX_REMEMBERED_WARNINGS: usize = 1024;
 
 pub(super) struct Refused {
-    refusal: Refusal,
+    /// `None` if the topic's route is what stands in the way.
+    refusal: Option<Refusal>,
     pub(super) topic: Option<String>,
     remark: String,
 }
@@ -38,7 +40,13 @@ impl Refused {
             topics.retain(is_named);
         }
         let topic = topics.join(", ");
-        match self.refusal {
+        let Some(refusal) = self.refusal else {
+            return Error::RouteUnusable {
+                topic,
+                reason: remark,
+            };
+        };
+        match refusal {
             Refusal::Credentials => Error::CredentialsRefused(remark),
             Refusal::Group => Error::GroupRefused {
                 group: identity.group.clone(),
@@ -57,6 +65,15 @@ impl Refused {
             }
             Refusal::SqlDisabled => Error::SqlDisabled(topic),
         }
+    }
+}
+
+fn explain(error: wire::Error) -> String {
+    match error {
+        wire::Error::Full => format!(
+            "it names more than {MAX_QUEUES} queues, {MAX_BROKERS} brokers or {MAX_MEMBERS} members"
+        ),
+        error => error.to_string(),
     }
 }
 
@@ -100,12 +117,7 @@ impl GroupPort {
                 request,
                 error,
             } => {
-                let why = match error {
-                    ringpull_core::wire::Error::Full => {
-                        "it exceeds the limits on brokers, queues or members".to_owned()
-                    }
-                    error => error.to_string(),
-                };
+                let why = explain(error);
                 self.warn_once(format!(
                     "the {request} from {} is not used: {why}",
                     self.address(peer)
@@ -113,11 +125,16 @@ impl GroupPort {
             }
             Event::Refused { refusal, topic } => {
                 self.refusals.push(Refused {
-                    refusal,
+                    refusal: Some(refusal),
                     topic: topic.map(str::to_owned),
                     remark: self.remark.clone(),
                 });
             }
+            Event::RouteUnusable { topic, error } => self.refusals.push(Refused {
+                refusal: None,
+                topic: Some(topic.to_owned()),
+                remark: explain(error),
+            }),
             Event::TopicMissing { topic } => warn!(
                 topic,
                 "the topic does not exist; it will be consumed when it appears"

@@ -120,7 +120,7 @@ impl<S: Storage> Group<S> {
         match body.content {
             Content::Route(_, staged) if self.lookup.exchange.awaits(body.opaque) => match error {
                 None => self.route_arrived(now, &staged, port),
-                Some(_) => self.route_failed(now, NO_ANSWER, port),
+                Some(error) => self.route_unreadable(now, error, port),
             },
             Content::Members(_, members) if self.roll_call.exchange.awaits(body.opaque) => {
                 match error {

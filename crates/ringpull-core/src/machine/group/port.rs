@@ -97,6 +97,8 @@ pub enum Event<'a> {
         request: &'static str,
         error: wire::Error,
     },
+    /// No name server has a route for the topic that can be read. The last good one stays in use.
+    RouteUnusable { topic: &'a str, error: wire::Error },
     /// The machine asks again every few seconds. There is no topic if a heartbeat was refused.
     Refused {
         refusal: Refusal,

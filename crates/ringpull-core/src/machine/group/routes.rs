@@ -56,6 +56,8 @@ pub(super) struct Lookup {
     /// How many have been asked about this topic in this round, and whether one denied knowing it.
     tried: u8,
     was_unknown: bool,
+    /// What was wrong with a route that one of them gave.
+    defect: Option<Error>,
     /// The name servers whose failure has been reported, one bit each.
     reported: u32,
 }
@@ -75,6 +77,7 @@ impl Lookup {
             preferred: 0,
             tried: 0,
             was_unknown: false,
+            defect: None,
             reported: 0,
         }
     }
@@ -97,6 +100,7 @@ impl Lookup {
         self.exchange.call = None;
         self.tried = 0;
         self.was_unknown = false;
+        self.defect = None;
         self.topic.take()
     }
 }
@@ -237,12 +241,22 @@ impl<S: Storage> Group<S> {
                 code,
             });
         }
+        self.ask_next_server(now, port);
+    }
+
+    pub(super) fn route_unreadable(&mut self, now: Millis, error: Error, port: &mut impl Port) {
+        self.lookup.defect = Some(error);
+        self.ask_next_server(now, port);
+    }
+
+    fn ask_next_server(&mut self, now: Millis, port: &mut impl Port) {
+        let lookup = &mut self.lookup;
         lookup.exchange.call = None;
         lookup.tried += 1;
         if lookup.tried < lookup.servers {
             return;
         }
-        let was_unknown = lookup.was_unknown;
+        let (was_unknown, defect) = (lookup.was_unknown, lookup.defect);
         let Some(topic) = lookup
             .end_round()
             .and_then(|index| self.topics.get_mut(usize::from(index)))
@@ -252,7 +266,12 @@ impl<S: Storage> Group<S> {
         let route = &mut topic.route;
         route.due = now + (100 << route.misses.min(5)).min(REFRESH_MS);
         route.misses = route.misses.saturating_add(1);
-        if was_unknown
+        if let Some(error) = defect {
+            port.report(Event::RouteUnusable {
+                topic: &topic.name,
+                error,
+            });
+        } else if was_unknown
             && !route.is_known
             && !core::mem::replace(&mut route.is_missing, true)
             && *topic.name != *self.identity.retry_topic
