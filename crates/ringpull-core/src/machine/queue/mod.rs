@@ -364,6 +364,7 @@ impl<S: Storage> Queue<S> {
         port.shut_gate();
         self.failures = Default::default();
         self.offsets.exchange.pace.succeed(0);
+        self.offsets.is_master_told = false;
         self.phase = Phase::Closing {
             deadline: scope.now + scope.settings.request_timeout_ms,
         };

@@ -31,6 +31,8 @@ enum Purpose {
         assigned_at: Millis,
     },
     Commit(u64),
+    /// Whatever the answer, the slave's acknowledgement stands.
+    Copy,
     #[default]
     Audit,
 }
@@ -45,6 +47,8 @@ pub(super) struct Offsets {
     /// A computed start is not stored yet. Were the queue to move now, the next owner would
     /// compute a later one and skip messages.
     pub(super) is_start_unsaved: bool,
+    /// While closing, the master has been sent the last commit.
+    pub(super) is_master_told: bool,
 }
 
 impl Offsets {
@@ -74,6 +78,9 @@ impl<S: Storage> Queue<S> {
             .filter(|&at| self.offsets.stored != Some((at, replica)));
         if let Phase::Closing { deadline } = self.phase {
             let is_done = owed.is_none() && self.offsets.exchange.call.is_none();
+            if is_done && wake.now < deadline && self.offer_to_master(scope, replica, port) {
+                return wake.at(deadline);
+            }
             if is_done || wake.reached(deadline) {
                 if let Some(offset) = owed {
                     port.report(Event::CommitLost { offset });
@@ -106,6 +113,25 @@ impl<S: Storage> Queue<S> {
             };
             self.ask(scope, replica, Purpose::Audit, &request, port);
         }
+    }
+
+    /// The next owner asks the master if that is in the route, even while we are passing it over.
+    /// So a last commit that a slave holds gets one attempt there. Returns whether that was sent.
+    fn offer_to_master(&mut self, scope: &Scope<'_>, holder: u8, port: &mut impl Port) -> bool {
+        let is_due = !matches!(holder, MASTER | LOCAL_STORE)
+            && scope.replicas.contains(MASTER)
+            && !core::mem::replace(&mut self.offsets.is_master_told, true);
+        let Some(offset) = self.commit_target().filter(|_| is_due) else {
+            return false;
+        };
+        let request = Request::Commit {
+            group: scope.group,
+            topic: scope.subscription.topic,
+            queue_id: self.id,
+            offset,
+        };
+        self.ask(scope, MASTER, Purpose::Copy, &request, port);
+        true
     }
 
     fn commit_target(&self) -> Option<u64> {
