@@ -95,10 +95,10 @@ fn the_listener_hears_of_a_queue_before_its_first_message_and_after_its_last() {
     let listen = note.clone();
     let builder = rig.builder().on_queue_event(move |event| match event {
         QueueEvent::Assigned(queue) if queue.topic() == TOPIC => {
-            drop(listen.push((queue.id(), '(')))
+            listen.push((queue.id(), '('));
         }
         QueueEvent::Revoked(queue) if queue.topic() == TOPIC => {
-            drop(listen.push((queue.id(), ')')))
+            listen.push((queue.id(), ')'));
         }
         _ => {}
     });

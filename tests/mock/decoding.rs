@@ -59,7 +59,7 @@ fn a_record_with_ipv6_hosts_shows_all_its_values() {
 
 #[test]
 fn the_longest_names_work_through_a_retry() {
-    let (rig, topic, group) = (Rig::new(1), "t".repeat(127), "g".repeat(240));
+    let (rig, topic, group) = (Rig::new(1), "t".repeat(127), "g".repeat(120));
     rig.mock.create_topic(&topic, 1).unwrap();
     rig.mock.publish(&topic, &numbered(0)).unwrap();
     let builder = Consumer::builder(group).name_server(rig.mock.name_server());

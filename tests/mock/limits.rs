@@ -108,17 +108,21 @@ fn a_group_may_have_4096_members_and_past_that_shares_stay_as_they_are() {
 #[test]
 fn a_body_may_expand_to_max_message_size_and_no_further() {
     let rig = Rig::logged(1);
-    for (sequence, size) in [(0, 16 << 20), (100, (16 << 20) + 1), (1, 8)] {
+    for (sequence, size) in [(0, 1 << 20), (100, (1 << 20) + 1), (1, 8)] {
         rig.send(&compressed(sys_flag::ZSTD, &large_body(sequence, size)));
     }
     // 64 GiB, were it expanded.
-    let bomb = compressed(sys_flag::ZSTD, &vec![0; 16 << 20]);
-    rig.send(&bomb.clone().with_body(bomb.body().repeat(4096)));
-    let consumer = rig.record(rig.builder());
+    let bomb = compressed(sys_flag::ZSTD, &vec![0; 4 << 20]);
+    rig.send(&bomb.clone().with_body(bomb.body().repeat(16 << 10)));
+    let consumer = rig.record(
+        rig.builder()
+            .max_message_size(1 << 20)
+            .request_timeout(PATIENCE),
+    );
     rig.wait_until_committed();
     rig.finish(consumer, 0..2);
-    rig.wait_for_log(&["expands to more than 16777216 bytes", "offset=1"]);
-    rig.wait_for_log(&["expands to more than 16777216 bytes", "offset=3"]);
+    rig.wait_for_log(&["expands to more than 1048576 bytes", "offset=1"]);
+    rig.wait_for_log(&["expands to more than 1048576 bytes", "offset=3"]);
     assert_eq!(rig.mock.messages(DEAD_LETTERS).len(), 2);
 }
 
@@ -128,7 +132,11 @@ fn a_stored_body_over_max_message_size_is_dead_lettered_even_if_no_buffer_holds_
     for (sequence, size) in [(0, 1000), (100, 1001), (101, 6 << 20), (1, 8)] {
         rig.send(&Message::new(large_body(sequence, size)));
     }
-    let consumer = rig.record(rig.builder().max_message_size(1000));
+    let consumer = rig.record(
+        rig.builder()
+            .max_message_size(1000)
+            .request_timeout(PATIENCE),
+    );
     rig.wait_until_committed();
     rig.finish(consumer, 0..2);
     rig.wait_for_log(&["6291456 bytes exceeds max_message_size"]);

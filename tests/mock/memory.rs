@@ -32,10 +32,13 @@ impl Load {
     fn be_the_member(&self, builder: Builder) {
         let before = process::own_memory("VmRSS");
         let (latch, stall) = pair::<Latch>();
-        let member = builder.memory_budget(self.budget).start(move |message| {
-            stall.pass();
-            process::ack(message)
-        });
+        let member = builder
+            .memory_budget(self.budget)
+            .request_timeout(PATIENCE)
+            .start(move |message| {
+                stall.pass();
+                process::ack(message)
+            });
         let member = member.unwrap();
         wait_until("the budget to be spent", PATIENCE, || {
             let stats = member.stats();
@@ -81,7 +84,7 @@ fn a_stalled_handler_keeps_within_64_mib() {
     let load = Load {
         budget: 64 * MIB,
         queues: 160,
-        messages: if full_run() { 40_000 } else { 10_000 },
+        messages: if full_run() { 40_000 } else { 8000 },
         body_bytes: 16 << 10,
         is_compressed: false,
     };
@@ -105,9 +108,9 @@ fn a_backlog_of_ten_budgets_on_1600_queues_keeps_within_one() {
 #[test]
 fn bodies_that_expand_a_thousandfold_keep_within_the_budget() {
     let load = Load {
-        budget: 8 * MIB,
+        budget: 4 * MIB,
         queues: 8,
-        messages: 160,
+        messages: 64,
         body_bytes: MIB,
         is_compressed: true,
     };

@@ -10,7 +10,7 @@ use ringpull_tests::{PATIENCE, Proxy, wait_until};
 
 use crate::rig::sync::{Latch, Notes, pair};
 use crate::rig::wire::{DeadPort, pull_reply, pulled_offset, refusal};
-use crate::rig::{Rig, log, number, numbered, queue};
+use crate::rig::{GROUP, Rig, log, number, numbered, queue};
 
 const SHORT_TIMEOUT: Duration = Duration::from_millis(1500);
 /// Only a pull's reply is this large.
@@ -95,6 +95,10 @@ fn a_slave_serves_the_backlog_and_the_master_returns_to_no_step_back() {
     rig.publish(100..500);
     rig.ledger.wait_for_all(0..500, PATIENCE);
     rig.mock.restart(master).unwrap();
+    wait_until("the member to join the master again", PATIENCE, || {
+        rig.mock
+            .with_model(|model, _| model.members(master, GROUP).len() == 1)
+    });
     rig.publish(500..600);
     rig.finish(consumer, 0..600);
 

@@ -72,7 +72,10 @@ fn a_hung_handler_is_visible_then_its_message_is_retried_and_its_worker_replaced
     rig.finish(consumer, 0..20);
     assert_eq!(rig.numbers_in(RETRIES), [7]);
     let dead_letters = rig.numbers_in(crate::rig::DEAD_LETTERS);
-    assert_eq!(dead_letters, [0_u64; 0], "the late answer counts for nothing");
+    assert_eq!(
+        dead_letters, [0_u64; 0],
+        "the late answer counts for nothing"
+    );
 }
 
 #[test]

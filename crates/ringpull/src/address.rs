@@ -121,6 +121,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::seeded())]
+
         #[test]
         fn accepted_hosts_are_bare(address in "[\\[\\]:%a1.é]{0,10}:1") {
             if let Ok((host, port)) = split_host_port(&address) {

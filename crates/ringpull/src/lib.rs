@@ -95,3 +95,13 @@ pub use stream::Messages;
 pub use timing::{Histogram, Times};
 #[cfg(feature = "tls")]
 pub use tls::{Tls, TlsError};
+
+/// Property tests draw the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(2),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -27,7 +27,8 @@ pub(crate) fn capture() {
     static INSTALL: Once = Once::new();
     INSTALL.call_once(|| {
         let subscriber = tracing_subscriber::fmt().with_max_level(LevelFilter::WARN);
-        subscriber.with_ansi(false).with_writer(|| Keep).init();
+        // A test in a process of its own may have installed another.
+        let _ = subscriber.with_ansi(false).with_writer(|| Keep).try_init();
     });
 }
 

@@ -87,6 +87,8 @@ fn unquote(value: &str) -> Option<&str> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
     use super::*;
 
     #[test]
@@ -115,6 +117,25 @@ mod tests {
                 error.contains(cause) && !error.contains("hunter"),
                 "{error}"
             );
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(2),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn a_quoted_secret_is_read_exactly(secret in "[^'\r\n]{1,20}") {
+            let values = parse_values(&format!("secretKey: '{secret}' # new")).unwrap();
+            prop_assert_eq!(values, [None, Some(secret), None]);
+        }
+
+        #[test]
+        fn no_error_quotes_the_file(text in "(secretKey|accessKey|hunter2|[:='\"# é\n]){0,12}") {
+            prop_assert!(parse(&text).err().is_none_or(|error| !error.contains("hunter2")));
         }
     }
 }

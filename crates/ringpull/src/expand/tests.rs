@@ -99,6 +99,8 @@ fn a_huge_zstd_window_is_refused() {
 }
 
 proptest! {
+    #![proptest_config(crate::seeded())]
+
     #[test]
     fn damage_stays_bounded_and_spoils_no_later_body(
         codec in prop::sample::select(&CODECS[..]),

@@ -176,6 +176,8 @@ fn java_falls_back_to_its_backup_or_fails() {
 }
 
 proptest! {
+    #![proptest_config(crate::seeded())]
+
     #[test]
     fn any_positions_round_trip(positions in any::<Positions>()) {
         prop_assert_eq!(format::parse(format::write(&positions).as_bytes()), Ok(positions));

@@ -73,6 +73,8 @@ impl Json {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     const TEXT: &[u8] = br#"{"t":{{"id":1}:{"on":true}},"l":["\u00e9",null]}"#;
@@ -93,5 +95,16 @@ mod tests {
     fn truncation_and_deep_nesting_are_errors() {
         assert!((0..TEXT.len()).all(|len| Json::parse(&TEXT[..len]).is_err()));
         assert!(Json::parse(("[".repeat(1000) + &"]".repeat(1000)).as_bytes()).is_err());
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn damage_gives_an_error_or_no_more_entries(at in 0..TEXT.len(), byte: u8) {
+            let mut bytes = TEXT.to_vec();
+            bytes[at] = byte;
+            prop_assert!(Json::parse(&bytes).map_or(true, |json| json.entries().len() <= 2));
+        }
     }
 }
