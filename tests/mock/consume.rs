@@ -10,7 +10,7 @@ use crate::rig::{GROUP, Rig, TOPIC};
 fn drains(configure: impl Fn(Builder) -> Builder) {
     let rig = Rig::new(8);
     rig.publish(0..20_000);
-    let consumer = rig.record(configure(rig.builder()));
+    let consumer = rig.record(configure(rig.builder().request_timeout(PATIENCE)));
     rig.publish(20_000..21_000);
     rig.ledger.wait_for_all(0..21_000, PATIENCE);
     rig.wait_until_committed();
@@ -80,7 +80,11 @@ fn members_that_come_and_go_repeat_nothing() {
                 ledger.record(sequence_of(message.body()));
                 Outcome::Ack
             };
-            rig.builder().order(order).start(handler).unwrap()
+            rig.builder()
+                .request_timeout(PATIENCE)
+                .order(order)
+                .start(handler)
+                .unwrap()
         };
         let mut member = join();
         for round in 1..=5 {

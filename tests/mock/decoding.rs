@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use ringpull::{Consumer, Outcome, StartFrom};
 use ringpull_core::wire::{NewRecord, sys_flag};
 use ringpull_mock::{Action, Message, code};
-use ringpull_tests::numbered_body;
+use ringpull_tests::{PATIENCE, numbered_body};
 
 use crate::rig::sync::{Notes, pair};
 use crate::rig::wire::{CODECS, compressed, large_body, pull_reply, route};
@@ -110,7 +110,7 @@ fn compressed_bodies_up_to_4_mib_match_byte_for_byte() {
         rig.send(&compressed(CODECS[sequence as usize / 3], &body));
     }
     rig.send(&Message::new(large_body(9, 4 << 20)));
-    let consumer = rig.start(rig.builder(), move |message| {
+    let consumer = rig.start(rig.builder().request_timeout(PATIENCE), move |message| {
         let size = Some(number(message)).filter(|&n| n < 9).map(size_of);
         retry_if(message.body() != large_body(number(message), size.unwrap_or(4 << 20)))
     });

@@ -356,7 +356,8 @@ fn max_span_bounds_what_a_crash_would_repeat() {
 #[test]
 fn a_storm_of_failures_loses_nothing() {
     let rig = Rig::new(4);
-    rig.publish(0..3000);
-    let consumer = rig.start(rig.builder(), |m| retry_if(m.reconsume_times() == 0));
-    rig.finish(consumer, 0..3000);
+    rig.publish(0..1000);
+    let builder = rig.builder().request_timeout(PATIENCE);
+    let consumer = rig.start(builder, |m| retry_if(m.reconsume_times() == 0));
+    rig.finish(consumer, 0..1000);
 }

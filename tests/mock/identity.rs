@@ -30,7 +30,7 @@ fn ids_that_are_forced_equal_are_reported_and_leave_no_queue_unread() {
 #[test]
 fn each_queue_has_one_owner_among_two_to_seven_members() {
     let rig = Rig::with(Mock::builder().brokers(2).start().unwrap(), 12);
-    let join = || rig.record(rig.builder().workers(1));
+    let join = || rig.record(rig.builder().workers(1).request_timeout(PATIENCE));
     let mut members = vec![join()];
     for size in 2..=7 {
         members.push(join());

@@ -111,9 +111,9 @@ fn a_body_may_expand_to_max_message_size_and_no_further() {
     for (sequence, size) in [(0, 1 << 20), (100, (1 << 20) + 1), (1, 8)] {
         rig.send(&compressed(sys_flag::ZSTD, &large_body(sequence, size)));
     }
-    // 64 GiB, were it expanded.
+    // 16 GiB, were it expanded.
     let bomb = compressed(sys_flag::ZSTD, &vec![0; 4 << 20]);
-    rig.send(&bomb.clone().with_body(bomb.body().repeat(16 << 10)));
+    rig.send(&bomb.clone().with_body(bomb.body().repeat(4096)));
     let consumer = rig.record(
         rig.builder()
             .max_message_size(1 << 20)

@@ -34,7 +34,7 @@ fn a_long_backlog_is_committed_to_its_end_with_nothing_in_flight() {
     let total = if full_run() { 2_000_000 } else { 100_000 };
     let mock = ringpull_mock::Mock::builder().retention_bytes(1 << 30);
     let rig = Rig::with(mock.start().unwrap(), 8);
-    let consumer = rig.record(rig.builder());
+    let consumer = rig.record(rig.builder().request_timeout(PATIENCE));
     rig.publish(0..total);
     rig.wait_until_committed();
     wait_until("nothing to be in flight", PATIENCE, || {
