@@ -105,7 +105,8 @@ impl<S: Storage> Queue<S> {
             self.lock.may_be_held = false;
             return Body::Ignore;
         }
-        let is_passing = matches!(reply.code, NO_ANSWER | response::BUSY);
+        // A fence that was granted is allowed, so this is a stale key, which may be replaced.
+        let is_passing = matches!(reply.code, NO_ANSWER | response::BUSY) || self.is_locked();
         if scope.settings.exclusion() == Exclusion::Fence && !is_passing {
             self.lock.leave_to_expire();
             port.report(Event::FenceDenied { code: reply.code });
