@@ -84,7 +84,7 @@ fn a_file_in_use_or_damaged_is_an_error_and_never_a_skip() {
 
 #[test]
 fn messages_sent_while_a_broker_is_out_of_the_route_arrive() {
-    const WRITE_ONLY: &str = "2";
+    const WRITE_ONLY: u32 = 2;
     let (rig, dir) = (Rig::new("absent", 1), tempfile::tempdir().unwrap());
     let consumer = rig
         .seen

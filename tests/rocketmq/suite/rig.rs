@@ -5,9 +5,9 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
-use ringpull::tools::{Access, Outgoing, Producer};
+use ringpull::tools::{Access, Admin, Outgoing, Producer};
 use ringpull::{Builder, Consumer, Credentials, Message, MessageQueue, Outcome, StartFrom};
 use ringpull_core::wire::code::request;
 use ringpull_tests::{
@@ -18,7 +18,7 @@ use ringpull_tests::{
 /// The size of the bodies that [`Rig::send`] makes.
 pub(crate) const BODY_BYTES: usize = 32;
 
-const READ_WRITE: &str = "6";
+const READ_WRITE: u32 = 6;
 
 /// How long a queue lock lasts on the [`secured`] cluster.
 pub(crate) const SHORT_LOCK: Duration = Duration::from_secs(6);
@@ -28,7 +28,7 @@ pub(crate) const SHORT_LOCK: Duration = Duration::from_secs(6);
 pub(crate) fn secured() -> &'static Cluster {
     static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
         let lock_ms = SHORT_LOCK.as_millis();
-        Cluster::builder()
+        let cluster = Cluster::builder()
             .acl()
             .tls(Tls::Permissive)
             .set("enablePropertyFilter", "false")
@@ -36,7 +36,14 @@ pub(crate) fn secured() -> &'static Cluster {
             .jvm(&format!(
                 "-Drocketmq.broker.rebalance.lockMaxLiveTime={lock_ms}"
             ))
-            .start()
+            .start();
+        // A JVM's first handshake can take longer than a client waits.
+        let tls = ringpull::Tls::dangerous_without_verification().unwrap();
+        let access = Access::new(&cluster.name_server()).unwrap().with_tls(tls);
+        wait_until("a handshake", PATIENCE, || {
+            Admin::new(&access).cluster().is_ok()
+        });
+        cluster
     });
     &CLUSTER
 }
@@ -206,7 +213,6 @@ impl<'a> Rig<'a> {
     pub(crate) fn single(stem: &str) -> Self {
         let rig = Self::without_topic(Cluster::shared(), stem);
         rig.configure_topic("broker-a", 1, READ_WRITE);
-        rig.wait_for_route(1);
         rig
     }
 
@@ -219,34 +225,50 @@ impl<'a> Rig<'a> {
     /// Creates or resizes the topic on every master. It is much quicker than the launcher.
     #[track_caller]
     pub(crate) fn create_topic(&self, queues: u32) {
-        let masters = self.cluster.masters();
-        for broker in &masters {
+        for broker in &self.cluster.masters() {
             self.configure_topic(broker, queues, READ_WRITE);
         }
-        self.wait_for_route(masters.len() * queues as usize);
     }
 
+    /// Sets the topic up on one broker, and waits until the route shows it.
     #[track_caller]
-    pub(crate) fn configure_topic(&self, broker: &str, queues: u32, permission: &str) {
-        let queues = queues.to_string();
-        let fields = [
-            ("topic", &*self.topic),
-            ("defaultTopic", "TBW102"),
-            ("readQueueNums", &queues),
-            ("writeQueueNums", &queues),
-            ("perm", permission),
-            ("topicFilterType", "SINGLE_TAG"),
-            ("order", "false"),
-        ];
-        self.cluster
-            .request(broker, request::CREATE_TOPIC, &fields, &[])
-            .success();
-    }
-
-    #[track_caller]
-    fn wait_for_route(&self, queues: usize) {
+    pub(crate) fn configure_topic(&self, broker: &str, queues: u32, permission: u32) {
+        // A name server can miss a change that crosses another topic's, and 5.x registers only
+        // changes. So each attempt flips a setting that has no effect.
+        let mut filter_types = ["SINGLE_TAG", "MULTI_TAG"].into_iter().cycle();
+        let (count, perm) = (queues.to_string(), permission.to_string());
+        let mut next_attempt = Instant::now();
         wait_until("the route", PATIENCE, || {
-            self.cluster.queues(&self.topic).len() == queues
+            if Instant::now() >= next_attempt {
+                let fields = [
+                    ("topic", &*self.topic),
+                    ("defaultTopic", "TBW102"),
+                    ("readQueueNums", &count),
+                    ("writeQueueNums", &count),
+                    ("perm", &perm),
+                    ("topicFilterType", filter_types.next().unwrap()),
+                    ("order", "false"),
+                ];
+                self.cluster
+                    .request(broker, request::CREATE_TOPIC, &fields, &[])
+                    .success();
+                next_attempt = Instant::now() + Duration::from_secs(3);
+            }
+            let fields = [("topic", &*self.topic)];
+            let route = self
+                .cluster
+                .request("namesrv", request::ROUTE, &fields, &[]);
+            let shows_it = |entry: &serde_json::Value| {
+                entry["brokerName"] == broker
+                    && entry["readQueueNums"] == queues
+                    && entry["perm"] == permission
+            };
+            route.code == 0
+                && route.json()["queueDatas"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .any(shows_it)
         });
     }
 
