@@ -533,6 +533,8 @@ pub(crate) fn assert_same_as_java(ours: &JavaMessage, java: &JavaMessage) {
             JavaMessage {
                 properties,
                 acknowledged: true,
+                // Java has none for an entry of an inner batch.
+                offset_id: java.offset_id.as_ref().and(message.offset_id.clone()),
                 ..message.clone()
             }
         )
