@@ -25,13 +25,13 @@ mod message;
 mod mock;
 #[doc(hidden)]
 pub mod model;
+mod refusal;
 mod server;
 
 pub use builder::Builder;
 pub use message::{Message, QueueId};
 pub use mock::Mock;
-#[doc(inline)]
-pub use model::Refusal;
+pub use refusal::Refusal;
 #[doc(hidden)]
 pub use {
     model::{Frame, code},

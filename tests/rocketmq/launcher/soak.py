@@ -24,8 +24,7 @@ def _parser() -> ArgumentParser:
 
 
 def _build_and_reenter(args: Namespace, arguments: list[str]) -> None:
-    selection = ["-p", "ringpull-tests", "--features=real-broker", "--test=rocketmq"]
-    programs = [suite.build(args, name, *selection) for name in ("soak", "member")]
+    programs = suite.build(args, "soak", "member")
     subprocess.run([suite.CLUSTER, "prepare", "--version", args.version], check=True)
     prefix = suite.isolation()
     command = [*prefix, sys.executable, str(suite.HERE / "soak"), "--built", *programs]

@@ -52,15 +52,20 @@ def _parser() -> ArgumentParser:
     return parser
 
 
-def build(args: Namespace, target: str, *selection: str) -> str:
-    """Builds with cargo, and returns the path of the target's executable."""
-    command = ["cargo", "build", "--message-format=json-render-diagnostics", *selection]
+def build(args: Namespace, *targets: str) -> list[str]:
+    """Builds the suite and its programs, and returns the paths of these executables."""
+    command = ["cargo", "build", "--message-format=json-render-diagnostics"]
+    # With --workspace, the libraries are those that `cargo test --workspace` built.
+    command += ["--workspace", "--features=ringpull-tests/real-broker"]
+    command += ["--test=rocketmq", "--bin=ringpull"]
     command += ["--release"] if args.release else []
     output = subprocess.run(command, cwd=PACKAGE, stdout=subprocess.PIPE, check=True).stdout
-    for message in map(json.loads, output.splitlines()):
-        if message.get("executable") and message["target"]["name"] == target:
-            return str(message["executable"])
-    raise Failure(f"cargo built no {target}")
+    built = {
+        message["target"]["name"]: str(message["executable"])
+        for message in map(json.loads, output.splitlines())
+        if message.get("executable")
+    }
+    return [built[target] for target in targets]
 
 
 def isolation() -> list[str]:
@@ -76,10 +81,7 @@ def isolation() -> list[str]:
 
 def _build_and_reenter(args: Namespace, arguments: list[str]) -> None:
     """Does all that needs the network, then starts again without it."""
-    ringpull = build(args, "ringpull", "-p", "ringpull-cli")
-    suite = build(
-        args, "rocketmq", "-p", "ringpull-tests", "--features=real-broker", "--test=rocketmq"
-    )
+    suite, ringpull = build(args, "rocketmq", "ringpull")
     for version in args.version or VERSIONS:
         fetch = [str(CLUSTER), "classpath", "--version", version]
         subprocess.run(fetch, stdout=subprocess.DEVNULL, check=True)

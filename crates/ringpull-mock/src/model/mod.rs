@@ -25,24 +25,11 @@ pub use settings::Settings;
 use store::Store;
 pub use store::TopicConfig;
 
+use crate::Refusal;
+
 /// How often silent connections, silent members and old locks are looked for.
 const HOUSEKEEPING_MS: u64 = 10_000;
 const DEFAULT_TOPIC: &str = "TBW102";
-
-/// Why the mock would not do something. A client gets it as a response code and a remark.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{remark} (code {code})")]
-pub struct Refusal {
-    code: i32,
-    remark: String,
-}
-
-impl Refusal {
-    pub(crate) fn new(code: i32, remark: impl Into<String>) -> Self {
-        let remark = remark.into();
-        Self { code, remark }
-    }
-}
 
 /// A name server, a master or a slave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
