@@ -18,6 +18,8 @@ const MAX_SMALL_BODY_BYTES: usize = 4096;
 /// What a record may have beside its body, and the least that is kept of a reply.
 const RECORD_OVERHEAD_BYTES: usize = 256 * 1024;
 const MIN_KEPT_BYTES: usize = 4 * 1024 * 1024;
+/// A body that stops for this long gives up its memory, even if no request is left to time out.
+const BODY_SILENCE_MS: Millis = 30_000;
 
 /// A reply whose body is still coming. Its machine hears of it only when it is whole.
 #[derive(Default)]
@@ -27,6 +29,8 @@ struct Incoming {
     delivery: Delivery,
     /// How much of the body belongs in the parcel.
     kept: usize,
+    /// When bytes last came.
+    fed_at: Millis,
     small_body: Vec<u8>,
     remark: String,
 }
@@ -122,6 +126,9 @@ impl PullLoop {
                     }
                 }
             }
+            if bytes > 0 {
+                self.hub.links.0[index].incoming.fed_at = self.hub.now;
+            }
             reading.bytes += bytes;
             reading.has_more |= bytes >= READ_PER_TURN_BYTES;
         }
@@ -133,6 +140,14 @@ impl PullLoop {
     pub(super) fn flush_links(&mut self, net: &mut dyn Net) -> Millis {
         let mut next = NEVER;
         for index in 0..self.hub.links.0.len() {
+            let incoming = &self.hub.links.0[index].incoming;
+            if incoming.delivery.parcel.is_some() {
+                let due = incoming.fed_at + BODY_SILENCE_MS;
+                next = next.min(due);
+                if due <= self.hub.now {
+                    self.close_link(net, index, &io::Error::other("a reply stopped halfway"));
+                }
+            }
             match self.hub.links.0[index]
                 .link
                 .flush(net, &self.hub.dialer, self.hub.now)
