@@ -169,12 +169,14 @@ impl Lane {
         }
     }
 
-    /// Frees the early replies that the machine no longer wants.
-    pub(super) fn drop_unwanted(&mut self, hub: &mut Hub, shared: &Shared) {
+    /// Frees the early replies that the machine no longer wants, and returns whether there were any.
+    pub(super) fn drop_unwanted(&mut self, hub: &mut Hub, shared: &Shared) -> bool {
+        let before = self.held.len();
         let unwanted = self
             .held
             .extract_if(.., |(opaque, _)| !self.machine.holds(*opaque));
         unwanted.for_each(|(_, delivery)| delivery.discard(hub, shared));
+        self.held.len() < before
     }
 
     pub(super) fn collect(

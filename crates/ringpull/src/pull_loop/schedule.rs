@@ -83,7 +83,10 @@ impl Schedule {
         let mut wake_at = lane.drive(hub, shared, |machine, scope, port| {
             machine.poll(scope, allowance, port)
         });
-        lane.drop_unwanted(hub, shared);
+        if lane.drop_unwanted(hub, shared) {
+            // Their memory may be what the machine is waiting for.
+            wake_at = wake_at.min(hub.now + 1);
+        }
         lane.work.dispatch_in_order(hub, shared);
         if !lane.publish(hub.now) {
             wake_at = wake_at.min(hub.now + 1);
