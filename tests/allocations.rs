@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use ringpull::{Builder, Consumer, Message, Order, Outcome, StartFrom};
+use ringpull::{Builder, Consumer, Driver, Message, Order, Outcome, StartFrom};
 use ringpull_mock::{Action, Mock};
 use ringpull_tests::{PATIENCE, numbered_body, wait_until};
 
@@ -39,7 +39,7 @@ unsafe impl GlobalAlloc for Counting {
 static ALLOCATOR: Counting = Counting;
 
 /// What the consumer's threads allocate while they handle `MEASURED` messages of a backlog.
-fn allocations(mock: &Mock, group: &str, configure: fn(Builder) -> Builder) -> u64 {
+fn allocations(mock: &Mock, group: &str, configure: impl Fn(Builder) -> Builder) -> u64 {
     let marks = Arc::new([const { AtomicU64::new(0) }; 2]);
     let (handled, their_marks) = (AtomicU64::new(0), marks.clone());
     let handler = move |message: &Message<'_>| {
@@ -81,14 +81,17 @@ fn steady_state_allocates_nothing_per_message() {
         mock.publish("orders", &message).unwrap();
     }
     let inline: fn(Builder) -> Builder = Builder::inline;
-    for (group, configure) in [
+    for (name, configure) in [
         ("inline", inline),
         ("workers", |builder| builder.workers(4)),
         ("orderly", |builder| builder.order(Order::Orderly)),
     ] {
-        let count = allocations(&mock, group, configure);
-        println!("{group}: {count} allocations for {MEASURED} messages");
-        // Timers and sleeps allocate, the more the slower the machine is.
-        assert!(count < MEASURED / 8, "{group}: {count}");
+        // Buffers grow to their peak, and glommio allocates whenever its loop goes to sleep.
+        for (driver, most) in [(Driver::Epoll, MEASURED / 32), (Driver::Auto, MEASURED / 8)] {
+            let group = format!("{name}-{driver:?}");
+            let count = allocations(&mock, &group, |builder| configure(builder).driver(driver));
+            println!("{group}: {count} allocations for {MEASURED} messages");
+            assert!(count < most, "{group}: {count}");
+        }
     }
 }

@@ -165,18 +165,22 @@ fn a_refusal_after_a_retried_start_is_a_failure_for_good() {
 #[test]
 fn a_thread_that_dies_is_a_failure_for_good() {
     let rig = Rig::new(1);
-    let (release, released) = mpsc::channel();
-    let released = Mutex::new(released);
-    let make = move || -> fn(&Message<'_>) -> Outcome {
-        let () = released.lock().unwrap().recv().unwrap();
-        panic!("no database");
+    let (release, released) = mpsc::channel::<()>();
+    let database = Mutex::new(Some(released));
+    // The first handler hangs, and the worker that replaces it cannot make another.
+    let make = move || {
+        let database = database.lock().unwrap().take().expect("no database");
+        move |_: &Message<'_>| database.recv().map_or(Outcome::Retry, |()| Outcome::Ack)
     };
-    let consumer = rig.builder().workers(1).start_with(make).unwrap();
-    release.send(()).unwrap();
+    let builder = rig.builder().workers(1);
+    let builder = builder.consume_timeout(Duration::from_millis(100));
+    let consumer = builder.start_with(make).unwrap();
+    rig.send(&ringpull_mock::Message::new("order"));
     let error = consumer.monitor().wait(PATIENCE).unwrap().unwrap_err();
+    drop(release);
     assert_eq!(
         error.to_string(),
-        "the consumer has failed: thread ringpull-w0 panicked"
+        "the consumer has failed: thread ringpull-w1 panicked"
     );
     wait_until("it to leave the group", PATIENCE, || {
         rig.mock.members(GROUP).is_empty()

@@ -152,7 +152,7 @@ impl Member {
             worker.claim(&shared.pool, seat, 1);
         }
         let factory: RunnerFactory = Arc::new(|| unreachable!("no seat is left for a thread"));
-        let control = Control::new(shared.clone(), factory, &subscriptions, epoch_ms);
+        let control = Control::new(shared.clone(), Some(factory), &subscriptions, epoch_ms);
         let mut engines: Vec<Box<dyn Engine>> = vec![Box::new(control)];
         for index in 0..loops {
             engines.push(Box::new(PullLoop::new(shared.clone(), index, None)));

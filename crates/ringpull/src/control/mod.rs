@@ -70,7 +70,7 @@ pub(crate) struct Control {
 impl Control {
     pub(crate) fn new(
         shared: Arc<Shared>,
-        factory: impl Into<Option<RunnerFactory>>,
+        factory: Option<RunnerFactory>,
         subscriptions: &[Subscription],
         epoch_ms: i64,
     ) -> Self {
@@ -89,7 +89,7 @@ impl Control {
         Self {
             group,
             port: GroupPort::new(shared),
-            factory: factory.into(),
+            factory,
             refusals: health::Refusals::new(),
             pending,
             scratch,
