@@ -16,6 +16,7 @@ pub(crate) fn start(verbose: u8, quiet: bool) {
     };
     tracing_subscriber::fmt()
         .with_max_level(level)
+        .with_ansi(false)
         .with_target(false)
         .with_writer(|| EscapedLine)
         .init();

@@ -135,7 +135,9 @@ def run_tests(commands: list[list[str]], environment: dict[str, str]) -> bool:
 
 def destroy_clusters(scratch: str) -> None:
     for saved in list(Path(scratch).glob(f"*/{state.STATE_FILE}")):
-        servers.destroy(state.load(saved.parent))
+        # A cluster whose owner has just ended may be removing itself.
+        with suppress(Failure, FileNotFoundError):
+            servers.destroy(state.load(saved.parent))
 
 
 def _run_pass(args: Namespace, commands: list[list[str]], this: Pass) -> bool:

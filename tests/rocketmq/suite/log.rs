@@ -27,7 +27,7 @@ pub(crate) fn capture() {
     INSTALL.call_once(|| {
         let everything = tracing_subscriber::filter::LevelFilter::TRACE;
         let format = tracing_subscriber::fmt().with_max_level(everything);
-        format.with_writer(|| Sink).init();
+        format.with_ansi(false).with_writer(|| Sink).init();
     });
 }
 

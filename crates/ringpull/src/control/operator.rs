@@ -41,11 +41,14 @@ struct Direct {
     began_at: Millis,
 }
 
+/// For each queue, when it was assigned and what has been counted since.
+type Sample = BTreeMap<MessageQueue, (Millis, Counts, Totals)>;
+
 #[derive(Default)]
 pub(super) struct Operators {
     direct: Vec<Direct>,
     /// Each queue's counts at the last two turns of the period, and when those were.
-    samples: [(Millis, BTreeMap<MessageQueue, (Millis, Counts, Totals)>); 2],
+    samples: [(Millis, Sample); 2],
 }
 
 impl Control {
