@@ -22,8 +22,8 @@ PACKAGE = HERE.parent
 CLUSTER = HERE / "cluster"
 SIOCSIFFLAGS = 0x8914
 IFF_UP = 1
-# The long forms of these tests mostly wait, so they all run at once, beside the others.
-WAITING = "restarts::"
+# Its long form waits for locks to expire, for five minutes, so it runs beside the others.
+WAITING = "restarts::killed_orderly"
 
 
 class Pass(NamedTuple):

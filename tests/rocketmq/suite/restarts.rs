@@ -10,8 +10,8 @@ use crate::fleet::{Client, Fleet, publish, spread, start_load};
 
 const MEMBERS: usize = 3;
 const QUEUES: usize = 6;
-/// A round can take Java 20 s. Past this time its figures cover the rounds that it has finished.
-const JAVA_TIME: Duration = Duration::from_secs(480);
+/// Each of Java's rounds starts a JVM, and can take 20 s.
+const JAVA_ROUNDS: usize = 10;
 
 #[derive(Clone, Copy)]
 enum Ending {
@@ -59,8 +59,8 @@ impl<'a> Trial<'a> {
         let has_java_failed = thread::scope(|scope| {
             let rolling = java
                 .as_mut()
-                .map(|java| scope.spawn(|| java.roll(self.ending, self.rounds, JAVA_TIME)));
-            ours.roll(self.ending, self.rounds, Duration::MAX);
+                .map(|java| scope.spawn(|| java.roll(self.ending, self.rounds.min(JAVA_ROUNDS))));
+            ours.roll(self.ending, self.rounds);
             rolling.is_some_and(|rolling| rolling.join().is_err())
         });
         let sent = load.finish();
@@ -93,10 +93,10 @@ impl<'a> Trial<'a> {
 }
 
 impl Entrant<'_> {
-    fn roll(&mut self, ending: Ending, rounds: usize, time_limit: Duration) {
+    fn roll(&mut self, ending: Ending, rounds: usize) {
         self.wait_for_even_shares();
         let began = Instant::now();
-        while self.rounds < rounds && self.took < time_limit {
+        while self.rounds < rounds {
             let member = &mut self.members[self.rounds % MEMBERS];
             let (queues, ended_us) = (member.queues(), epoch_micros());
             match ending {
