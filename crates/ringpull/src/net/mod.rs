@@ -46,6 +46,12 @@ pub(crate) trait Engine {
 /// A reactor's sockets. One that is not eager reads only those that were reported ready.
 trait Reactor: Net {
     fn set_eager(&mut self, is_eager: bool);
+
+    /// Waits up to `timeout` in a cheaper way than sleeping, if there is one. Returns whether an
+    /// eager turn is due.
+    fn linger(&mut self, _timeout: Duration) -> bool {
+        false
+    }
 }
 
 /// Gives the engine turns until it wants to sleep, and returns for how long, or `None` at its end.
@@ -59,6 +65,7 @@ fn run_until_idle(
         reactor.set_eager(is_eager);
         match engine.turn(reactor, epoch.elapsed()) {
             Next::Done => return None,
+            Next::Until(time) if reactor.linger(time.saturating_sub(epoch.elapsed())) => {}
             Next::Until(time) if !is_eager => return Some(time.saturating_sub(epoch.elapsed())),
             // Eager reads register no interest, so an ordinary turn must come before a sleep.
             Next::Until(_) => {

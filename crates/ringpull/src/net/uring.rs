@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 use futures_io::{AsyncRead, AsyncWrite};
 use glommio::timer::Timer;
 use glommio::{LocalExecutor, LocalExecutorBuilder};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, getrlimit};
 
 use super::{Engine, Net, Reactor, SocketId, Sockets, begin_connect, run_until_idle};
@@ -26,6 +27,12 @@ const MIN_MEMLOCK_BYTES: u64 = 512 * 1024;
 const NO_PREEMPTION: Duration = Duration::from_secs(365 * 24 * 3600);
 /// The same happens if our own timer fires just as glommio cancels it. A later one ends that sleep.
 const BACKSTOP: Duration = Duration::from_millis(100);
+
+/// For this long after a read, the loop waits in `ppoll`. One sleep in glommio takes nine system
+/// calls and a `membarrier`, which doubles the cost of a message that comes alone.
+const LINGER: Duration = Duration::from_millis(5);
+/// `ppoll` costs more with each socket.
+const MAX_LINGER_SOCKETS: usize = 15;
 
 /// Builds an executor on this thread, or says why io_uring cannot be used.
 pub(crate) fn executor() -> Result<LocalExecutor, String> {
@@ -78,12 +85,16 @@ pub(crate) fn run(
     epoch: Instant,
 ) {
     executor.run(async {
+        let direct_doorbell = doorbell.try_clone().ok();
         let mut doorbell = adopt(doorbell.into());
         let [mut timer, mut backstop] = [Duration::ZERO; 2].map(Timer::new);
         let mut uring = Uring {
             sockets: Sockets(Vec::new()),
             waker: Waker::noop().clone(),
             is_eager: false,
+            doorbell: direct_doorbell,
+            has_read: false,
+            linger_until: epoch,
         };
         poll_fn(|context| {
             uring.waker.clone_from(context.waker());
@@ -121,12 +132,19 @@ struct Socket {
     watched: glommio::net::TcpStream,
     /// The same socket, for reads that do not wait for the executor's word.
     direct: std::net::TcpStream,
+    /// The next eager read would find nothing.
+    is_drained: bool,
+    is_write_blocked: bool,
 }
 
 struct Uring {
     sockets: Sockets<Socket>,
     waker: Waker,
     is_eager: bool,
+    /// Like [`Socket::direct`]. Without it the loop never lingers.
+    doorbell: Option<UnixStream>,
+    has_read: bool,
+    linger_until: Instant,
 }
 
 fn would_block(poll: Poll<io::Result<usize>>) -> io::Result<usize> {
@@ -140,6 +158,43 @@ impl Reactor for Uring {
     fn set_eager(&mut self, is_eager: bool) {
         self.is_eager = is_eager;
     }
+
+    fn linger(&mut self, timeout: Duration) -> bool {
+        let now = Instant::now();
+        if std::mem::take(&mut self.has_read) {
+            self.linger_until = now + LINGER;
+        }
+        let left = self.linger_until.saturating_duration_since(now);
+        let sockets = &mut self.sockets.0;
+        let is_cheap = sockets.len() <= MAX_LINGER_SOCKETS
+            && sockets
+                .iter()
+                .flatten()
+                .all(|socket| !socket.is_write_blocked);
+        let (Some(mut doorbell), Ok(wait), true) = (
+            self.doorbell.as_ref(),
+            Timespec::try_from(timeout.min(left)),
+            is_cheap && !left.is_zero(),
+        ) else {
+            return false;
+        };
+        let mut watched: [_; MAX_LINGER_SOCKETS + 1] = std::array::from_fn(|index| {
+            let socket = sockets.get(index).and_then(Option::as_ref);
+            let fd = socket.map_or(doorbell.as_fd(), |socket| socket.direct.as_fd());
+            PollFd::from_borrowed_fd(fd, PollFlags::IN)
+        });
+        let count = poll(&mut watched[..=sockets.len()], Some(&wait)).unwrap_or(0);
+        let is_ready = watched.map(|fd| !fd.revents().is_empty());
+        if is_ready[sockets.len()] {
+            let _ = io::Read::read(&mut doorbell, &mut [0; 64]);
+        }
+        for (socket, is_ready) in sockets.iter_mut().zip(is_ready) {
+            socket
+                .iter_mut()
+                .for_each(|socket| socket.is_drained = !is_ready);
+        }
+        count > 0 || timeout <= left
+    }
 }
 
 impl Net for Uring {
@@ -147,23 +202,39 @@ impl Net for Uring {
         let direct = begin_connect(address)?;
         let watched = adopt(direct.as_fd().try_clone_to_owned()?);
         let (id, place) = self.sockets.vacant();
-        *place = Some(Socket { watched, direct });
+        *place = Some(Socket {
+            watched,
+            direct,
+            is_drained: false,
+            is_write_blocked: false,
+        });
         Ok(id)
     }
 
     fn read(&mut self, socket: SocketId, buffer: &mut [u8]) -> io::Result<usize> {
         let socket = self.sockets.get(socket)?;
-        if self.is_eager {
-            return io::Read::read(&mut socket.direct, buffer);
-        }
-        would_block(
-            Pin::new(&mut socket.watched).poll_read(&mut Context::from_waker(&self.waker), buffer),
-        )
+        let was_drained = std::mem::take(&mut socket.is_drained);
+        let len = if !self.is_eager {
+            would_block(
+                Pin::new(&mut socket.watched)
+                    .poll_read(&mut Context::from_waker(&self.waker), buffer),
+            )?
+        } else if was_drained {
+            return Err(io::ErrorKind::WouldBlock.into());
+        } else {
+            io::Read::read(&mut socket.direct, buffer)?
+        };
+        socket.is_drained = self.is_eager && len < buffer.len();
+        self.has_read = true;
+        Ok(len)
     }
 
     fn write(&mut self, socket: SocketId, bytes: &[u8]) -> io::Result<usize> {
-        let watched = &mut self.sockets.get(socket)?.watched;
-        would_block(Pin::new(watched).poll_write(&mut Context::from_waker(&self.waker), bytes))
+        let socket = self.sockets.get(socket)?;
+        let written =
+            Pin::new(&mut socket.watched).poll_write(&mut Context::from_waker(&self.waker), bytes);
+        socket.is_write_blocked = written.is_pending();
+        would_block(written)
     }
 
     fn close(&mut self, socket: SocketId) {
