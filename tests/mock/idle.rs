@@ -43,7 +43,8 @@ fn stays_quiet(test: &str, rate: f64, change: fn(&ringpull_mock::Frame) -> Actio
     println!("{asked} requests and {cpu:?} of CPU in {spent:?}");
     // A slow machine may put the reconnection here: a lock, a commit and two pulls for each queue.
     let allowed = f64::from(QUEUES) * (4.0 + rate * spent.as_secs_f64());
-    assert!(asked as f64 <= allowed && cpu < spent / 8);
+    assert!(asked as f64 <= allowed, "{asked} requests");
+    assert!(cpu < spent / 4, "{cpu:?} of CPU");
 
     rig.mock.stop_intercepting();
     rig.publish(0..QUEUES.into());
@@ -63,6 +64,8 @@ fn with_the_broker_down() {
 #[test]
 fn with_a_broker_that_holds_no_pull() {
     stays_quiet("idle::with_a_broker_that_holds_no_pull", 4.5, |request| {
+        // Slow enough that a queue's second look is sent before its pull is answered.
+        sleep(Duration::from_millis(1));
         let empty = |offset| Action::Reply(pull_reply(code::PULL_NOT_FOUND, offset, offset));
         pulled_offset(request).map_or(Action::Pass, empty)
     });

@@ -399,7 +399,8 @@ impl<S: Storage> Queue<S> {
                 let rest_until = if pull.parks {
                     pull.call.sent_at + MIN_EMPTY_ROUND_MS
                 } else {
-                    0
+                    // A look that is answered after its pull must not end that pull's rest.
+                    self.pulls.pace.not_before
                 };
                 // A hold that ends on a message which the filter drops is no empty round.
                 self.pull_succeeded(if end > cursor {
