@@ -130,7 +130,7 @@ def _await_boot(cluster: Cluster, server: Server) -> None:
 def _await_registration(cluster: Cluster, broker: Server) -> None:
     def registered() -> bool:
         listed = all(
-            f'"{broker.address}"'.encode()
+            f':{broker.port}"'.encode()
             in remoting.request(cluster, name_server, Code.CLUSTER_INFO).body
             for name_server in cluster.running("namesrv")
         )
