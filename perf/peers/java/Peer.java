@@ -13,6 +13,8 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.concurrent.locks.LockSupport;
 import java.util.function.IntConsumer;
@@ -65,6 +67,7 @@ public final class Peer implements MessageListenerConcurrently {
         mark(0);
         DefaultMQPushConsumer consumer = configure();
         consumer.start();
+        CompletableFuture.delayedExecutor(1, TimeUnit.SECONDS).execute(() -> repeatHeartbeatIfStuck(consumer));
         input.readLine();
         consumer.shutdown();
         if (file != null) {
@@ -75,6 +78,17 @@ public final class Peer implements MessageListenerConcurrently {
         long sum = total.get();
         System.out.printf("{\"count\":%d,\"checksum\":%d,\"latencies_ns\":%s}%n",
             (int) sum, sum >>> 32, Arrays.toString(latenciesNs));
+    }
+
+    /**
+     * The client drops the heartbeat that announces its first rebalance if the one from its start is
+     * still in flight. The broker then refuses its pulls until the next, 30 s later.
+     */
+    @SuppressWarnings("deprecation")
+    private void repeatHeartbeatIfStuck(DefaultMQPushConsumer consumer) {
+        if (total.get() == 0) {
+            consumer.getDefaultMQPushConsumerImpl().getmQClientFactory().sendHeartbeatToAllBrokerWithLock();
+        }
     }
 
     private DefaultMQPushConsumer configure() throws MQClientException {
@@ -142,6 +156,7 @@ public final class Peer implements MessageListenerConcurrently {
                 file.write('\n');
             }
             file.flush();
+            total.addAndGet(messages.size());
         } catch (IOException error) {
             throw new UncheckedIOException(error);
         }

@@ -90,8 +90,8 @@ pub(super) fn real(bench: &mut Bench<'_>) -> Result<()> {
     // The broker's own JIT must have seen single sends.
     let messages = (100_000.0 * bench.plan.steady.as_secs_f64()) as u32;
     let broker = bench.broker()?;
-    let topic = broker.fresh_backlog(SHAPE)?.topic;
-    broker.feed(&topic, SHAPE, 0..messages, 20_000)?;
+    let primed = broker.fresh_backlog(SHAPE)?;
+    broker.feed(&primed.topic, SHAPE, primed.count()..messages, 20_000)?;
     for rate in [20_000, 1000] {
         open_loop(
             bench,
