@@ -1,11 +1,13 @@
 //! The path of a message from the socket to the commit.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use ringpull::{Builder, Driver, Message, Order, Outcome};
 use ringpull_tests::{PATIENCE, sequence_of};
 
-use crate::rig::{GROUP, Rig, TOPIC};
+use crate::rig::wire::large_body;
+use crate::rig::{GROUP, Rig, TOPIC, number, queue};
 
 fn drains(configure: impl Fn(Builder) -> Builder) {
     let rig = Rig::new(8);
@@ -45,6 +47,57 @@ fn epoll_drains_a_backlog() {
 fn every_order_drains_a_backlog() {
     for order in [Order::Serial, Order::Orderly, Order::PerKey] {
         drains(|builder| builder.order(order));
+    }
+}
+
+#[test]
+fn a_single_worker_gets_a_queue_in_order() {
+    let rig = Rig::new(1);
+    rig.publish(0..5000);
+    let next = AtomicU64::new(0);
+    let consumer = rig.start(rig.builder().workers(1), move |message| {
+        let is_in_order = next.fetch_add(1, Ordering::Relaxed) == message.queue_offset();
+        if is_in_order {
+            Outcome::Ack
+        } else {
+            Outcome::DeadLetter
+        }
+    });
+    rig.finish(consumer, 0..5000);
+}
+
+/// Large replies are read into their own buffers, together with the start of whatever follows.
+#[test]
+fn large_and_small_replies_may_follow_each_other() {
+    let size =
+        |sequence: u64| [40, 480, 3000, 40_000][sequence as usize % 4] + sequence as usize % 61;
+    for driver in [Driver::Auto, Driver::Epoll] {
+        let rig = Rig::new(4);
+        for sequence in 0..1200 {
+            let message = ringpull_mock::Message::new(large_body(sequence, size(sequence)));
+            let queue = queue(sequence as u32 % 4);
+            rig.mock.publish_to(TOPIC, &queue, &message).unwrap();
+        }
+        let route = rig.proxied(&["broker-a"]);
+        let builder = rig
+            .builder_at(&route.name_server())
+            .request_timeout(PATIENCE);
+        let consumer = rig.start(builder.driver(driver), move |message| {
+            let is_whole = message.body() == large_body(number(message), size(number(message)));
+            if is_whole {
+                Outcome::Ack
+            } else {
+                Outcome::DeadLetter
+            }
+        });
+        rig.ledger.wait_for_all(0..1200, PATIENCE);
+        // A misread frame would close the connection, and its messages would come on the next.
+        assert_eq!(
+            route.broker("broker-a").accepted_connections(),
+            2,
+            "the control thread's and the loop's"
+        );
+        rig.finish(consumer, 0..1200);
     }
 }
 

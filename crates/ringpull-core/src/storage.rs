@@ -164,7 +164,8 @@ mod growing {
         where
             T: Copy,
         {
-            self.extend_from_slice(items);
+            // Unlike `extend_from_slice`, this is inlined, so a short constant becomes one store.
+            self.extend(items);
             Ok(())
         }
 

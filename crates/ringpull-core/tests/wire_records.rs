@@ -280,6 +280,22 @@ prop_compose! {
 }
 
 prop_compose! {
+    /// Few of the records above are plain.
+    fn plain_record()(
+        (flag, reconsume_times, queue_offset) in (any::<i32>(), any::<i32>(), 0..1_u64 << 63),
+        body in vec(any::<u8>(), 0..40),
+        properties in properties(),
+    ) -> Vec<u8> {
+        let record = round_trip(NewRecord {
+            topic: "orders", queue_offset, flag, reconsume_times, body: &body, properties: &properties,
+            ..NewRecord::default()
+        });
+        assert!(PlainRecord::check(&record).is_some());
+        record
+    }
+}
+
+prop_compose! {
     fn batch()(entries in vec((any::<i32>(), vec(any::<u8>(), 0..20), properties()), 0..4)) -> Vec<u8> {
         let mut out = Buffer::new();
         for (flag, body, properties) in &entries {
@@ -300,6 +316,11 @@ proptest! {
         let body = records.concat();
         invariants::records(&body);
         prop_assert!(Records::new(&body).map(|record| record.unwrap().as_bytes()).eq(&records));
+    }
+
+    #[test]
+    fn the_short_cut_agrees_with_the_parser(bytes in prop_oneof![plain_record(), damaged(plain_record())]) {
+        invariants::records(&bytes);
     }
 
     #[test]

@@ -215,7 +215,8 @@ impl Builder {
     }
 
     /// Runs handlers on this many threads, up to 1,000. The default is one for each CPU that the
-    /// process may use, but at least 4 and at most 20.
+    /// process may use, but at least 4 and at most 20. A single worker, like an inline handler,
+    /// gets each queue's new messages in offset order.
     pub fn workers(mut self, count: usize) -> Self {
         (self.workers, self.is_inline) = (Some(count), false);
         self

@@ -8,7 +8,7 @@ use crate::builder::millis;
 use crate::control::Note;
 use crate::launch::failed;
 use crate::pull_loop::Command;
-use crate::shared::{Shared, epoch_ms_after_now};
+use crate::shared::{NextMillisecond, Shared};
 use crate::subscription::{Subscription, in_namespace};
 use crate::wake::off_thread;
 use crate::{Builder, Credentials, Error, Health, MessageQueue, Messages, Monitor, Stats};
@@ -165,7 +165,7 @@ impl Consumer {
         let (verdict, receiver) = mpsc::channel();
         self.shared.control.post(Note::Subscribe {
             subscription,
-            epoch_ms: epoch_ms_after_now(),
+            epoch_ms: NextMillisecond::new().wait(),
             verdict,
         });
         let unanswered = |_| self.shared.life.stage().outcome.clone().unwrap_or(Ok(()));

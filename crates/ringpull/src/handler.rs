@@ -52,8 +52,15 @@ impl Outcome {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn observe(parcel: &Parcel, index: usize, began: Option<Instant>, outcome: Outcome) {
+    if parcel.probe.is_some() || began.is_some() {
+        time_and_trace(parcel, index, began, outcome);
+    }
+}
+
+#[cold]
+fn time_and_trace(parcel: &Parcel, index: usize, began: Option<Instant>, outcome: Outcome) {
     if let Some(probe) = parcel.probe.as_ref().filter(|probe| probe.index == index) {
         probe.note_answer(parcel.record(&parcel.entries[index]).born_ms());
     }
@@ -114,7 +121,7 @@ pub trait Handler {
 }
 
 impl<F: FnMut(&Message<'_>) -> Outcome> Handler for F {
-    #[inline]
+    #[inline(always)]
     fn handle(&mut self, batch: &Batch<'_>) -> Outcome {
         let mut outcome = Outcome::Ack;
         // A batch has one message, unless another handler passes its own on.
@@ -153,6 +160,23 @@ impl<'a> Batch<'a> {
         }
     }
 
+    /// One message of a parcel that is neither timed nor traced.
+    #[inline]
+    pub(crate) fn unobserved(
+        parcel: &'a Arc<Parcel>,
+        index: usize,
+        entry: &'a Entry,
+        seat: u16,
+    ) -> Self {
+        Self {
+            parcel,
+            entries: std::slice::from_ref(entry),
+            first: index,
+            seat,
+            began: None,
+        }
+    }
+
     /// The number of messages, which is at least one.
     #[inline]
     #[expect(clippy::len_without_is_empty, reason = "a batch is never empty")]
@@ -178,7 +202,7 @@ impl<'a> Batch<'a> {
     }
 
     /// Answers for one message. The first answer counts, and an index past the end has no effect.
-    #[inline]
+    #[inline(always)]
     pub fn settle(&self, index: usize, outcome: Outcome) {
         if self.advance(index, outcome.stage()).is_some() {
             observe(self.parcel, self.first + index, self.began, outcome);
@@ -202,16 +226,19 @@ impl<'a> Batch<'a> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn settle_rest(&self, outcome: Outcome) {
-        (0..self.len()).for_each(|index| self.settle(index, outcome));
+        for index in 0..self.len() {
+            self.settle(index, outcome);
+        }
     }
 
     #[inline]
     fn advance(&self, index: usize, stage: Stage) -> Option<Snapshot> {
         let state = &self.entries.get(index)?.state;
         let now = state.get();
-        (now.stage() == Stage::Running(self.seat)).then(|| state.advance(now, stage))?
+        now.is(Stage::Running(self.seat))
+            .then(|| state.advance(now, stage))?
     }
 }
 

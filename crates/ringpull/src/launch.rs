@@ -15,7 +15,7 @@ use crate::net::{epoll::Epoll, uring};
 use crate::offset_file::OffsetFile;
 use crate::offset_store::OffsetStore;
 use crate::pull_loop::PullLoop;
-use crate::shared::{Shared, epoch_ms_after_now};
+use crate::shared::{NextMillisecond, Shared};
 use crate::subscription::{Subscription, in_namespace};
 use crate::{Builder, Consumer, Driver, Error, cpus};
 
@@ -26,7 +26,11 @@ pub(crate) fn launch(
     mut builder: Builder,
     factory: Option<RunnerFactory>,
 ) -> Result<Consumer, Error> {
+    let began = NextMillisecond::new();
     let (identity, subscriptions) = check(&mut builder)?;
+    if builder.config.driver != Driver::Epoll {
+        uring::register_while_alone();
+    }
     let file = builder
         .config
         .machine
@@ -58,12 +62,7 @@ pub(crate) fn launch(
         )?;
     }
     start_workers(&shared, factory.as_ref())?;
-    let mut control = Control::new(
-        shared.clone(),
-        factory,
-        &subscriptions,
-        epoch_ms_after_now(),
-    );
+    let mut control = Control::new(shared.clone(), factory, &subscriptions, began.wait());
     let reactor = shared
         .control
         .connect()

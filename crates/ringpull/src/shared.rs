@@ -139,12 +139,26 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Waits for the next millisecond and returns it, so that every message stored before the call has
-/// an earlier time and none stored after it has.
-pub(crate) fn epoch_ms_after_now() -> i64 {
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    std::thread::sleep(Duration::from_micros(
-        1000 - u64::from(now.subsec_micros()) % 1000,
-    ));
-    now.as_millis() as i64 + 1
+/// A time that divides messages: those stored before [`new`](Self::new) are earlier, and none
+/// stored after [`wait`](Self::wait) is.
+pub(crate) struct NextMillisecond {
+    epoch_ms: i64,
+    begins_at: Instant,
+}
+
+impl NextMillisecond {
+    pub(crate) fn new() -> Self {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let left = Duration::from_micros(1000 - u64::from(now.subsec_micros()) % 1000);
+        Self {
+            epoch_ms: now.as_millis() as i64 + 1,
+            begins_at: Instant::now() + left,
+        }
+    }
+
+    /// Returns it in epoch milliseconds, once it has begun.
+    pub(crate) fn wait(self) -> i64 {
+        std::thread::sleep(self.begins_at.saturating_duration_since(Instant::now()));
+        self.epoch_ms
+    }
 }

@@ -33,6 +33,7 @@ mod header;
 pub mod json;
 #[doc(hidden)]
 pub mod operator;
+mod plain;
 mod properties;
 pub mod property;
 mod readers;
@@ -62,6 +63,7 @@ pub use {
     frame::{FrameReader, Part, Prefix},
     frame_writer::PROTOCOL_VERSION,
     header::Language,
+    plain::PlainRecord,
     readers::{
         LockReader, MembersReader, ResetItem, ResetReader, RouteItem, RouteReader, StatsItem,
         StatsReader, SubscriptionItem, SubscriptionTableReader,

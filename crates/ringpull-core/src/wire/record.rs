@@ -11,28 +11,28 @@ pub(super) const MAGIC_V1: u32 = 0xDAA3_20A7;
 pub(super) const MAGIC_V2: u32 = 0xDAA3_20AB;
 
 /// Where fields lie, up to the first address.
-mod at {
-    pub(super) const MAGIC: usize = 4;
-    pub(super) const BODY_CRC: usize = 8;
-    pub(super) const QUEUE_ID: usize = 12;
-    pub(super) const FLAG: usize = 16;
-    pub(super) const QUEUE_OFFSET: usize = 20;
-    pub(super) const COMMIT_LOG_OFFSET: usize = 28;
-    pub(super) const SYS_FLAG: usize = 36;
-    pub(super) const BORN_MS: usize = 40;
-    pub(super) const BORN_HOST: usize = 48;
+pub(super) mod at {
+    pub(crate) const MAGIC: usize = 4;
+    pub(crate) const BODY_CRC: usize = 8;
+    pub(crate) const QUEUE_ID: usize = 12;
+    pub(crate) const FLAG: usize = 16;
+    pub(crate) const QUEUE_OFFSET: usize = 20;
+    pub(crate) const COMMIT_LOG_OFFSET: usize = 28;
+    pub(crate) const SYS_FLAG: usize = 36;
+    pub(crate) const BORN_MS: usize = 40;
+    pub(crate) const BORN_HOST: usize = 48;
 }
 
 /// How far before the body the fields after the last address lie.
-mod before_body {
-    pub(super) const RECONSUME_TIMES: usize = 16;
-    pub(super) const TRANSACTION_OFFSET: usize = 12;
-    pub(super) const BODY_LEN: usize = 4;
+pub(super) mod before_body {
+    pub(crate) const RECONSUME_TIMES: usize = 16;
+    pub(crate) const TRANSACTION_OFFSET: usize = 12;
+    pub(crate) const BODY_LEN: usize = 4;
 }
 
 /// The bytes at `at`, or zeros if a view was given too few.
 #[inline]
-fn read<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
+pub(super) fn read<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
     bytes
         .get(at..)
         .and_then(<[u8]>::first_chunk)
@@ -203,11 +203,11 @@ pub struct RecordTail<'a> {
 /// Where the parts of a checked record lie, so that another thread can view it without parsing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Layout {
-    size: u32,
-    body_len: u32,
-    topic_len: u16,
-    properties_len: u16,
-    head_len: u8,
+    pub(super) size: u32,
+    pub(super) body_len: u32,
+    pub(super) topic_len: u16,
+    pub(super) properties_len: u16,
+    pub(super) head_len: u8,
 }
 
 impl Layout {

@@ -209,10 +209,31 @@ pub fn records(bytes: &[u8]) {
                 view.is_inner_batch(),
             );
         }
+        plain_record(rest);
         rest = rest.strip_prefix(record.as_bytes()).unwrap();
     }
+    plain_record(rest);
     let errors = Records::new(bytes).filter(Result::is_err).count();
     assert_eq!(errors, usize::from(!rest.is_empty()));
+}
+
+/// The short cut takes just the sound records of the usual kind, and reads them as the parser does.
+fn plain_record(bytes: &[u8]) {
+    let is_plain = |record: &Record<'_>| {
+        record.crc_is_valid()
+            && record.compression() == Ok(None)
+            && !record.is_inner_batch()
+            && record.body_range().start == RecordHead::MIN_BYTES
+            && bytes[4..8] == 0xDAA3_20A7_u32.to_be_bytes()
+    };
+    let parsed = Record::parse(bytes).ok().filter(is_plain);
+    let expected = parsed.map(|record| PlainRecord {
+        layout: record.layout(),
+        queue_offset: record.queue_offset(),
+        flag: record.flag(),
+        reconsume_times: record.reconsume_times(),
+    });
+    assert_eq!(PlainRecord::check(bytes), expected);
 }
 
 /// Entries tile their input, and whatever is left over is reported once.

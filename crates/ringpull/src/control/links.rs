@@ -89,7 +89,7 @@ impl Control {
         let Some(link) = self.port.links.get_mut(&peer) else {
             return Ok(false);
         };
-        let Some(len) = link.link.fill(net, scratch)? else {
+        let Some(len) = link.link.fill(net, scratch, scratch.len())? else {
             return Ok(false);
         };
         let (mut input, now) = (&scratch[..len], self.port.now);

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::{Parcel, Stage, Urgency};
+use super::gate::Gate;
+use super::{Entry, Parcel, Stage, Urgency};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Reach {
@@ -26,6 +27,30 @@ pub(crate) struct Job {
     /// Where the last claim began.
     previous: u32,
     is_exclusive: bool,
+}
+
+/// A shared job that is claimed one message at a time, with all that a claim touches at hand.
+pub(crate) struct Singles<'a> {
+    next_claim: &'a AtomicUsize,
+    entries: &'a [Entry],
+    gate: &'a Gate,
+}
+
+impl<'a> Singles<'a> {
+    /// Starts the next message in the name of `seat`, and returns it with its index.
+    #[inline]
+    pub(crate) fn claim(&self, seat: u16) -> Option<(usize, &'a Entry)> {
+        let index = self.next_claim.fetch_add(1, Ordering::Relaxed);
+        let entry = self.entries.get(index)?;
+        let offset = entry.offset;
+        // Marked first: a loop that shuts the gate must see all that got through as running.
+        entry.state.set(Stage::Running(seat));
+        if offset < self.gate.pass(offset + 1) {
+            return Some((index, entry));
+        }
+        entry.state.set(Stage::Waiting);
+        None
+    }
 }
 
 impl Job {
@@ -75,9 +100,25 @@ impl Job {
             && claimed().saturating_add(batch_size) < self.parcel.entries.len()
     }
 
+    #[inline]
+    pub(crate) fn singles(&self) -> Option<Singles<'_>> {
+        (self.reach == Reach::Shared).then(|| Singles {
+            next_claim: &self.parcel.next_claim,
+            entries: &self.parcel.entries,
+            gate: &self.parcel.tenure().gate,
+        })
+    }
+
     /// Starts up to `most` messages in the name of `seat`, and returns their indexes.
     #[inline]
     pub(crate) fn claim(&mut self, most: usize, seat: u16) -> Option<Range<usize>> {
+        match self.singles().filter(|_| most == 1) {
+            Some(singles) => singles.claim(seat).map(|(index, _)| index..index + 1),
+            None => self.claim_run(most, seat),
+        }
+    }
+
+    fn claim_run(&mut self, most: usize, seat: u16) -> Option<Range<usize>> {
         let range = match self.reach {
             Reach::Shared => {
                 let start = self.parcel.next_claim.fetch_add(most, Ordering::Relaxed);
@@ -92,7 +133,7 @@ impl Job {
         };
         let entries = self.parcel.entries.get(range.clone())?;
         let end = entries.last()?.offset + 1;
-        // Marked first: a loop that shuts the gate must see all that got through as running.
+        // Marked first, as for a single message.
         entries
             .iter()
             .for_each(|entry| entry.state.set(Stage::Running(seat)));

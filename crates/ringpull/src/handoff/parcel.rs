@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicUsize, Ordering}
 
 use bytes::BytesMut;
 use crossbeam_utils::CachePadded;
-use ringpull_core::wire::{Layout, Record};
+use ringpull_core::wire::{Layout, PlainRecord, Record};
 
 use super::gate::Gate;
 use super::state::State;
@@ -118,6 +118,21 @@ impl Entry {
             ..Self::default()
         }
     }
+
+    /// The message of the plain record at `at`.
+    #[inline]
+    pub(crate) fn plain(record: PlainRecord, at: usize) -> Self {
+        Self {
+            offset: record.queue_offset,
+            record_at: at as u32,
+            layout: record.layout,
+            body: Span::new(at, record.layout.body_range(), false),
+            properties: Span::new(at, record.layout.properties_range(), false),
+            flag: record.flag,
+            reconsume_times: record.reconsume_times.into(),
+            ..Self::default()
+        }
+    }
 }
 
 #[derive(Default)]
@@ -168,6 +183,12 @@ impl Parcel {
         self.tenure
             .as_deref()
             .expect("a parcel is given its tenure before it is shared")
+    }
+
+    /// Whether a message of it is timed, or all are traced.
+    #[inline]
+    pub(crate) fn is_observed(&self) -> bool {
+        self.probe.is_some() || self.tenure().tracer.is_some()
     }
 
     /// The memory that it holds.

@@ -47,6 +47,12 @@ impl Snapshot {
         }
     }
 
+    /// Cheaper than decoding the stage.
+    #[inline]
+    pub(crate) fn is(self, stage: Stage) -> bool {
+        self.with(stage) == self
+    }
+
     #[inline]
     fn with(self, stage: Stage) -> Self {
         let bits = match stage {

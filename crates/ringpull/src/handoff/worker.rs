@@ -43,6 +43,14 @@ struct Running<H> {
     is_flushed: bool,
 }
 
+impl<H: Handler> Running<H> {
+    #[inline(always)]
+    fn handle(&mut self, batch: &Batch<'_>) {
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.handler.handle(batch)));
+        batch.settle_rest(outcome.unwrap_or_else(|_| retry_after_panic(batch)));
+    }
+}
+
 impl<H: Handler> Runner for Running<H> {
     fn batch_size(&self) -> usize {
         self.batch_size
@@ -50,13 +58,21 @@ impl<H: Handler> Runner for Running<H> {
 
     fn run(&mut self, mut job: Job, seat: u16, pool: &Pool) -> usize {
         let mut handled = 0;
-        while !pool.is_closed()
-            && let Some(range) = job.claim(self.batch_size, seat)
-        {
-            handled += range.len();
-            let batch = Batch::new(job.parcel(), range, seat);
-            let outcome = catch_unwind(AssertUnwindSafe(|| self.handler.handle(&batch)));
-            batch.settle_rest(outcome.unwrap_or_else(|_| retry_after_panic(&batch)));
+        let is_usual = self.batch_size == 1 && !job.parcel().is_observed();
+        if let Some(singles) = job.singles().filter(|_| is_usual) {
+            while !pool.is_closed()
+                && let Some((index, entry)) = singles.claim(seat)
+            {
+                handled += 1;
+                self.handle(&Batch::unobserved(job.parcel(), index, entry, seat));
+            }
+        } else {
+            while !pool.is_closed()
+                && let Some(range) = job.claim(self.batch_size, seat)
+            {
+                handled += range.len();
+                self.handle(&Batch::new(job.parcel(), range, seat));
+            }
         }
         self.is_flushed &= handled == 0;
         job.finish();

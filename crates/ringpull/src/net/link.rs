@@ -202,18 +202,20 @@ impl Link {
         Ok(now)
     }
 
-    /// Reads into `scratch`, after the tail that the last read left. Returns how much is there, or
-    /// `None` if nothing new is.
+    /// Reads up to `most` bytes into `scratch`, after the tail that the last read left. Returns how
+    /// much is there, or `None` if nothing new is.
     pub(crate) fn fill(
         &mut self,
         net: &mut dyn Net,
         scratch: &mut [u8],
+        most: usize,
     ) -> io::Result<Option<usize>> {
         let Some(connection) = &mut self.connection else {
             return Ok(None);
         };
         let kept = self.tail.len();
-        let Some(len) = progress(connection.read(net, &mut scratch[kept..]))? else {
+        let end = scratch.len().min(kept + most);
+        let Some(len) = progress(connection.read(net, &mut scratch[kept..end]))? else {
             return Ok(None);
         };
         scratch[..kept].copy_from_slice(&self.tail);
@@ -245,29 +247,32 @@ impl Link {
         Ok(Some((part, self.note_progress(now))))
     }
 
-    /// Reads part of the present body straight into `buffer`. Returns how much, and whether the
-    /// frame ends with it.
+    pub(crate) fn is_between_frames(&self) -> bool {
+        self.reader.body_remaining() == 0
+    }
+
+    /// Reads part of the present body straight into `buffer`. Returns how many bytes came, and how
+    /// many of them lie beyond the body.
     pub(crate) fn read_body(
         &mut self,
         net: &mut dyn Net,
         buffer: &mut [u8],
         now: Millis,
-    ) -> io::Result<Option<(usize, bool)>> {
+    ) -> io::Result<Option<(usize, usize)>> {
         let Some(connection) = &mut self.connection else {
             return Ok(None);
         };
-        let most = buffer.len().min(self.reader.body_remaining());
-        let Some(len) = progress(connection.read(net, &mut buffer[..most]))? else {
+        let Some(len) = progress(connection.read(net, buffer))? else {
             return Ok(None);
         };
-        self.reader
-            .next(&mut &buffer[..len])
-            .map_err(io::Error::other)?;
-        Ok(Some((len, self.note_progress(now))))
+        let mut rest = &buffer[..len];
+        self.reader.next(&mut rest).map_err(io::Error::other)?;
+        self.note_progress(now);
+        Ok(Some((len, rest.len())))
     }
 
     fn note_progress(&mut self, now: Millis) -> bool {
-        let is_end = self.reader.body_remaining() == 0;
+        let is_end = self.is_between_frames();
         if is_end {
             self.heard_at = now;
             self.last_error = None;

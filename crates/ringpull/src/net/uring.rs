@@ -7,6 +7,7 @@ use std::future::poll_fn;
 use std::io;
 use std::net::{Shutdown, SocketAddr};
 use std::os::fd::{AsFd, FromRawFd, IntoRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::panic::catch_unwind;
 use std::pin::Pin;
@@ -18,6 +19,7 @@ use glommio::timer::Timer;
 use glommio::{LocalExecutor, LocalExecutorBuilder};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, getrlimit};
+use rustix::thread::{MembarrierCommand, membarrier};
 
 use super::{Engine, Net, Reactor, SocketId, Sockets, begin_connect, run_until_idle};
 
@@ -33,6 +35,15 @@ const BACKSTOP: Duration = Duration::from_millis(100);
 const LINGER: Duration = Duration::from_millis(5);
 /// `ppoll` costs more with each socket.
 const MAX_LINGER_SOCKETS: usize = 15;
+
+/// glommio registers for `membarrier` before its first sleep. With several threads that waits some
+/// 15 ms for the kernel's grace period; while the process has only one, it is free.
+pub(crate) fn register_while_alone() {
+    // The folder has two links, and one more for each thread.
+    if std::fs::metadata("/proc/self/task").is_ok_and(|threads| threads.nlink() == 3) {
+        let _ = membarrier(MembarrierCommand::RegisterPrivateExpedited);
+    }
+}
 
 /// Builds an executor on this thread, or says why io_uring cannot be used.
 pub(crate) fn executor() -> Result<LocalExecutor, String> {

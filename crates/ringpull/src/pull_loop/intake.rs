@@ -2,7 +2,9 @@
 
 use ringpull_core::machine::Queue;
 use ringpull_core::machine::queue::{Ending, Scope, Screening};
-use ringpull_core::wire::{self, BatchEntries, Properties, Record, RecordHead, property, sys_flag};
+use ringpull_core::wire::{
+    self, BatchEntries, PlainRecord, Properties, Record, RecordHead, property,
+};
 
 use super::lane::LanePort;
 use crate::config::Host;
@@ -82,29 +84,20 @@ impl Intake<'_, '_> {
         }
     }
 
-    /// Indexes the records from `at` on that are next in line, sound, single and not compressed,
-    /// which nearly all are. Returns where they end.
+    /// Indexes the plain records from `at` on that are next in line, which nearly all are. Returns
+    /// where they end.
     fn plain_run(&mut self, reply: &[u8], mut at: usize, entries: &mut Vec<Entry>) -> usize {
         let (mut run, limit) = (
             self.machine.plain_run(self.scope),
             self.port.shared.config.max_message_size,
         );
         while !run.is_empty()
-            && let Ok(record) = Record::parse(&reply[at..])
-            && record.queue_offset() == run.start
-            && record.sys_flag() & (sys_flag::COMPRESSED | sys_flag::INNER_BATCH) == 0
-            && record.body().len() <= limit
-            && record.crc_is_valid()
+            && let Some(record) = PlainRecord::check(&reply[at..])
+            && record.queue_offset == run.start
+            && record.layout.body_range().len() <= limit
         {
-            let body = Span::new(at, record.body_range(), false);
-            let properties = Span::new(at, record.properties_range(), false);
-            entries.push(Entry::new(
-                run.start,
-                record,
-                at,
-                (record.flag(), body, properties),
-            ));
-            at += record.size();
+            entries.push(Entry::plain(record, at));
+            at += record.layout.size();
             run.start += 1;
         }
         self.machine.admit_run(run.start);

@@ -61,6 +61,7 @@ pub(super) struct Marks {
     /// Its turn for memory has come.
     pub(super) is_fed: bool,
     pub(super) has_backlog: bool,
+    pub(super) pulls_in_flight: usize,
     pub(super) awaits_handlers: bool,
 }
 

@@ -10,7 +10,9 @@ use super::lane::Delivery;
 use crate::net::{Link, Net, SCRATCH_BYTES};
 
 /// From here on, a body is read into its own buffer rather than copied there.
-const DIRECT_READ_BYTES: usize = 32 * 1024;
+const DIRECT_READ_BYTES: usize = 16 * 1024;
+/// Such a read takes this much more, which holds the header of the next reply.
+const LOOKAHEAD_BYTES: usize = 512;
 /// Commands, completions and other brokers get a look in after this much.
 const READ_PER_TURN_BYTES: usize = SCRATCH_BYTES;
 /// A lock's reply is the only other one with a body.
@@ -27,7 +29,7 @@ struct Incoming {
     opaque: Option<i32>,
     reply: Reply,
     delivery: Delivery,
-    /// How much of the body belongs in the parcel.
+    /// How much of the body belongs in the parcel. It stays until the next reply with records.
     kept: usize,
     /// When bytes last came.
     fed_at: Millis,
@@ -167,23 +169,34 @@ impl PullLoop {
     ) -> io::Result<Option<usize>> {
         let now = self.hub.now;
         let BrokerLink { link, incoming, .. } = &mut self.hub.links.0[index];
-        if let Some(parcel) = incoming.delivery.parcel.as_mut().map(|parcel| parcel.get())
-            && incoming.kept - parcel.filled >= DIRECT_READ_BYTES
-        {
-            let room = &mut parcel.reply[parcel.filled..incoming.kept];
-            let Some((len, is_end)) = link.read_body(net, room, now)? else {
-                return Ok(None);
-            };
-            parcel.filled += len;
-            if is_end {
-                self.end_frame(index);
+        let is_large = incoming.kept >= DIRECT_READ_BYTES;
+        let (len, mut input) = match incoming.delivery.parcel.as_mut() {
+            Some(parcel) if is_large && !incoming.delivery.is_cut => {
+                let parcel = parcel.get();
+                let room = &mut parcel.reply[parcel.filled..incoming.kept + LOOKAHEAD_BYTES];
+                let Some((len, beyond)) = link.read_body(net, room, now)? else {
+                    return Ok(None);
+                };
+                scratch[..beyond].copy_from_slice(&room[len - beyond..len]);
+                parcel.filled += len - beyond;
+                if parcel.filled == incoming.kept {
+                    self.end_frame(index);
+                }
+                (len, &scratch[..beyond])
             }
-            return Ok(Some(len));
-        }
-        let Some(len) = link.fill(net, scratch)? else {
-            return Ok(None);
+            _ => {
+                // After a large reply comes another, whose body is better left in the socket.
+                let most = if is_large && link.is_between_frames() {
+                    LOOKAHEAD_BYTES
+                } else {
+                    READ_PER_TURN_BYTES
+                };
+                let Some(len) = link.fill(net, scratch, most)? else {
+                    return Ok(None);
+                };
+                (len, &scratch[..len])
+            }
         };
-        let mut input = &scratch[..len];
         while let Some(is_end) = self.take_part(index, &mut input)? {
             if is_end {
                 self.end_frame(index);
@@ -243,8 +256,9 @@ impl PullLoop {
                     .max(MIN_KEPT_BYTES);
                 incoming.kept = body_len.min(most);
                 incoming.delivery.is_cut = incoming.kept < body_len;
-                incoming.delivery.parcel =
-                    self.hub.buffers.take(incoming.kept, &self.shared.budget);
+                let capacity = incoming.kept + LOOKAHEAD_BYTES;
+                incoming.delivery.parcel = self.hub.buffers.take(capacity, &self.shared.budget);
+                self.gather.note_reply();
             }
             (response::SUCCESS | response::PULL_NOT_FOUND, _) => {}
             _ => incoming.remark.extend(remark.chars().take(300)),

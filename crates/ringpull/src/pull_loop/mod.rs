@@ -1,6 +1,7 @@
 //! A pull loop: one thread that owns some queues, their connections and their buffers.
 
 mod buffers;
+mod gather;
 mod intake;
 mod keys;
 mod lane;
@@ -32,10 +33,6 @@ const SWEEP_MS: Millis = 50;
 const HELP_AFTER_MS: Millis = 2;
 /// Free buffers are kept this long after the last message.
 const TRIM_AFTER_MS: Millis = 2000;
-/// Under a backlog, replies gather for this long, so that one read and one write serve many.
-const GATHER: Duration = Duration::from_micros(150);
-/// With fewer queues behind, too few pulls are in flight to keep the broker busy meanwhile.
-const GATHER_FROM_QUEUES: usize = 4;
 /// The longest sleep, which keeps far deadlines out of the reactors' arithmetic.
 const MAX_SLEEP_MS: Millis = 60_000;
 
@@ -95,6 +92,7 @@ pub(crate) struct PullLoop {
     lanes: Vec<Option<Box<Lane>>>,
     schedule: schedule::Schedule,
     harvest: work::Harvest,
+    gather: gather::Gather,
     scratch: Vec<u8>,
     inline: Option<Box<dyn Runner>>,
     sweep_at: Millis,
@@ -125,6 +123,7 @@ impl PullLoop {
             lanes: Vec::new(),
             schedule: schedule::Schedule::default(),
             harvest: work::Harvest::default(),
+            gather: gather::Gather::default(),
             scratch: vec![0; SCRATCH_BYTES],
             inline,
             sweep_at: 0,
@@ -307,8 +306,8 @@ impl Engine for PullLoop {
         if reading.has_more || self.schedule.has_dirty() || links_due <= self.hub.now {
             return Next::Again;
         }
-        if has_messages && self.schedule.backlogged >= GATHER_FROM_QUEUES {
-            return Next::Pause(GATHER);
+        if has_messages && self.schedule.backlogged >= gather::FROM_QUEUES {
+            return Next::Pause(self.gather.pause(now, self.schedule.pulls_in_flight));
         }
         if let Some(runner) = &mut self.inline {
             runner.flush();

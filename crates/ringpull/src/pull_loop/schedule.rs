@@ -29,6 +29,8 @@ pub(super) struct Schedule {
     starved: VecDeque<u16>,
     /// How many lanes have more to fetch than they have asked for.
     pub(super) backlogged: usize,
+    /// How many pulls are on their way for backlogs.
+    pub(super) pulls_in_flight: usize,
     /// How many lanes cannot go on until a handler finishes.
     pub(super) awaiting_handlers: usize,
 }
@@ -107,6 +109,9 @@ impl Schedule {
             &mut lane.marks.has_backlog,
             has_backlog,
         );
+        let pulls = lane.machine.pulls_in_flight();
+        self.pulls_in_flight += pulls;
+        self.pulls_in_flight -= std::mem::replace(&mut lane.marks.pulls_in_flight, pulls);
         let is_held_up = matches!(
             stall,
             Some(Stall::Backlog | Stall::BudgetSpent | Stall::Draining)

@@ -42,6 +42,17 @@ pub(super) struct Harvest {
     pub(super) failed: Vec<Failure>,
 }
 
+impl Harvest {
+    fn finish(&mut self, offsets: Range<u64>, counts: &mut Counts) {
+        counts.acked += offsets.end - offsets.start;
+        match self.finished.last_mut() {
+            _ if offsets.is_empty() => {}
+            Some(run) if run.end == offsets.start => run.end = offsets.end,
+            _ => self.finished.push(offsets),
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Work {
     pub(super) tenure: Option<Arc<Tenure>>,
@@ -339,20 +350,19 @@ fn copy_entry(from: &Parcel, entry: &Entry, to: &mut Parcel) {
 }
 
 fn collect_parcel(open: &mut Open, order: Order, harvest: &mut Harvest, counts: &mut Counts) {
+    // The usual case writes nothing to memory that a worker has in its cache.
+    let first = open.rest().first().map_or(0, |entry| entry.offset);
+    let acked = (first..)
+        .zip(open.rest())
+        .take_while(|(offset, entry)| entry.offset == *offset && entry.state.get().is(Stage::Acked))
+        .count();
+    open.from += acked;
+    harvest.finish(first..first + acked as u64, counts);
     for (index, entry) in open.parcel.entries.iter().enumerate().skip(open.from) {
         let wish = match entry.state.stage() {
             Stage::Acked => {
-                counts.acked += 1;
-                match harvest.finished.last_mut() {
-                    Some(run) if run.end == entry.offset => run.end += 1,
-                    _ => harvest.finished.push(entry.offset..entry.offset + 1),
-                }
-                // The usual case writes nothing to memory that a worker has in its cache.
-                if index == open.from {
-                    open.from += 1;
-                } else {
-                    entry.state.set(Stage::Done);
-                }
+                harvest.finish(entry.offset..entry.offset + 1, counts);
+                entry.state.set(Stage::Done);
                 continue;
             }
             Stage::Retry(level) => Wish::Retry(level),

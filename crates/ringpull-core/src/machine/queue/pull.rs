@@ -192,6 +192,13 @@ impl<S: Storage> Queue<S> {
         self.pulls.known_end
     }
 
+    /// How many pulls are on their way for messages that the broker is known to have.
+    pub fn pulls_in_flight(&self) -> usize {
+        let is_due =
+            |pull: &&Pull| pull.state == State::InFlight && Some(pull.start) < self.pulls.known_end;
+        self.pulls.table.iter().filter(is_due).count()
+    }
+
     /// Whether the body for which [`Body::Hold`] was returned is still wanted.
     pub fn holds(&self, opaque: i32) -> bool {
         self.pulls
