@@ -179,9 +179,15 @@ fn builder(args: &Args) -> anyhow::Result<Builder> {
     if let Some(count) = args.max_retries {
         builder = builder.max_retries(count);
     }
-    let order = match args.exec {
+    let order = match (&args.exec, args.threads.workers) {
         _ if args.membership.orderly => Order::Orderly,
-        Some(_) if args.threads.workers > 1 => Order::Concurrent,
+        (Some(_), 2..) => Order::Concurrent,
+        // One thread keeps each queue's order by itself, and need not ask the loop for every reply.
+        // A reader that pauses must not time our lines out.
+        (None, ..=1) => {
+            builder = builder.consume_timeout(Duration::MAX);
+            Order::Concurrent
+        }
         _ => Order::Serial,
     };
     let start = match args.from {

@@ -38,14 +38,14 @@ fn count_is_exact_and_the_next_run_goes_on_from_there() {
 }
 
 #[test]
-fn each_queue_prints_in_order_with_several_workers() {
+fn each_queue_prints_in_order_with_any_number_of_workers() {
+    [0, 1, 4].into_iter().for_each(prints_in_order);
+}
+
+fn prints_in_order(workers: usize) {
     let mock = mock_with(3, 9000);
-    let objects = run(&mut consume(
-        &mock,
-        "--count 9000 --workers 4 --format json",
-    ))
-    .succeeds()
-    .objects();
+    let options = format!("--count 9000 --workers {workers} --format json");
+    let objects = run(&mut consume(&mock, &options)).succeeds().objects();
     let mut next = BTreeMap::new();
     for object in &objects {
         let expected = next.entry(object["queue_id"].as_u64()).or_insert(0);
