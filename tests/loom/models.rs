@@ -7,12 +7,12 @@ use loom::sync::atomic::AtomicBool;
 use loom::thread;
 
 use crate::doorbell::{Doorbell, Urgency};
-use crate::gate::Gate;
+use crate::gate::{Cursor, Gate};
 use crate::state::{Stage, State};
 
 type Model = (&'static str, fn() -> bool);
 
-pub(crate) const MODELS: [Model; 11] = [
+pub(crate) const MODELS: [Model; 12] = [
     ("a sleeper sees the work or is woken", no_wake_up_is_lost),
     (
         "so does one that has slept before",
@@ -26,6 +26,10 @@ pub(crate) const MODELS: [Model; 11] = [
     (
         "exactly the messages below a closed gate start",
         started_messages_form_a_prefix,
+    ),
+    (
+        "also if some were claimed without the gate",
+        diverted_claims_form_a_prefix,
     ),
     (
         "whatever passed a shut gate is seen running",
@@ -124,6 +128,32 @@ fn started_messages_form_a_prefix() -> bool {
     let (second, limit) = race(&gate, starts(1), Gate::close);
     let first = worker.join().unwrap();
     (first, second) == (limit > 0, limit > 1) && !starts(2)(&gate)
+}
+
+/// Two workers claim from one parcel while the loop diverts its cursor and closes the gate.
+fn diverted_claims_form_a_prefix() -> bool {
+    let shared = Arc::new((Cursor::default(), Gate::default()));
+    let start = |(cursor, gate): &(Cursor, Gate)| {
+        let claim = cursor.claim(1);
+        let offset = claim.index() as u64;
+        (!claim.needs_gate() || offset < gate.pass(offset + 1)).then_some(offset)
+    };
+    let close = |(cursor, gate): &(Cursor, Gate)| {
+        gate.pass(cursor.divert().unwrap() as u64);
+        gate.close()
+    };
+    let worker = thread::spawn({
+        let shared = shared.clone();
+        move || start(&shared)
+    });
+    let (second, limit) = race(&shared, start, close);
+    let mut started = Vec::from_iter(
+        [worker.join().unwrap(), second, start(&shared)]
+            .into_iter()
+            .flatten(),
+    );
+    started.sort_unstable();
+    started.into_iter().eq(0..limit) && shared.0.claimed() == 3
 }
 
 fn a_shut_gate_hides_no_handler() -> bool {

@@ -100,6 +100,12 @@ macro_rules! atomic {
             }
 
             #[track_caller]
+            pub(crate) fn fetch_add(&self, value: $value, ordering: Ordering) -> $value {
+                let whole = |ordering| self.0.fetch_add(value, ordering);
+                self.modify("fetch_add", ordering, |old| old + value, whole)
+            }
+
+            #[track_caller]
             pub(crate) fn fetch_max(&self, value: $value, ordering: Ordering) -> $value {
                 let whole = |ordering| self.0.fetch_max(value, ordering);
                 self.modify("fetch_max", ordering, |old| old.max(value), whole)

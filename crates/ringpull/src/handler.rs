@@ -295,6 +295,18 @@ pub struct Ticket {
 }
 
 impl Ticket {
+    /// For a message of a parcel that is neither timed nor traced, and that started as deferred.
+    #[inline]
+    pub(crate) fn unobserved(parcel: &Arc<Parcel>, index: usize) -> Self {
+        Self {
+            parcel: parcel.clone(),
+            index,
+            state: Snapshot::first(Stage::Deferred),
+            outcome: Outcome::Retry,
+            began: None,
+        }
+    }
+
     /// The message.
     #[inline]
     pub fn message(&self) -> Message<'_> {

@@ -83,7 +83,7 @@ impl Handoff {
             .entries
             .iter()
             .for_each(|entry| entry.state.set(Stage::Waiting));
-        parcel.next_claim = 0.into();
+        parcel.cursor = Default::default();
         parcel.probe = now.and_then(|now| {
             self.stopwatch
                 .probe(now, parcel.entries.len(), &self.recorder)

@@ -9,7 +9,7 @@ use std::task::{Context, Poll, Waker};
 
 use futures_core::{FusedStream, Stream};
 
-use crate::handoff::Job;
+use crate::handoff::{Job, Stage};
 use crate::shared::Shared;
 use crate::wake::Sleeper;
 use crate::{Batch, Ticket};
@@ -88,10 +88,8 @@ impl Messages {
     fn claim(&mut self) -> Option<Ticket> {
         loop {
             if let Some(job) = &mut self.job {
-                while let Some(range) = job.claim(1, SEAT) {
-                    if let Some(ticket) = Batch::new(job.parcel(), range, SEAT).ticket(0) {
-                        return Some(ticket);
-                    }
+                if let Some(ticket) = next_ticket(job) {
+                    return Some(ticket);
                 }
                 self.finish_job();
             }
@@ -107,6 +105,20 @@ impl Messages {
             job.parcel().is_streaming.store(false, Ordering::SeqCst);
             fence(Ordering::SeqCst);
             job.finish();
+        }
+    }
+}
+
+#[inline]
+fn next_ticket(job: &mut Job) -> Option<Ticket> {
+    if let Some(singles) = job.singles().filter(|_| !job.parcel().is_observed()) {
+        let (index, _) = singles.claim::<false>(Stage::Deferred)?;
+        return Some(Ticket::unobserved(job.parcel(), index));
+    }
+    loop {
+        let range = job.claim(1, SEAT)?;
+        if let Some(ticket) = Batch::new(job.parcel(), range, SEAT).ticket(0) {
+            return Some(ticket);
         }
     }
 }

@@ -1,9 +1,59 @@
-//! The one point at which a message of a tenure starts, or does not.
+//! Whether a message of a tenure starts, or does not.
+//!
+//! While a queue is not being given up, a claim at a parcel's [`Cursor`] is enough. To give it up,
+//! the loop diverts every cursor to the [`Gate`], passes for what was claimed until then, and closes.
 
 use super::sync::{AtomicU64, Ordering};
 
 /// Offsets are Java longs, so the top bit is free.
 const CLOSED: u64 = 1 << 63;
+const DIVERTED: u64 = 1 << 63;
+
+/// The next entry of a parcel that workers share.
+#[derive(Debug, Default)]
+pub(crate) struct Cursor(AtomicU64);
+
+/// Where a claim begins, which may be past the parcel's end.
+#[derive(Clone, Copy)]
+pub(crate) struct Claim(u64);
+
+impl Claim {
+    #[inline]
+    pub(crate) fn index(self) -> usize {
+        (self.0 & !DIVERTED) as usize
+    }
+
+    /// If not, the loop counts the messages as started.
+    #[inline]
+    pub(crate) fn needs_gate(self) -> bool {
+        self.0 & DIVERTED != 0
+    }
+}
+
+impl Cursor {
+    #[inline]
+    pub(crate) fn claim(&self, count: usize) -> Claim {
+        Claim(self.0.fetch_add(count as u64, Ordering::Relaxed))
+    }
+
+    /// Claims one entry of a parcel that no other thread uses.
+    #[inline]
+    pub(crate) fn claim_alone(&self) -> Claim {
+        let next = self.0.load(Ordering::Relaxed);
+        self.0.store(next + 1, Ordering::Relaxed);
+        Claim(next)
+    }
+
+    pub(crate) fn claimed(&self) -> usize {
+        Claim(self.0.load(Ordering::Relaxed)).index()
+    }
+
+    /// Makes later claims need the gate. The first call returns how many did not.
+    pub(crate) fn divert(&self) -> Option<usize> {
+        let before = Claim(self.0.fetch_or(DIVERTED, Ordering::Relaxed));
+        (!before.needs_gate()).then(|| before.index())
+    }
+}
 
 /// Holds the offset after the highest message started. Closing freezes that, so what may still
 /// start is exactly what lies below a message that did, and a commit there repeats nothing.

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 
-use super::gate::Gate;
+use super::gate::{Cursor, Gate};
 use super::{Entry, Parcel, Stage, Urgency};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,22 +31,26 @@ pub(crate) struct Job {
 
 /// A shared job that is claimed one message at a time, with all that a claim touches at hand.
 pub(crate) struct Singles<'a> {
-    next_claim: &'a AtomicUsize,
+    cursor: &'a Cursor,
     entries: &'a [Entry],
     gate: &'a Gate,
 }
 
 impl<'a> Singles<'a> {
-    /// Starts the next message in the name of `seat`, and returns it with its index.
+    /// Starts the next message in `stage`, and returns it with its index. `IS_ALONE` says that this
+    /// thread is the parcel's loop.
     #[inline]
-    pub(crate) fn claim(&self, seat: u16) -> Option<(usize, &'a Entry)> {
-        let index = self.next_claim.fetch_add(1, Ordering::Relaxed);
-        let entry = self.entries.get(index)?;
-        let offset = entry.offset;
-        // Marked first: a loop that shuts the gate must see all that got through as running.
-        entry.state.set(Stage::Running(seat));
-        if offset < self.gate.pass(offset + 1) {
-            return Some((index, entry));
+    pub(crate) fn claim<const IS_ALONE: bool>(&self, stage: Stage) -> Option<(usize, &'a Entry)> {
+        let claim = if IS_ALONE {
+            self.cursor.claim_alone()
+        } else {
+            self.cursor.claim(1)
+        };
+        let entry = self.entries.get(claim.index())?;
+        // Marked first: a loop that shuts the gate must see all that got through as started.
+        entry.state.set(stage);
+        if !claim.needs_gate() || entry.offset < self.gate.pass(entry.offset + 1) {
+            return Some((claim.index(), entry));
         }
         entry.state.set(Stage::Waiting);
         None
@@ -95,7 +99,7 @@ impl Job {
 
     /// Whether another worker could help with it.
     pub(crate) fn is_divisible(&self, batch_size: usize) -> bool {
-        let claimed = || self.parcel.next_claim.load(Ordering::Relaxed);
+        let claimed = || self.parcel.cursor.claimed();
         self.reach == Reach::Shared
             && claimed().saturating_add(batch_size) < self.parcel.entries.len()
     }
@@ -103,7 +107,7 @@ impl Job {
     #[inline]
     pub(crate) fn singles(&self) -> Option<Singles<'_>> {
         (self.reach == Reach::Shared).then(|| Singles {
-            next_claim: &self.parcel.next_claim,
+            cursor: &self.parcel.cursor,
             entries: &self.parcel.entries,
             gate: &self.parcel.tenure().gate,
         })
@@ -113,15 +117,20 @@ impl Job {
     #[inline]
     pub(crate) fn claim(&mut self, most: usize, seat: u16) -> Option<Range<usize>> {
         match self.singles().filter(|_| most == 1) {
-            Some(singles) => singles.claim(seat).map(|(index, _)| index..index + 1),
+            Some(singles) => singles
+                .claim::<false>(Stage::Running(seat))
+                .map(|(index, _)| index..index + 1),
             None => self.claim_run(most, seat),
         }
     }
 
     fn claim_run(&mut self, most: usize, seat: u16) -> Option<Range<usize>> {
+        let mut needs_gate = true;
         let range = match self.reach {
             Reach::Shared => {
-                let start = self.parcel.next_claim.fetch_add(most, Ordering::Relaxed);
+                let claim = self.parcel.cursor.claim(most);
+                let start = claim.index();
+                needs_gate = claim.needs_gate();
                 start..self.parcel.entries.len().min(start.saturating_add(most))
             }
             Reach::InOrder { tolerates_tickets } => self.next_in_order(most, tolerates_tickets)?,
@@ -137,7 +146,11 @@ impl Job {
         entries
             .iter()
             .for_each(|entry| entry.state.set(Stage::Running(seat)));
-        let limit = self.parcel.tenure().gate.pass(end);
+        let limit = if needs_gate {
+            self.parcel.tenure().gate.pass(end)
+        } else {
+            end
+        };
         if end <= limit {
             return Some(range);
         }

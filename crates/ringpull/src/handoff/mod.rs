@@ -1,8 +1,8 @@
 //! How messages get from a pull loop to handlers, and their outcomes back, without a lock.
 //!
 //! A loop fills a [`Parcel`] with one reply and offers it as a [`Job`]. Workers claim its messages
-//! through the tenure's [`Gate`], write each outcome into the parcel, and announce the queue's slot
-//! in the loop's [`Mailbox`].
+//! there, write each outcome into the parcel, and announce the queue's slot in the loop's
+//! [`Mailbox`].
 
 mod doorbell;
 mod gate;

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering};
 
 use bytes::BytesMut;
 use crossbeam_utils::CachePadded;
 use ringpull_core::wire::{Layout, PlainRecord, Record};
 
-use super::gate::Gate;
+use super::gate::{Cursor, Gate};
 use super::state::State;
 use super::{Mailbox, Urgency};
 use crate::MessageQueue;
@@ -148,8 +148,7 @@ pub(crate) struct Parcel {
     pub(crate) tenure: Option<Arc<Tenure>>,
     /// What the memory budget was charged for it.
     pub(crate) charged: usize,
-    /// The next entry for workers that share the parcel.
-    pub(crate) next_claim: AtomicUsize,
+    pub(crate) cursor: Cursor,
     /// A job that runs the entries in order is out.
     pub(crate) is_running: AtomicBool,
     pub(crate) has_news: AtomicBool,

@@ -30,6 +30,12 @@ pub(crate) enum Stage {
 pub(crate) struct Snapshot(u32);
 
 impl Snapshot {
+    /// A stage of the first attempt.
+    #[inline]
+    pub(crate) fn first(stage: Stage) -> Self {
+        Self(0).with(stage)
+    }
+
     #[inline]
     pub(crate) fn stage(self) -> Stage {
         let detail = (self.0 >> 4) as u16 & 0xFFF;

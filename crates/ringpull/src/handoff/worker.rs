@@ -6,7 +6,7 @@ use std::task::{Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use super::{Job, Pool};
+use super::{Job, Pool, Stage};
 use crate::shared::Shared;
 use crate::{Batch, Error, Handler, Outcome};
 
@@ -18,6 +18,8 @@ pub(crate) trait Runner {
     fn batch_size(&self) -> usize;
     /// Returns how many messages were handled.
     fn run(&mut self, job: Job, seat: u16, pool: &Pool) -> usize;
+    /// Runs a job on the thread of the loop that made it.
+    fn run_inline(&mut self, job: Job, pool: &Pool);
     fn flush(&mut self);
 }
 
@@ -44,10 +46,38 @@ struct Running<H> {
 }
 
 impl<H: Handler> Running<H> {
-    #[inline(always)]
-    fn handle(&mut self, batch: &Batch<'_>) {
-        let outcome = catch_unwind(AssertUnwindSafe(|| self.handler.handle(batch)));
-        batch.settle_rest(outcome.unwrap_or_else(|_| retry_after_panic(batch)));
+    fn run_job<const IS_ALONE: bool>(&mut self, mut job: Job, seat: u16, pool: &Pool) -> usize {
+        let mut handled = 0;
+        let is_usual = self.batch_size == 1 && !job.parcel().is_observed();
+        if let Some(singles) = job.singles().filter(|_| is_usual) {
+            while !pool.is_closed()
+                && let Some((index, entry)) = singles.claim::<IS_ALONE>(Stage::Running(seat))
+            {
+                handled += 1;
+                // Made inside the closure, so that the handler is compiled for one message.
+                let batch = || Batch::unobserved(job.parcel(), index, entry, seat);
+                let outcome = catch_unwind(AssertUnwindSafe(|| self.handler.handle(&batch())));
+                match outcome.unwrap_or_else(|_| retry_after_panic(&batch())) {
+                    // No time-out competes with an inline handler.
+                    Outcome::Ack if IS_ALONE && entry.state.get().is(Stage::Running(seat)) => {
+                        entry.state.set(Stage::Acked);
+                    }
+                    outcome => batch().settle(0, outcome),
+                }
+            }
+        } else {
+            while !pool.is_closed()
+                && let Some(range) = job.claim(self.batch_size, seat)
+            {
+                handled += range.len();
+                let batch = Batch::new(job.parcel(), range, seat);
+                let outcome = catch_unwind(AssertUnwindSafe(|| self.handler.handle(&batch)));
+                batch.settle_rest(outcome.unwrap_or_else(|_| retry_after_panic(&batch)));
+            }
+        }
+        self.is_flushed &= handled == 0;
+        job.finish();
+        handled
     }
 }
 
@@ -56,27 +86,12 @@ impl<H: Handler> Runner for Running<H> {
         self.batch_size
     }
 
-    fn run(&mut self, mut job: Job, seat: u16, pool: &Pool) -> usize {
-        let mut handled = 0;
-        let is_usual = self.batch_size == 1 && !job.parcel().is_observed();
-        if let Some(singles) = job.singles().filter(|_| is_usual) {
-            while !pool.is_closed()
-                && let Some((index, entry)) = singles.claim(seat)
-            {
-                handled += 1;
-                self.handle(&Batch::unobserved(job.parcel(), index, entry, seat));
-            }
-        } else {
-            while !pool.is_closed()
-                && let Some(range) = job.claim(self.batch_size, seat)
-            {
-                handled += range.len();
-                self.handle(&Batch::new(job.parcel(), range, seat));
-            }
-        }
-        self.is_flushed &= handled == 0;
-        job.finish();
-        handled
+    fn run(&mut self, job: Job, seat: u16, pool: &Pool) -> usize {
+        self.run_job::<false>(job, seat, pool)
+    }
+
+    fn run_inline(&mut self, job: Job, pool: &Pool) {
+        self.run_job::<true>(job, 0, pool);
     }
 
     fn flush(&mut self) {
@@ -126,8 +141,11 @@ pub(crate) fn spawn_worker(
 
 fn work(runner: &mut dyn Runner, seat: u16, pool: &Pool, spin: Duration) {
     let mut busy_until = Instant::now();
+    // While jobs follow each other, one's end serves as the next one's beginning.
+    let mut streak_at = None;
     while !pool.is_closed() {
         if pool.is_replaced(seat) {
+            streak_at = None;
             runner.flush();
             pool.become_spare(seat);
             // In case the last wake-up was meant for whoever could take a job.
@@ -136,13 +154,15 @@ fn work(runner: &mut dyn Runner, seat: u16, pool: &Pool, spin: Duration) {
                 thread::park();
             }
         } else if let Some(job) = pool.take(runner.batch_size()) {
-            let began = Instant::now();
+            let began = *streak_at.get_or_insert_with(Instant::now);
             let handled = runner.run(job, seat, pool);
-            busy_until = Instant::now();
             if handled > 0 {
+                busy_until = Instant::now();
+                streak_at = Some(busy_until);
                 pool.note_pace(busy_until - began > SLOW_HANDLER * handled as u32);
             }
         } else {
+            streak_at = None;
             runner.flush();
             if !spin.is_zero() && busy_until.elapsed() < spin {
                 thread::yield_now();

@@ -217,9 +217,11 @@ impl PullLoop {
     fn dispatch(&mut self) {
         let (pool, now) = (&self.shared.pool, self.hub.now);
         if let Some(runner) = &mut self.inline {
-            return self.hub.jobs.drain(..).for_each(|job| {
-                runner.run(job, 0, pool);
-            });
+            return self
+                .hub
+                .jobs
+                .drain(..)
+                .for_each(|job| runner.run_inline(job, pool));
         }
         let mut offered = 0;
         while let Some(job) = self.hub.jobs.pop_front() {

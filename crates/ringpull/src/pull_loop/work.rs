@@ -14,7 +14,7 @@ use super::Hub;
 use super::keys::KeyChains;
 use crate::Message;
 use crate::control::Note;
-use crate::handoff::{Entry, Job, Parcel, Span, Stage, Tenure};
+use crate::handoff::{Entry, Job, Parcel, Snapshot, Span, Stage, Tenure};
 use crate::shared::Shared;
 use crate::stats::Counts;
 
@@ -23,9 +23,30 @@ struct Open {
     parcel: Arc<Parcel>,
     /// The entries before this one are finished.
     from: usize,
+    /// The entries before this one were claimed before the cursor was diverted, and will start.
+    ungated: usize,
 }
 
 impl Open {
+    fn new(parcel: Arc<Parcel>) -> Self {
+        Self {
+            parcel,
+            from: 0,
+            ungated: 0,
+        }
+    }
+
+    /// The offset after its first `count` entries.
+    fn end_of(&self, count: usize) -> u64 {
+        self.parcel.entries[..count]
+            .last()
+            .map_or(0, |entry| entry.offset + 1)
+    }
+
+    fn end(&self) -> u64 {
+        self.end_of(self.parcel.entries.len())
+    }
+
     fn rest(&self) -> &[Entry] {
         &self.parcel.entries[self.from..]
     }
@@ -60,6 +81,8 @@ pub(super) struct Work {
     open: VecDeque<Open>,
     /// Nothing at or above this offset starts any more.
     limit: u64,
+    /// The end of the last parcel that was retired or copied, all of whose messages had started.
+    left_end: u64,
     keys: KeyChains,
     /// What the open parcels are charged.
     pub(super) bytes: usize,
@@ -86,11 +109,30 @@ impl Work {
     }
 
     pub(super) fn close_gate(&mut self) -> u64 {
-        self.limit = self.tenure.as_ref().map_or(0, |tenure| tenure.gate.close());
+        let started_end = self.divert_to_gate();
+        self.limit = self.tenure.as_ref().map_or(0, |tenure| {
+            tenure.gate.pass(started_end);
+            tenure.gate.close()
+        });
         self.limit
     }
 
+    /// Returns the offset after the highest message that started without the gate.
+    fn divert_to_gate(&mut self) -> u64 {
+        let divert = |open: &mut Open| {
+            if let Some(claimed) = open.parcel.cursor.divert() {
+                open.ungated = claimed.min(open.parcel.entries.len());
+            }
+            open.end_of(open.ungated)
+        };
+        self.open
+            .iter_mut()
+            .map(divert)
+            .fold(self.left_end, u64::max)
+    }
+
     pub(super) fn shut_gate(&mut self) {
+        self.divert_to_gate();
         self.tenure.iter().for_each(|tenure| tenure.gate.shut());
         self.limit = 0;
     }
@@ -99,6 +141,9 @@ impl Work {
         self.bytes += parcel.charged;
         self.counts.received += parcel.entries.len() as u64;
         hub.offered_messages += parcel.entries.len();
+        if self.limit != u64::MAX {
+            parcel.cursor.divert();
+        }
         match shared.config.machine.order {
             Order::Concurrent => hub.jobs.push_back(Job::shared(parcel.clone())),
             Order::PerKey => {
@@ -113,7 +158,7 @@ impl Work {
             }
             _ => {}
         }
-        self.open.push_back(Open { parcel, from: 0 });
+        self.open.push_back(Open::new(parcel));
         self.dispatch_in_order(hub, shared);
     }
 
@@ -149,12 +194,18 @@ impl Work {
     /// Whether nothing is with a handler, and nothing that the gate would let through is on its way.
     pub(super) fn is_quiet(&self, order: Order) -> bool {
         self.open.iter().all(|open| {
-            open.rest().iter().all(|entry| match entry.state.stage() {
-                Stage::Parked | Stage::Done => true,
-                Stage::Waiting if order != Order::Concurrent && !open.is_running() => true,
-                Stage::Waiting | Stage::Queued => entry.offset >= self.limit,
-                _ => false,
-            })
+            // A worker marks a message just after it claims it.
+            let ungated = &open.parcel.entries[..open.ungated];
+            let is_marked = ungated
+                .iter()
+                .all(|entry| entry.state.get() != Snapshot::first(Stage::Waiting));
+            is_marked
+                && open.rest().iter().all(|entry| match entry.state.stage() {
+                    Stage::Parked | Stage::Done => true,
+                    Stage::Waiting if order != Order::Concurrent && !open.is_running() => true,
+                    Stage::Waiting | Stage::Queued => entry.offset >= self.limit,
+                    _ => false,
+                })
         })
     }
 
@@ -246,6 +297,7 @@ impl Work {
                 index += 1;
             } else if let Some(open) = self.open.remove(index) {
                 self.bytes -= open.parcel.charged;
+                self.left_end = self.left_end.max(open.end());
                 hub.buffers.retire(open.parcel, &shared.budget);
             }
         }
@@ -323,13 +375,8 @@ impl Work {
             parcel.tenure.clone_from(&open.parcel.tenure);
             let copy = copy.share(&shared.budget);
             self.bytes = self.bytes + copy.charged - open.parcel.charged;
-            let original = std::mem::replace(
-                open,
-                Open {
-                    parcel: copy,
-                    from: 0,
-                },
-            );
+            let original = std::mem::replace(open, Open::new(copy));
+            self.left_end = self.left_end.max(original.end());
             hub.buffers.retire(original.parcel, &shared.budget);
         }
     }
@@ -369,8 +416,7 @@ fn collect_parcel(open: &mut Open, order: Order, harvest: &mut Harvest, counts: 
             Stage::DeadLetter => Wish::DeadLetter,
             Stage::Released => Wish::Release,
             Stage::Waiting
-                if order == Order::Concurrent
-                    && index >= open.parcel.next_claim.load(Ordering::Relaxed) =>
+                if order == Order::Concurrent && index >= open.parcel.cursor.claimed() =>
             {
                 break;
             }
