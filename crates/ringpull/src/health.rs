@@ -147,7 +147,7 @@ impl Monitor {
     /// Waits, on any runtime, until the consumer has failed for good or was shut down. It gives the
     /// cause of the failure, or the result of the shutdown.
     pub async fn stopped(&self) -> Result<(), Error> {
-        let (life, sleeper) = (&self.0.life, Sleeper::default());
+        let (life, mut sleeper) = (&self.0.life, Sleeper::default());
         life.watch(sleeper.alarm());
         poll_fn(|context| {
             sleeper.register(context);

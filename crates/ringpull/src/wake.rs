@@ -67,32 +67,41 @@ type Place = Mutex<Option<Homing>>;
 
 /// The side of a future or a stream.
 #[derive(Default)]
-pub(crate) struct Sleeper(Arc<Place>);
+pub(crate) struct Sleeper {
+    place: Arc<Place>,
+    /// The addresses that make up the kept waker. Comparing them takes no lock, which the thread
+    /// that woke us may still hold.
+    kept: (usize, usize),
+}
+
+fn addresses(waker: &Waker) -> (usize, usize) {
+    (
+        waker.data().addr(),
+        std::ptr::from_ref(waker.vtable()).addr(),
+    )
+}
 
 impl Sleeper {
     /// Call it before the last look at what is awaited.
-    pub(crate) fn register(&self, context: &Context<'_>) {
-        let (mut place, waker) = (lock(&self.0), context.waker());
-        if !place
-            .as_ref()
-            .is_some_and(|kept| kept.waker.will_wake(waker))
-        {
-            let former = place.replace(Homing::new(waker));
-            // A waker's drop may run its task's destructors.
-            drop(place);
+    pub(crate) fn register(&mut self, context: &Context<'_>) {
+        if addresses(context.waker()) != self.kept {
+            let homing = Homing::new(context.waker());
+            self.kept = addresses(&homing.waker);
+            // A waker's drop may run its task's destructors, so it follows the unlocking.
+            let former = lock(&self.place).replace(homing);
             drop(former);
         }
     }
 
     pub(crate) fn alarm(&self) -> Alarm {
-        Alarm(Arc::downgrade(&self.0))
+        Alarm(Arc::downgrade(&self.place))
     }
 }
 
 impl Drop for Sleeper {
     /// Waits out an alarm that is ringing, so that the waker is released here and not there.
     fn drop(&mut self) {
-        let kept = lock(&self.0).take();
+        let kept = lock(&self.place).take();
         drop(kept);
     }
 }
@@ -152,7 +161,7 @@ pub(crate) struct Pending<T> {
 }
 
 impl<T> Pending<T> {
-    pub(crate) async fn outcome(self) -> Result<T, Error> {
+    pub(crate) async fn outcome(mut self) -> Result<T, Error> {
         poll_fn(move |context| {
             self.sleeper.register(context);
             self.receiver.try_recv().map_or(Poll::Pending, Poll::Ready)

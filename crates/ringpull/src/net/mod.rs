@@ -3,16 +3,17 @@
 pub(crate) mod epoll;
 mod link;
 mod resolver;
+mod socket;
 pub(crate) mod uring;
 
 pub(crate) use link::{Dialer, Link, SCRATCH_BYTES};
 pub(crate) use resolver::{Resolver, system_resolver};
 
 use std::io;
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use socket2::{Domain, Socket, Type};
+use socket::begin_connect;
 
 /// Names a connection of one [`Net`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,23 +78,6 @@ fn run_until_idle(
             Next::Pause(pause) => std::thread::sleep(pause),
         }
         is_eager = true;
-    }
-}
-
-fn begin_connect(address: SocketAddr) -> io::Result<TcpStream> {
-    let socket = Socket::new(
-        Domain::for_address(address),
-        Type::STREAM.nonblocking(),
-        None,
-    )?;
-    socket.set_tcp_nodelay(true)?;
-    match socket.connect(&address.into()) {
-        Err(error)
-            if error.raw_os_error() != Some(rustix::io::Errno::INPROGRESS.raw_os_error()) =>
-        {
-            Err(error)
-        }
-        _ => Ok(socket.into()),
     }
 }
 

@@ -9,6 +9,7 @@ use ringpull_core::wire::{LockReader, Reply, Request, Subscription, sys_flag};
 use super::Hub;
 use super::buffers::Unshared;
 use super::intake::Intake;
+use super::prefetch::prefetch;
 use super::work::{Harvest, Work};
 use crate::config::Host;
 use crate::control::Note;
@@ -143,6 +144,8 @@ impl Lane {
         hub: &mut Hub,
         shared: &Shared,
     ) {
+        prefetch::<Meter>(&self.binding.meter);
+        self.work.tenure.as_deref().into_iter().for_each(prefetch);
         hub.stopwatch
             .note_reply(opaque, &self.binding.meter.recorder);
         if reply.next_offset.is_some() {

@@ -6,7 +6,8 @@ use ringpull_core::machine::{Addressee, Millis, NEVER, Replicas};
 use ringpull_core::wire::{Part, Reply, Str, code::response};
 
 use super::PullLoop;
-use super::lane::Delivery;
+use super::lane::{Delivery, Lane};
+use super::prefetch::prefetch;
 use crate::net::{Link, Net, SCRATCH_BYTES};
 
 /// From here on, a body is read into its own buffer rather than copied there.
@@ -259,6 +260,11 @@ impl PullLoop {
                 let capacity = incoming.kept + LOOKAHEAD_BYTES;
                 incoming.delivery.parcel = self.hub.buffers.take(capacity, &self.shared.budget);
                 self.gather.note_reply();
+                if let Some(Addressee::Queue(slot)) = opaque.map(Addressee::of)
+                    && let Some(Some(lane)) = self.lanes.get(usize::from(slot))
+                {
+                    prefetch::<Lane>(lane);
+                }
             }
             (response::SUCCESS | response::PULL_NOT_FOUND, _) => {}
             _ => incoming.remark.extend(remark.chars().take(300)),

@@ -6,6 +6,7 @@ mod intake;
 mod keys;
 mod lane;
 mod links;
+mod prefetch;
 mod report;
 mod schedule;
 mod work;
