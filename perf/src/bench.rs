@@ -84,9 +84,14 @@ impl<'a> Bench<'a> {
             cases,
             contestants,
             ci,
+            quick,
             ..
         } = self.options;
-        let chosen = cases.is_empty() || cases.iter().any(|text| heat.name.contains(text));
+        let holds = |text: &str| heat.name.contains(text);
+        let chosen = match &cases[..] {
+            [] => !(*quick && (holds("KiB") || holds("1024"))),
+            cases => cases.iter().any(|text| holds(text)),
+        };
         if !chosen || (*ci && !self.cases.is_empty()) {
             return Vec::new();
         }
@@ -94,7 +99,9 @@ impl<'a> Bench<'a> {
         entries.retain(|entry| {
             let mut lineup = heat.lineup.split(' ');
             if contestants.is_empty() {
-                lineup.any(|name| name == entry.name())
+                let tuned = entry.name().strip_suffix("-default").filter(|_| *quick);
+                lineup.clone().all(|name| Some(name) != tuned)
+                    && lineup.any(|name| name == entry.name())
             } else {
                 lineup.any(|name| Client::of(name) == Some(entry.client))
             }

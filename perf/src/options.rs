@@ -13,9 +13,9 @@ use crate::workloads::{WORKLOADS, Workload};
 #[derive(Parser)]
 #[command(name = "perf/run", bin_name = "perf/run")]
 pub struct Options {
-    /// One short round of everything
+    /// One short round of every workload, at 128 B × 32 and without the peers' untuned twins
     #[arg(long)]
-    quick: bool,
+    pub(crate) quick: bool,
     /// One very short round of each workload's first case, with Java as the only peer
     #[arg(long)]
     pub(crate) ci: bool,
@@ -60,7 +60,7 @@ impl Options {
         let (name, rounds, steady_ms, cold_runs) = match (self.ci, self.quick) {
             (true, _) => ("ci", 1, 150, 0),
             (_, true) => ("quick", 1, 500, 3),
-            _ => ("full", 5, 1000, 8),
+            _ => ("full", 5, 1000, 14),
         };
         Plan {
             name,

@@ -167,6 +167,11 @@ impl Contestant {
             match (self.client, key.as_str()) {
                 (Client::Java, "gc") => flags.push(format!("-XX:+Use{value}GC")),
                 (Client::Java, "young") => flags.push(format!("-Xmn{value}")),
+                (Client::Java, "receive-buffer") => {
+                    flags.push(format!(
+                        "-Dcom.rocketmq.remoting.socket.rcvbuf.size={value}"
+                    ));
+                }
                 (Client::Java, "headers") => {
                     flags.push(format!("-Drocketmq.serialize.type={value}"));
                 }

@@ -5,6 +5,7 @@
 use std::collections::VecDeque;
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::os::fd::AsRawFd;
 
 use ringpull_core::wire::{
     Envelope, FrameReader, MAX_FRAME_BYTES, Part, Records, Reply, Request, Subscription, code,
@@ -111,6 +112,7 @@ impl Floor {
     }
 
     fn run(mut self, mut socket: TcpStream) -> Result<(), Failure> {
+        widen_window(&socket)?;
         let mut reader = FrameReader::new(MAX_FRAME_BYTES);
         let (mut buffer, mut kept) = (vec![0; 256 << 10], 0);
         let (mut slot, mut next_offset, mut body) = (0, 0, Vec::new());
@@ -153,6 +155,19 @@ impl Floor {
             buffer.copy_within(filled - kept..filled, 0);
         }
     }
+}
+
+/// Gives the floor the receive window that ringpull has, by way of the low-water mark.
+fn widen_window(socket: &TcpStream) -> Result<(), Failure> {
+    for bytes in [16 << 20, 1] {
+        let (fd, mark): (_, *const libc::c_int) = (socket.as_raw_fd(), &raw const bytes);
+        // SAFETY: the socket is open, and the call only reads the four bytes of a live local.
+        if unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_RCVLOWAT, mark.cast(), 4) } != 0
+        {
+            return Err(std::io::Error::last_os_error().into());
+        }
+    }
+    Ok(())
 }
 
 fn main() -> Result<(), Failure> {

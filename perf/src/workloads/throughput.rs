@@ -33,7 +33,7 @@ pub(super) fn sized(plan: Plan, rate: f64) -> u32 {
 
 /// A backlog on the real broker, large enough for the floor at 32 a pull.
 pub(super) fn backlog(plan: Plan, body: usize, cap: u32) -> Shape {
-    let messages = sized(plan, if body <= 128 { 1.8e6 } else { 6e5 });
+    let messages = sized(plan, if body <= 128 { 2.4e6 } else { 1e6 });
     Shape {
         queues: 16,
         body,
@@ -125,7 +125,9 @@ pub(super) fn ceiling(bench: &mut Bench<'_>) -> Result<()> {
 
 pub(super) fn growth(bench: &mut Bench<'_>) -> Result<()> {
     const OURS: &str = "ringpull ringpull-inline";
-    for (queues, lineup) in [(16, OURS), (160, OURS), (1600, TUNED)] {
+    // The peers take long to start on so many queues, and no target depends on them.
+    let widest = if bench.plan.rounds > 1 { TUNED } else { OURS };
+    for (queues, lineup) in [(16, OURS), (160, OURS), (1600, widest)] {
         let shape = Shape {
             queues,
             body: 128,
