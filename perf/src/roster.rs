@@ -79,7 +79,9 @@ fn settings(name: &str, aim: Aim) -> String {
         ("ringpull-per-key", _) => "threads=16 keys=1000".into(),
         ("ringpull-orderly", _) => "threads=16 orderly=true".into(),
         ("floor", Throughput { cap }) => format!("pull-batch={cap}"),
-        ("java" | "go" | "rust", Latency) => settings(name, Throughput { cap: 32 }),
+        ("java", Latency) => settings(name, Throughput { cap: 32 }) + " callback-threads=1",
+        ("go", Latency) => settings(name, Throughput { cap: 32 }) + " gc-percent=-1",
+        ("rust", Latency) => settings(name, Throughput { cap: 32 }),
         ("java", Throughput { cap }) => format!("{} threshold=65535 {JVM}", bulk(cap)),
         ("go", Throughput { cap }) => {
             let threshold = (128 * cap).min(65_535);

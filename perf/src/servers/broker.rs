@@ -308,11 +308,19 @@ impl Broker {
                 .success()?;
             answer.reply.offset.context("no offset")
         };
-        let stored = || Ok((0..queues).map(&mut end).sum::<Result<u64>>()? == u64::from(wanted));
-        ensure!(
-            eventually(stored)?,
-            "the broker did not store all {wanted} messages"
-        );
+        let mut stored = 0;
+        while stored != u64::from(wanted) {
+            let before = stored;
+            let advances = || {
+                stored = (0..queues).map(&mut end).sum::<Result<u64>>()?;
+                Ok(stored != before)
+            };
+            ensure!(
+                eventually(advances)?,
+                "the broker stored {stored} messages, not {wanted}"
+            );
+            sleep(Duration::from_millis(5));
+        }
         Ok(())
     }
 
