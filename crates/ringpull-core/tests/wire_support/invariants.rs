@@ -222,7 +222,7 @@ fn plain_record(bytes: &[u8]) {
     let is_plain = |record: &Record<'_>| {
         record.crc_is_valid()
             && record.compression() == Ok(None)
-            && !record.is_inner_batch()
+            && record.sys_flag() & sys_flag::INNER_BATCH == 0
             && record.body_range().start == RecordHead::MIN_BYTES
             && bytes[4..8] == 0xDAA3_20A7_u32.to_be_bytes()
     };
