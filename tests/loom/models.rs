@@ -8,7 +8,7 @@ use loom::thread;
 
 use crate::doorbell::{Doorbell, Urgency};
 use crate::gate::{Cursor, Gate};
-use crate::state::{Stage, State};
+use crate::state::{Snapshot, Stage, State};
 
 type Model = (&'static str, fn() -> bool);
 
@@ -153,7 +153,10 @@ fn diverted_claims_form_a_prefix() -> bool {
             .flatten(),
     );
     started.sort_unstable();
-    started.into_iter().eq(0..limit) && shared.0.claimed() == 3
+    let last = shared.0.claim_alone();
+    started.into_iter().eq(0..limit)
+        && last.needs_gate()
+        && (last.index(), shared.0.claimed()) == (3, 4)
 }
 
 fn a_shut_gate_hides_no_handler() -> bool {
@@ -180,12 +183,12 @@ fn one_outcome_wins() -> bool {
     let started = state.get();
     let settle = |stage| move |state: &State| state.advance(started, stage).is_some();
     let (is_acked, is_timed_out) = race(&state, settle(Stage::Acked), settle(Stage::Retry(0)));
-    is_acked != is_timed_out && is_acked == (state.stage() == Stage::Acked)
+    is_acked != is_timed_out && is_acked == state.get().is(Stage::Acked)
 }
 
 fn attempts_are_told_apart() -> bool {
     let state = deferred();
-    let ticket = state.get();
+    let ticket = Snapshot::first(Stage::Deferred);
     let time_out_and_redeliver = move |state: &State| {
         let is_timed_out = state.advance(ticket, Stage::Retry(0)).is_some();
         if is_timed_out {

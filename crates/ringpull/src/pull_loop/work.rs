@@ -434,3 +434,30 @@ fn collect_parcel(open: &mut Open, order: Order, harvest: &mut Harvest, counts: 
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_claimed_just_before_the_gate_shuts_is_awaited() {
+        let entries = (0..2).map(|offset| Entry {
+            offset,
+            ..Entry::default()
+        });
+        let parcel = Arc::new(Parcel {
+            entries: entries.collect(),
+            ..Parcel::default()
+        });
+        let mut work = Work::default();
+        work.open.push_back(Open::new(parcel.clone()));
+
+        assert!(!parcel.cursor.claim(1).needs_gate());
+        work.shut_gate();
+        assert!(parcel.cursor.claim(1).needs_gate());
+        work.shut_gate();
+        assert!(!work.is_quiet(Order::Concurrent));
+        parcel.entries[0].state.set(Stage::Done);
+        assert!(work.is_quiet(Order::Concurrent));
+    }
+}
