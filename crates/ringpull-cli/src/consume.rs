@@ -84,7 +84,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", requires = "exec")]
     max_retries: Option<u32>,
 
-    /// How long to wait, at the end, for messages that have started
+    /// How long to wait for messages that have started, at the end or when a queue moves
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = values::seconds)]
     drain_timeout: Duration,
 

@@ -216,7 +216,7 @@ impl Builder {
 
     /// Runs handlers on this many threads, up to 1,000. The default is one for each CPU that the
     /// process may use, but at least 4 and at most 20. A single worker, like an inline handler,
-    /// gets each queue's new messages in offset order.
+    /// gets each queue's new messages in offset order, until a handler exceeds the consume time-out.
     pub fn workers(mut self, count: usize) -> Self {
         (self.workers, self.is_inline) = (Some(count), false);
         self
