@@ -157,5 +157,11 @@ fn topics_are_subscribed_and_unsubscribed_while_running() {
     kept.seen.wait_for(0..40);
     stop(consumer);
     kept.seen.ledger.assert_exactly_once(0..40);
-    assert!(history().ends_with("++--"), "{}", history());
+    // A new filter revokes and assigns each queue again, in either interleaving.
+    let endings = ["++--", "+-+--"];
+    assert!(
+        endings.iter().any(|ending| history().ends_with(ending)),
+        "{}",
+        history()
+    );
 }
