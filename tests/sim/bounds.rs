@@ -393,6 +393,22 @@ fn a_slave_is_read_within_5_s_of_its_masters_death() {
 }
 
 #[test]
+fn a_master_that_refuses_a_pull_still_gets_the_commits() {
+    let mut plan = Plan {
+        has_slave: true,
+        ..Plan::plain(Order::Concurrent)
+    };
+    plan.servers.slave_reads = true;
+    scenario(&plan, 1, |world| {
+        world.refuse_with(code::PULL, Frame::new(code::SYSTEM_ERROR), 1);
+        world.run_with_traffic(SECOND);
+        assert_eq!(world.refusal.as_ref().unwrap().times, 0);
+        world.assert_waits_under(SECOND, 0);
+        assert_eq!(world.lagging(), [""; 0]);
+    });
+}
+
+#[test]
 fn a_silent_name_server_delays_the_start_by_under_2_s() {
     scenario(&Plan::plain(Order::Concurrent), 0, |world| {
         world.silence_address(world.model.address(world.servers[0]), Micros::MAX);

@@ -49,6 +49,8 @@ pub(super) struct Offsets {
     pub(super) is_start_unsaved: bool,
     /// While closing, the master has been sent the last commit.
     pub(super) is_master_told: bool,
+    /// The last request to the master was refused or not answered.
+    has_master_failed: bool,
 }
 
 impl Offsets {
@@ -146,6 +148,9 @@ impl<S: Storage> Queue<S> {
     fn offset_replica(&self, scope: &Scope<'_>) -> u8 {
         if scope.settings.broadcast {
             LOCAL_STORE
+        } else if scope.replicas.contains(MASTER) && !self.offsets.has_master_failed {
+            // The next owner asks the master, so a failed pull alone does not divert commits.
+            MASTER
         } else {
             self.pulls.choose_replica(scope, MASTER)
         }
@@ -225,6 +230,10 @@ impl<S: Storage> Queue<S> {
         let Some(call) = self.offsets.exchange.call.take() else {
             return;
         };
+        if call.peer == MASTER {
+            self.offsets.has_master_failed =
+                !matches!(reply.code, response::SUCCESS | response::OFFSET_NOT_FOUND);
+        }
         // On a whole second, so that one wake-up serves all idle queues.
         self.offsets.audit_at = (scope.now + AUDIT_INTERVAL_MS) / 1000 * 1000;
         match (self.offsets.purpose, self.phase) {
