@@ -177,6 +177,28 @@ fn an_orderly_member_that_is_cut_off_stops_before_its_lock_expires() {
     });
 }
 
+#[test]
+fn a_shutdown_leaves_the_lock_under_a_hung_handler_whenever_it_was_last_renewed() {
+    let plan = Plan {
+        handling: 3600 * SECOND..=3600 * SECOND,
+        latency: 300 * MS..=300 * MS,
+        brokers: 1,
+        ..Plan::plain(Order::Orderly)
+    };
+    // One of these finds a renewal in flight when the shutdown gives up.
+    for phase in 0..24 {
+        scenario(&plan, 1, |world| {
+            let queue = world.queues()[0];
+            world.publish(queue);
+            assert!(world.run_until(20 * SECOND, |world| !world.ledger.calls.is_empty()));
+            world.run_for(phase * 500 * MS);
+            world.leave(0);
+            world.run_for(20 * SECOND);
+            assert_eq!(world.lock_holder(queue), Some(0));
+        });
+    }
+}
+
 fn restart_is_followed_within_5_s(order: Order, moves: bool) {
     for down_for in [100 * MS, 4 * SECOND, 40 * SECOND] {
         scenario(&Plan::plain(order), 2, |world| {

@@ -66,7 +66,8 @@ impl<S: Storage> Queue<S> {
             return;
         };
         let is_lock = scope.settings.exclusion() == Exclusion::Lock;
-        self.lock.may_be_held = is_granted;
+        // A renewal may be answered after the lock was left to expire.
+        self.lock.may_be_held = is_granted && !self.lock.is_denied;
         self.lock.granted_at = is_granted.then_some(call.sent_at);
         if is_granted {
             self.lock
