@@ -199,6 +199,28 @@ fn a_shutdown_leaves_the_lock_under_a_hung_handler_whenever_it_was_last_renewed(
     }
 }
 
+#[test]
+fn a_broadcast_shutdown_retries_what_later_tickets_have_overtaken() {
+    let plan = Plan {
+        is_broadcast: true,
+        ticket_rate: 1000,
+        failure_rate: 300,
+        handling: MS..=5 * MS,
+        ..Plan::plain(Order::Serial)
+    };
+    scenario(&plan, 1, |world| {
+        let queue = world.queues()[0];
+        (0..20).for_each(|_| world.publish(queue));
+        world.run_for(20 * MS);
+        world.leave(0);
+        assert!(world.run_until(5 * SECOND, |world| world.running().is_empty()));
+        world.join(0);
+        world.run_for(5 * SECOND);
+        assert_eq!(world.lagging(), [""; 0]);
+        world.ledger.check_nothing_repeated();
+    });
+}
+
 fn restart_is_followed_within_5_s(order: Order, moves: bool) {
     for down_for in [100 * MS, 4 * SECOND, 40 * SECOND] {
         scenario(&Plan::plain(order), 2, |world| {

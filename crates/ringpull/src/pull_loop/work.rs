@@ -193,6 +193,9 @@ impl Work {
 
     /// Whether nothing is with a handler, and nothing that the gate would let through is on its way.
     pub(super) fn is_quiet(&self, order: Order) -> bool {
+        if order == Order::Serial && self.next_run().is_some() {
+            return false;
+        }
         self.open.iter().all(|open| {
             // A worker marks a message just after it claims it.
             let ungated = &open.parcel.entries[..open.ungated];
@@ -265,10 +268,7 @@ impl Work {
     pub(super) fn dispatch_in_order(&mut self, hub: &mut Hub, shared: &Shared) {
         let order = shared.config.machine.order;
         if matches!(order, Order::Serial | Order::Orderly)
-            && let Some(open) = self.open.front().filter(|open| !open.is_running())
-            && open.rest().first().is_some_and(|next| {
-                next.state.stage() == Stage::Waiting && next.offset < self.limit
-            })
+            && let Some(open) = self.next_run()
         {
             hub.jobs.push_back(Job::in_order(
                 open.parcel.clone(),
@@ -276,6 +276,13 @@ impl Work {
                 order == Order::Serial,
             ));
         }
+    }
+
+    /// The first parcel, if no worker has it and its first unfinished message may start.
+    fn next_run(&self) -> Option<&Open> {
+        let open = self.open.front().filter(|open| !open.is_running())?;
+        let next = open.rest().first()?;
+        (next.state.stage() == Stage::Waiting && next.offset < self.limit).then_some(open)
     }
 
     fn run_successor(&mut self, finished: u64, hub: &mut Hub) {

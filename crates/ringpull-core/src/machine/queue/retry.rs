@@ -198,7 +198,12 @@ impl<S: Storage> Queue<S> {
         let is_overtaken = match scope.settings.order {
             Order::PerKey => true,
             Order::Concurrent => scope.settings.broadcast,
-            Order::Serial | Order::Orderly => false,
+            // Tickets let later messages finish first.
+            Order::Serial => {
+                let span = self.progress.cursor() - self.progress.committable();
+                scope.settings.broadcast && span > self.progress.len()
+            }
+            Order::Orderly => false,
         };
         self.phase == Phase::Running || (is_overtaken && failed.failure.wish != Wish::Release)
     }
