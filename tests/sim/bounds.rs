@@ -247,8 +247,16 @@ fn a_restarted_broker_is_read_within_5_s() {
 
 #[test]
 fn silent_connections_are_replaced_within_15_s() {
-    for order in [Order::Concurrent, Order::Orderly] {
-        scenario(&Plan::plain(order), 2, |world| {
+    let broadcast = Plan {
+        is_broadcast: true,
+        ..Plan::plain(Order::Concurrent)
+    };
+    for plan in [
+        Plan::plain(Order::Concurrent),
+        Plan::plain(Order::Orderly),
+        broadcast,
+    ] {
+        scenario(&plan, 2, |world| {
             world.silence_address(world.model.address(world.servers[NAME_SERVERS]), world.now);
             world.run_with_traffic(SECOND);
             world.assert_waits_under(15 * SECOND, 0);

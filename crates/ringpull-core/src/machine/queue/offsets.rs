@@ -12,6 +12,11 @@ const AUDIT_INTERVAL_MS: Millis = 5000;
 /// The version that 5.0.0 brokers give.
 const BROKER_5: i32 = 413;
 
+/// On a whole second, so that one wake-up serves all idle queues.
+pub(super) fn next_audit(now: Millis) -> Millis {
+    (now + AUDIT_INTERVAL_MS) / 1000 * 1000
+}
+
 /// The next question on the way to a start offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Search {
@@ -234,8 +239,7 @@ impl<S: Storage> Queue<S> {
             self.offsets.has_master_failed =
                 !matches!(reply.code, response::SUCCESS | response::OFFSET_NOT_FOUND);
         }
-        // On a whole second, so that one wake-up serves all idle queues.
-        self.offsets.audit_at = (scope.now + AUDIT_INTERVAL_MS) / 1000 * 1000;
+        self.offsets.audit_at = next_audit(scope.now);
         match (self.offsets.purpose, self.phase) {
             (Purpose::Start { assigned_at }, Phase::Locating(search))
                 if assigned_at == self.assigned_at && self.reset_to.is_none() =>

@@ -3,6 +3,7 @@
 //! A broker caps each reply, so a backlog is fetched as several ranges at once. Only a reply that
 //! continues the cursor may move it; one that comes early is held, and a hole is asked for again.
 
+use super::offsets::next_audit;
 use super::records::Reading;
 use super::{Allowance, Body, Event, Operation, Phase, Port, Queue, Scope, Stall};
 use crate::machine::call::{Backoff, Call, Wake};
@@ -261,14 +262,14 @@ impl<S: Storage> Queue<S> {
         let mut start = self.pulls.first_uncovered(cursor);
         if start == cursor && self.send_pull(scope, cursor, true, port) {
             self.pulls.look_at = if cursor < known_end {
-                NEVER
+                next_probe(scope)
             } else {
                 scope.now + LOOK_AFTER_MS
             };
             start = self.pulls.first_uncovered(cursor);
         }
         if wake.reached(self.pulls.look_at) {
-            self.pulls.look_at = NEVER;
+            self.pulls.look_at = next_probe(scope);
             self.send_pull(scope, cursor, false, port);
         }
         // Under a filter, nobody can tell where a reply will end.
@@ -547,6 +548,15 @@ impl<S: Storage> Queue<S> {
                 cursor: self.progress.cursor(),
             });
         }
+    }
+}
+
+/// Broadcast offsets are local, so it takes a look in place of an audit to show a silent connection.
+fn next_probe(scope: &Scope<'_>) -> Millis {
+    if scope.settings.broadcast {
+        next_audit(scope.now)
+    } else {
+        NEVER
     }
 }
 
