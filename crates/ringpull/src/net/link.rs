@@ -109,7 +109,11 @@ impl Link {
     }
 
     pub(crate) fn last_error(&self) -> &str {
-        self.last_error.as_deref().unwrap_or("no answer in time")
+        match &self.last_error {
+            Some(cause) => cause,
+            None if self.connection.is_none() && self.output.is_empty() => "not asked yet",
+            None => "no answer in time",
+        }
     }
 
     /// Queues a request, which goes out with the others at the next [`Link::flush`].
@@ -305,5 +309,18 @@ fn progress(result: io::Result<usize>) -> io::Result<Option<usize>> {
         Ok(len) => Ok(Some(len)),
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
         Err(error) => Err(error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peer_is_not_blamed_for_silence_before_it_is_asked() {
+        let mut link = Link::new("127.0.0.1:1");
+        assert_eq!(link.last_error(), "not asked yet");
+        link.output().unwrap().push(0);
+        assert_eq!(link.last_error(), "no answer in time");
     }
 }
