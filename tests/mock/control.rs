@@ -4,7 +4,7 @@ use ringpull::allocation::{AllocationError, Share, Strategy};
 use ringpull::{Error, Outcome, QueueEvent, Stall, StartFrom};
 use ringpull_tests::{PATIENCE, wait_until};
 
-use crate::rig::sync::{Notes, linger, pair};
+use crate::rig::sync::{Latch, Notes, linger, pair};
 use crate::rig::{GROUP, Rig, TOPIC, numbered};
 
 #[test]
@@ -54,6 +54,29 @@ fn a_new_filter_applies_to_what_is_sent_after_it() {
         rig.ledger.wait_for_all(sequences, PATIENCE);
     }
     rig.finish(consumer, 0..20);
+}
+
+#[test]
+fn a_change_of_filter_waits_for_a_loop_that_still_has_the_old_one() {
+    let rig = Rig::new(1);
+    let (latch, hold) = pair::<Latch>();
+    let consumer = rig.start(rig.builder().inline(), move |_| {
+        hold.pass();
+        Outcome::Ack
+    });
+    rig.publish(0..1);
+    latch.wait_for_arrivals(1);
+    let has_returned_early = std::thread::scope(|scope| {
+        let change = scope.spawn(|| consumer.subscribe(TOPIC, "paid").unwrap());
+        linger();
+        let has_returned = change.is_finished();
+        latch.open();
+        has_returned
+    });
+    assert!(!has_returned_early);
+    rig.send(&numbered(1000).with_tag("refunded"));
+    rig.send(&numbered(1).with_tag("paid"));
+    rig.finish(consumer, 0..2);
 }
 
 #[test]

@@ -168,6 +168,7 @@ impl Consumer {
             epoch_ms: NextMillisecond::new().wait(),
             verdict,
         });
+        // Silence is consent too: the loops drop their senders to confirm a change of filter.
         let unanswered = |_| self.shared.life.stage().outcome.clone().unwrap_or(Ok(()));
         let patience = Duration::from_millis(self.shared.config.machine.request_timeout_ms);
         receiver

@@ -50,6 +50,8 @@ struct Pending {
     verdict: mpsc::Sender<Result<(), Error>>,
     /// What to go back to after a refusal.
     former: Option<(Subscription, i64)>,
+    /// The loops may still be reading the topic through another filter.
+    replaces_filter: bool,
 }
 
 pub(crate) struct Control {
@@ -151,19 +153,25 @@ impl Control {
                 known.version,
             )
         });
-        if self
-            .group
-            .subscribe(subscription.made_at(epoch_ms))
-            .is_err()
-        {
+        let wanted = subscription.made_at(epoch_ms);
+        // A topic that was just unsubscribed counts too.
+        let replaces_filter = (0..)
+            .map_while(|topic| self.group.subscription(topic))
+            .filter(|known| known.topic == wanted.topic)
+            .any(|known| (known.expression, known.sql) != (wanted.expression, wanted.sql));
+        if self.group.subscribe(wanted).is_err() {
             let _ = verdict.send(Err(Error::invalid(
                 "topic",
                 &subscription.topic,
                 "there are too many subscriptions",
             )));
         } else {
-            self.pending
-                .insert(subscription.topic.clone(), Pending { verdict, former });
+            let pending = Pending {
+                verdict,
+                former,
+                replaces_filter,
+            };
+            self.pending.insert(subscription.topic.clone(), pending);
         }
     }
 
@@ -182,21 +190,27 @@ impl Control {
                 self.port.log_refusal(&error);
                 self.refusals.insert(refused.topic.clone(), error.clone());
             }
-            for (topic, Pending { verdict, former }) in concerned {
-                if let Some((former, since_ms)) = former {
+            for (topic, pending) in concerned {
+                if let Some((former, since_ms)) = pending.former {
                     // It has its place in the table still.
                     let _ = self.group.subscribe(former.made_at(since_ms));
                 } else {
                     self.group.unsubscribe(&topic);
                 }
-                let _ = verdict.send(Err(error.clone()));
+                let _ = pending.verdict.send(Err(error.clone()));
             }
         }
         for (_, pending) in self
             .pending
             .extract_if(.., |topic, _| self.group.is_checked(topic))
         {
-            let _ = pending.verdict.send(Ok(()));
+            if pending.replaces_filter {
+                // A loop that has not seen its revocations would skip what only the new filter wants.
+                let receipt = || Command::Receipt(pending.verdict.clone());
+                self.port.shared.tell_loops(receipt);
+            } else {
+                let _ = pending.verdict.send(Ok(()));
+            }
         }
     }
 

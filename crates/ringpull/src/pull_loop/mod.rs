@@ -15,19 +15,19 @@ pub(crate) use intake::single_parcel;
 pub(crate) use lane::Binding;
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use ringpull_core::machine::{Assignment, Millis, NEVER};
 use ringpull_core::wire::Reply;
 
 use self::lane::{Delivery, Lane};
-use crate::Credentials;
 use crate::expand::Expander;
 use crate::handoff::{Job, Mailbox, Runner, Urgency};
 use crate::net::{Dialer, Engine, Net, Next, SCRATCH_BYTES};
 use crate::shared::Shared;
 use crate::timing::Stopwatch;
+use crate::{Credentials, Error};
 
 const SWEEP_MS: Millis = 50;
 /// How long jobs may sit in the ring before another worker is woken.
@@ -61,6 +61,8 @@ pub(crate) enum Command {
     Run(Job),
     /// The consumer was paused or resumed.
     Reconsider,
+    /// Dropped once the commands before it are obeyed. The receiver waits for the last loop's.
+    Receipt(mpsc::Sender<Result<(), Error>>),
     /// Give every queue up for good, by this time.
     Leave(Millis),
     Stop,
@@ -172,6 +174,7 @@ impl PullLoop {
                 })
             }),
             Command::Run(job) => self.hub.jobs.push_back(job),
+            Command::Receipt(receipt) => drop(receipt),
             Command::Stop => return false,
         }
         true
