@@ -150,7 +150,9 @@ fn killed_and_moved_servers_lose_nothing_and_order_holds() {
 
     // For the concurrent group the old address goes silent, and for the orderly one it refuses.
     let old_address = route.broker("broker-a");
-    assert!(old_address.accepted_connections() > 0);
+    wait_until("the surviving name server's route", PATIENCE, || {
+        old_address.accepted_connections() > 0
+    });
     old_address.stall();
     cluster.kill("broker-a");
     groups.replace_a_concurrent_member();
