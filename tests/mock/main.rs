@@ -26,3 +26,4 @@ mod stream;
 mod stuck;
 mod supervision;
 mod undeliverable;
+mod workers;

@@ -200,6 +200,31 @@ fn a_shutdown_leaves_the_lock_under_a_hung_handler_whenever_it_was_last_renewed(
 }
 
 #[test]
+fn a_hung_worker_holds_other_queues_up_for_one_consume_timeout() {
+    for order in ORDERS {
+        let plan = Plan {
+            workers: 1,
+            consume_timeout: Duration::from_secs(30),
+            handling: 3600 * SECOND..=3600 * SECOND,
+            ..Plan::plain(order)
+        };
+        scenario(&plan, 1, |world| {
+            let queues = world.queues();
+            world.publish(queues[0]);
+            assert!(world.run_until(20 * SECOND, |world| !world.ledger.calls.is_empty()));
+            world.plan.handling = 10..=MS;
+            // The seed decides whether the hung queue moves to it.
+            world.join(1);
+            world.run_for(20 * SECOND);
+            queues[1..].iter().for_each(|&queue| world.publish(queue));
+            world.run_for(11 * SECOND);
+            let mut published = world.ledger.published.iter();
+            assert!(published.all(|message| message.first_started_at.is_some()));
+        });
+    }
+}
+
+#[test]
 fn a_broadcast_shutdown_retries_what_later_tickets_have_overtaken() {
     let plan = Plan {
         is_broadcast: true,

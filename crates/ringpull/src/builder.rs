@@ -294,8 +294,8 @@ impl Builder {
         self
     }
 
-    /// How long a handler may take, 15 minutes by default. Past it a concurrent message is retried,
-    /// and its worker replaced, up to 16 workers at a time. In the other orders it is logged.
+    /// How long a handler may take, 15 minutes by default. Past it the worker is replaced, up to
+    /// 16 at a time, and a concurrent message is retried. In the other orders its queue or key waits.
     pub fn consume_timeout(mut self, timeout: Duration) -> Self {
         self.config.consume_timeout = timeout;
         self

@@ -48,6 +48,10 @@ pub enum Problem {
     /// A queue stands still because of its broker or a record. Back pressure does not count.
     #[error("queue {0}: {1}")]
     Queue(MessageQueue, Stall),
+    /// Every worker has exceeded the [consume time-out](crate::Builder::consume_timeout), and no
+    /// more can be replaced. It lasts until one of their handlers returns.
+    #[error("every worker hangs in a handler, and no more can be replaced")]
+    WorkersHung,
 }
 
 impl Health {
@@ -67,6 +71,7 @@ impl Health {
         }
         let mut problems = stage.problems.clone();
         drop(stage);
+        problems.extend(shared.pool.is_starved().then_some(Problem::WorkersHung));
         problems.extend(lock(&shared.meters).values().filter_map(|meter| {
             let stall = meter.read().stall.filter(is_fault)?;
             Some(Problem::Queue(meter.queue.clone(), stall))

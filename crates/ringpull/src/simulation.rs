@@ -91,6 +91,7 @@ impl Worker {
             if let Some(job) = &mut self.job {
                 if let Some(range) = job.claim(most, seat) {
                     self.claimed = range;
+                    pool.pulse(seat).begin_call();
                     return true;
                 }
                 self.job.take().into_iter().for_each(Job::finish);
@@ -108,6 +109,7 @@ impl Worker {
                 }
             }
         }
+        pool.pulse(seat).rest();
         self.is_parked = true;
         false
     }

@@ -14,7 +14,7 @@ use ringpull_core::machine::{Group, Millis, QueueKey};
 
 use self::port::GroupPort;
 use crate::config::Host;
-use crate::handoff::{RunnerFactory, Urgency, spawn_worker};
+use crate::handoff::{Call, RunnerFactory, Urgency, replace_worker};
 use crate::net::{Engine, Net, Next, SCRATCH_BYTES};
 use crate::pull_loop::Command;
 use crate::shared::Shared;
@@ -29,8 +29,8 @@ pub(crate) enum Note {
     /// A loop has given up the queue in this slot.
     Released(QueueKey, u16),
     HeartbeatWanted(u16),
-    /// The handler in this seat has timed out.
-    WorkerStuck(u16),
+    /// The worker in this seat has been in this call for the consume time-out.
+    WorkerStuck(u16, Call),
     /// A queue was given up with messages that will be repeated.
     Unclean(String),
     Subscribe {
@@ -110,7 +110,11 @@ impl Control {
                 self.group.handle_released(key, now);
             }
             Note::HeartbeatWanted(broker) => self.group.handle_heartbeat_wanted(broker),
-            Note::WorkerStuck(seat) => self.replace_worker(seat),
+            Note::WorkerStuck(seat, call) => {
+                if let Some(factory) = &self.factory {
+                    replace_worker(&self.port.shared, factory, seat, call);
+                }
+            }
             Note::Unclean(problem) => self
                 .unclean
                 .iter_mut()
@@ -211,22 +215,6 @@ impl Control {
             } else {
                 let _ = pending.verdict.send(Ok(()));
             }
-        }
-    }
-
-    fn replace_worker(&self, seat: u16) {
-        let (shared, pool) = (&self.port.shared, &self.port.shared.pool);
-        let Some(factory) = self.factory.as_ref().filter(|_| !pool.is_replaced(seat)) else {
-            return;
-        };
-        let spawn = || {
-            pool.add_seat()
-                .is_some_and(|seat| spawn_worker(shared, factory, seat).is_ok())
-        };
-        if pool.recall_spare() || spawn() {
-            pool.replace(seat);
-        } else {
-            tracing::error!("a worker hangs, and no more can be replaced");
         }
     }
 

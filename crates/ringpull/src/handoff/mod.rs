@@ -10,7 +10,9 @@ mod job;
 mod mailbox;
 mod parcel;
 mod pool;
+mod pulse;
 mod state;
+mod watchdog;
 mod worker;
 
 pub(crate) use doorbell::Urgency;
@@ -18,8 +20,10 @@ pub(crate) use job::Job;
 pub(crate) use mailbox::Mailbox;
 pub(crate) use parcel::{Entry, Parcel, Span, Tenure};
 pub(crate) use pool::{MAX_WORKERS, Pool};
+pub(crate) use pulse::{Call, Pulse};
 pub(crate) use state::{Snapshot, Stage};
-pub(crate) use worker::{Runner, RunnerFactory, runner_factory, spawn_worker};
+pub(crate) use watchdog::Watchdog;
+pub(crate) use worker::{Runner, RunnerFactory, replace_worker, runner_factory, spawn_worker};
 
 /// The atomics of the doorbell, the gate and the state. The loom tests compile those three files
 /// against their own.

@@ -3,15 +3,16 @@
 //! Waking a thread costs as much as handling dozens of quick messages. So while handlers are quick,
 //! one worker is woken and the loop calls for more only if the ring does not empty.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering, fence};
+use std::sync::{Mutex, OnceLock};
 use std::task::Waker;
 
 use crossbeam_queue::ArrayQueue;
 use crossbeam_utils::CachePadded;
 
 use super::doorbell::Doorbell;
-use super::{Job, Urgency};
+use super::{Call, Job, Pulse, Urgency};
+use crate::shared::lock;
 
 pub(crate) const MAX_WORKERS: usize = 1000;
 /// How many workers whose handlers hang can be replaced at one time.
@@ -27,6 +28,10 @@ pub(crate) struct Seat {
     is_replaced: AtomicBool,
     /// It is replaced and its handler has returned, so it can take another's place in turn.
     is_spare: AtomicBool,
+    /// Apart from the doorbell, which loops read, since the worker writes it for every message.
+    pulse: CachePadded<Pulse>,
+    /// The last call in which it hung while nobody could take its place.
+    stuck_in: Mutex<Option<Call>>,
 }
 
 pub(crate) struct Pool {
@@ -114,6 +119,19 @@ impl Pool {
             .map(|seat| seat as u16)
     }
 
+    /// Gives up the seat that was added last, whose thread could not be started.
+    pub(super) fn remove_seat(&self) {
+        self.seats_taken.fetch_sub(1, Ordering::AcqRel);
+    }
+
+    pub(super) fn seats_taken(&self) -> usize {
+        self.taken_seats().len()
+    }
+
+    pub(crate) fn pulse(&self, seat: u16) -> &Pulse {
+        &self.seat(seat).pulse
+    }
+
     /// Says how the worker in `seat` is woken. It must do so before it first sleeps.
     pub(crate) fn sit(&self, seat: u16, waker: Waker) {
         self.seat(seat).waker.get_or_init(|| waker);
@@ -155,6 +173,17 @@ impl Pool {
             .is_some()
     }
 
+    /// Notes that a worker hangs and keeps its place. Returns whether that is news.
+    pub(super) fn note_stuck(&self, seat: u16, call: Call) -> bool {
+        lock(&self.seat(seat).stuck_in).replace(call) != Some(call)
+    }
+
+    /// Whether every worker hangs or has been replaced, so that nobody takes jobs.
+    pub(crate) fn is_starved(&self) -> bool {
+        let seats = self.taken_seats();
+        !seats.is_empty() && !seats.iter().any(|seat| seat.takes_jobs())
+    }
+
     /// No message starts after this, and every worker ends once its handler returns.
     pub(crate) fn close(&self) {
         self.is_closed.store(true, Ordering::SeqCst);
@@ -178,6 +207,11 @@ impl Pool {
 }
 
 impl Seat {
+    fn takes_jobs(&self) -> bool {
+        let is_stuck = |call| *lock(&self.stuck_in) == Some(call);
+        !self.is_replaced.load(Ordering::Acquire) && !self.pulse.call().is_some_and(is_stuck)
+    }
+
     fn wake(&self) {
         if let Some(waker) = self.waker.get() {
             waker.wake_by_ref();

@@ -6,7 +6,7 @@ use std::task::{Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use super::{Job, Pool, Stage};
+use super::{Call, Job, Pool, Pulse, Stage};
 use crate::shared::Shared;
 use crate::{Batch, Error, Handler, Outcome};
 
@@ -48,12 +48,15 @@ struct Running<H> {
 impl<H: Handler> Running<H> {
     fn run_job<const IS_ALONE: bool>(&mut self, mut job: Job, seat: u16, pool: &Pool) -> usize {
         let mut handled = 0;
+        // An inline handler has no seat, and is not timed.
+        let pulse = (!IS_ALONE).then(|| pool.pulse(seat));
         let is_usual = self.batch_size == 1 && !job.parcel().is_observed();
         if let Some(singles) = job.singles().filter(|_| is_usual) {
             while !pool.is_closed()
                 && let Some((index, entry)) = singles.claim::<IS_ALONE>(Stage::Running(seat))
             {
                 handled += 1;
+                pulse.into_iter().for_each(Pulse::begin_call);
                 // Made inside the closure, so that the handler is compiled for one message.
                 let batch = || Batch::unobserved(job.parcel(), index, entry, seat);
                 let outcome = catch_unwind(AssertUnwindSafe(|| self.handler.handle(&batch())));
@@ -70,6 +73,7 @@ impl<H: Handler> Running<H> {
                 && let Some(range) = job.claim(self.batch_size, seat)
             {
                 handled += range.len();
+                pulse.into_iter().for_each(Pulse::begin_call);
                 let batch = Batch::new(job.parcel(), range, seat);
                 let outcome = catch_unwind(AssertUnwindSafe(|| self.handler.handle(&batch)));
                 batch.settle_rest(outcome.unwrap_or_else(|_| retry_after_panic(&batch)));
@@ -134,9 +138,40 @@ pub(crate) fn spawn_worker(
         shared
             .pool
             .sit(seat, Waker::from(Arc::new(Unpark(thread::current()))));
+        // Making a handler may hang as well.
+        shared.pool.pulse(seat).begin_call();
         work(&mut *factory(), seat, &shared.pool, shared.config.spin);
         Ok(())
     })
+}
+
+/// Puts a spare or a new thread in the place of a worker that hangs in `call`.
+pub(crate) fn replace_worker(shared: &Arc<Shared>, factory: &RunnerFactory, seat: u16, call: Call) {
+    let pool = &shared.pool;
+    // Every loop reports it, and the call may have returned since.
+    if pool.is_replaced(seat) || pool.pulse(seat).call() != Some(call) {
+        return;
+    }
+    let spawn = |seat| spawn_worker(shared, factory, seat).inspect_err(|_| pool.remove_seat());
+    let group = &shared.identity.group;
+    if pool.recall_spare() || pool.add_seat().is_some_and(|seat| spawn(seat).is_ok()) {
+        pool.replace(seat);
+        tracing::warn!(
+            group,
+            "thread ringpull-w{seat} hangs in a handler; another worker takes its place"
+        );
+    } else if pool.note_stuck(seat, call) {
+        tracing::error!(
+            group,
+            "thread ringpull-w{seat} hangs in a handler, and no more workers can be replaced"
+        );
+    }
+}
+
+fn flush(runner: &mut dyn Runner, pulse: &Pulse) {
+    pulse.begin_call();
+    runner.flush();
+    pulse.rest();
 }
 
 fn work(runner: &mut dyn Runner, seat: u16, pool: &Pool, spin: Duration) {
@@ -146,7 +181,7 @@ fn work(runner: &mut dyn Runner, seat: u16, pool: &Pool, spin: Duration) {
     while !pool.is_closed() {
         if pool.is_replaced(seat) {
             streak_at = None;
-            runner.flush();
+            flush(runner, pool.pulse(seat));
             pool.become_spare(seat);
             // In case the last wake-up was meant for whoever could take a job.
             pool.wake_one();
@@ -163,7 +198,7 @@ fn work(runner: &mut dyn Runner, seat: u16, pool: &Pool, spin: Duration) {
             }
         } else {
             streak_at = None;
-            runner.flush();
+            flush(runner, pool.pulse(seat));
             if !spin.is_zero() && busy_until.elapsed() < spin {
                 thread::yield_now();
                 continue;

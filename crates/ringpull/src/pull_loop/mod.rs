@@ -22,8 +22,9 @@ use ringpull_core::machine::{Assignment, Millis, NEVER};
 use ringpull_core::wire::Reply;
 
 use self::lane::{Delivery, Lane};
+use crate::control::Note;
 use crate::expand::Expander;
-use crate::handoff::{Job, Mailbox, Runner, Urgency};
+use crate::handoff::{Job, Mailbox, Runner, Urgency, Watchdog};
 use crate::net::{Dialer, Engine, Net, Next, SCRATCH_BYTES};
 use crate::shared::Shared;
 use crate::timing::Stopwatch;
@@ -98,6 +99,7 @@ pub(crate) struct PullLoop {
     gather: gather::Gather,
     scratch: Vec<u8>,
     inline: Option<Box<dyn Runner>>,
+    watchdog: Watchdog,
     sweep_at: Millis,
     help_at: Millis,
     /// When messages last came.
@@ -121,6 +123,7 @@ impl PullLoop {
             quiet_until: 0,
         };
         Self {
+            watchdog: Watchdog::new(shared.config.consume_timeout),
             shared,
             hub,
             lanes: Vec::new(),
@@ -247,6 +250,8 @@ impl PullLoop {
         if is_sweep_due {
             self.sweep_at = now + SWEEP_MS;
             self.sweep();
+            let report = |seat, call| self.shared.control.post(Note::WorkerStuck(seat, call));
+            self.watchdog.check(now, &self.shared.pool, report);
         }
         if now >= self.help_at || is_sweep_due {
             let has_helped = self.shared.pool.has_jobs() && self.shared.pool.wake_one();

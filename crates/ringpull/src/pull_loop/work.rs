@@ -13,7 +13,6 @@ use ringpull_core::wire::operator::TraceResult;
 use super::Hub;
 use super::keys::KeyChains;
 use crate::Message;
-use crate::control::Note;
 use crate::handoff::{Entry, Job, Parcel, Snapshot, Span, Stage, Tenure};
 use crate::shared::Shared;
 use crate::stats::Counts;
@@ -343,9 +342,6 @@ impl Work {
                             shared.config.consume_timeout,
                             TraceResult::TimedOut,
                         );
-                    }
-                    if let Stage::Running(seat) = state.stage() {
-                        shared.control.post(Note::WorkerStuck(seat));
                     }
                 }
             }
