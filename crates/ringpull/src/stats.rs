@@ -19,6 +19,7 @@ pub(crate) struct Counts {
     pub(crate) acked: u64,
     pub(crate) failed: u64,
     pub(crate) undeliverable: u64,
+    pub(crate) dead_lettered: u64,
 }
 
 /// One queue as its loop last saw it.
@@ -109,6 +110,8 @@ pub struct QueueStats {
     pub failed: u64,
     /// Records that were corrupt or too large.
     pub undeliverable: u64,
+    /// Messages that this member sent to the group's dead-letter topic.
+    pub dead_lettered: u64,
 }
 
 impl Stats {
@@ -147,6 +150,7 @@ impl QueueStats {
             acked: figures.counts.acked,
             failed: figures.counts.failed,
             undeliverable: figures.counts.undeliverable,
+            dead_lettered: figures.counts.dead_lettered,
         }
     }
 }

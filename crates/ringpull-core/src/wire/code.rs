@@ -46,6 +46,9 @@ pub mod request {
     pub const RESET_OFFSET: i32 = 220;
     /// From the broker: report the offsets.
     pub const CONSUMER_STATUS: i32 = 221;
+    /// Read how far a group is behind in each queue of a topic, in time.
+    #[doc(hidden)]
+    pub const CONSUME_TIME_SPAN: i32 = 303;
     /// From the broker: report the consumer's state.
     pub const RUNNING_INFO: i32 = 307;
     /// From the broker: consume this record now.
@@ -54,6 +57,9 @@ pub mod request {
     pub const SEND: i32 = 310;
     /// Store several messages.
     pub const SEND_BATCH: i32 = 320;
+    /// Read a topic's settings on one broker.
+    #[doc(hidden)]
+    pub const TOPIC_CONFIG: i32 = 351;
 }
 
 /// How a request ended.

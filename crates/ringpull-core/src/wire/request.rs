@@ -204,6 +204,11 @@ pub enum Request<'a> {
         group: &'a str,
         topic: &'a str,
     },
+    /// The one request that tells an offset of 0 from no offset on a 4.9 broker.
+    ConsumeTimeSpan {
+        topic: &'a str,
+        group: &'a str,
+    },
     /// Makes a readable and writable topic. `attributes` is empty, or `+key=value,...` for 5.x.
     CreateTopic {
         topic: &'a str,
@@ -235,6 +240,7 @@ impl Request<'_> {
             Self::Send { batch: true, .. } => code::SEND_BATCH,
             Self::Send { .. } | Self::RetryCopy { .. } => code::SEND,
             Self::ConsumeStats { .. } => code::CONSUME_STATS,
+            Self::ConsumeTimeSpan { .. } => code::CONSUME_TIME_SPAN,
             Self::CreateTopic { .. } => code::CREATE_TOPIC,
         }
     }
@@ -366,6 +372,9 @@ impl Request<'_> {
                     .field("m", if batch { "true" } else { "" })
             }
             Self::ConsumeStats { group, topic } => frame.group(group).field("topic", topic),
+            Self::ConsumeTimeSpan { topic, group } => {
+                frame.field("topic", topic).field("group", group)
+            }
             Self::CreateTopic {
                 topic,
                 queues,
