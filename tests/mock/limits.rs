@@ -1,9 +1,12 @@
 //! The limits of `docs/limits.md`: what is just within works, and what is past them is refused.
 
+use std::io::Write;
+
 use ringpull::{Error, Outcome};
 use ringpull_core::wire::sys_flag;
 use ringpull_mock::{Action, Frame, Message, code};
 use ringpull_tests::{PATIENCE, wait_until};
+use zstd::stream::raw::CParameter;
 
 use crate::rig::wire::{compressed, large_body, route};
 use crate::rig::{DEAD_LETTERS, Rig, log};
@@ -124,6 +127,25 @@ fn a_body_may_expand_to_max_message_size_and_no_further() {
     rig.wait_for_log(&["expands to more than 1048576 bytes", "offset=1"]);
     rig.wait_for_log(&["expands to more than 1048576 bytes", "offset=3"]);
     assert_eq!(rig.mock.messages(DEAD_LETTERS).len(), 2);
+}
+
+#[test]
+fn a_body_compressed_at_zstd_s_highest_levels_is_delivered() {
+    let rig = Rig::new(1);
+    for (sequence, level) in (0..).zip(20..=22) {
+        // As a stream, like Java, so that the frame declares the level's whole window.
+        let mut encoder = zstd::stream::Encoder::new(Vec::new(), level).unwrap();
+        // The level's own search tables would take 650 MiB.
+        for table in [CParameter::HashLog(10), CParameter::ChainLog(10)] {
+            encoder.set_parameter(table).unwrap();
+        }
+        encoder.write_all(&large_body(sequence, 5000)).unwrap();
+        let packed = encoder.finish().unwrap();
+        rig.send(&compressed(sys_flag::ZSTD, b"").with_body(packed));
+    }
+    let _consumer = rig.record(rig.builder().max_message_size(5000));
+    rig.wait_until_committed();
+    rig.ledger.assert_exactly_once(0..3);
 }
 
 #[test]

@@ -4,12 +4,14 @@ mod lz4;
 #[cfg(test)]
 mod tests;
 
+use std::io::Cursor;
+
 use flate2::{Decompress, FlushDecompress, Status};
 use ringpull_core::wire::Compression;
-use zstd::stream::raw::{DParameter, Decoder, Operation};
-
-/// zstd may keep a window of 8 MiB, which covers its levels up to 19. Java declares 2 MiB.
-const ZSTD_WINDOW_LOG_MAX: u32 = 23;
+use zstd::zstd_safe::zstd_sys::ZSTD_ErrorCode::{
+    ZSTD_error_dstSize_tooSmall, ZSTD_error_srcSize_wrong,
+};
+use zstd::zstd_safe::{DCtx, get_error_name, is_error_kind};
 
 /// A body could not be expanded.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -28,12 +30,11 @@ impl ExpandError {
     }
 }
 
-/// Decoder state, made on first use and then kept: about 43 KiB for zlib, and for zstd 100 KiB
-/// plus the window.
+/// Decoder state, made on first use and then kept: about 43 KiB for zlib, and 100 KiB for zstd.
 #[derive(Default)]
 pub(crate) struct Expander {
     zlib: Option<Decompress>,
-    zstd: Option<Decoder<'static>>,
+    zstd: Option<DCtx<'static>>,
 }
 
 impl Expander {
@@ -79,32 +80,31 @@ impl Expander {
         }
     }
 
-    fn zstd(&mut self, mut input: &[u8], output: &mut Output<'_>) -> Result<(), ExpandError> {
-        let decoder = match &mut self.zstd {
-            Some(decoder) => decoder,
-            empty => empty.insert(new_zstd().map_err(ExpandError::corrupt)?),
-        };
-        decoder.reinit().map_err(ExpandError::corrupt)?;
+    /// A frame may declare a window of up to 2 GiB, and levels 20 to 22 declare 32 to 128 MiB for
+    /// any body. Streaming would allocate that. In one pass the output serves as the window, at
+    /// the price of starting again when it turns out to be too small.
+    fn zstd(&mut self, input: &[u8], output: &mut Output<'_>) -> Result<(), ExpandError> {
+        let decoder = self.zstd.get_or_insert_with(DCtx::create);
+        let mut wanted = output.first_guess;
         loop {
-            let step = decoder
-                .run_on_buffers(input, output.room())
-                .map_err(ExpandError::corrupt)?;
-            input = &input[step.bytes_read..];
-            output.advance(step.bytes_written)?;
-            if step.remaining == 0 && input.is_empty() {
-                return Ok(());
-            }
-            if step.bytes_read == 0 && step.bytes_written == 0 {
-                return Err(ExpandError::Truncated);
+            let (room, mut spare) = output.spare_capacity(wanted);
+            match decoder.decompress(&mut spare, input) {
+                Ok(written) => return output.advance(written),
+                Err(code) if is_error_kind(code, ZSTD_error_dstSize_tooSmall) => {
+                    if room > output.limit {
+                        return Err(ExpandError::TooLarge {
+                            limit: output.limit,
+                        });
+                    }
+                    wanted = room.saturating_mul(2);
+                }
+                Err(code) if is_error_kind(code, ZSTD_error_srcSize_wrong) => {
+                    return Err(ExpandError::Truncated);
+                }
+                Err(code) => return Err(ExpandError::corrupt(get_error_name(code))),
             }
         }
     }
-}
-
-fn new_zstd() -> std::io::Result<Decoder<'static>> {
-    let mut decoder = Decoder::new()?;
-    decoder.set_parameter(DParameter::WindowLogMax(ZSTD_WINDOW_LOG_MAX))?;
-    Ok(decoder)
 }
 
 /// The tail of a vector: `start..end` is expanded, and the rest is room to expand into.
@@ -135,12 +135,28 @@ impl<'a> Output<'a> {
         }
         let most = (self.limit - size).saturating_add(1);
         let step = size.max(self.first_guess).min(most);
-        if self.bytes.capacity() - self.bytes.len() < step {
-            // Amortised like a `Vec`, but the capacity also keeps to the limit.
-            self.bytes.reserve_exact(self.bytes.len().clamp(step, most));
-        }
+        self.reserve(step, most);
         self.bytes.resize(self.bytes.len() + step, 0);
         Ok(())
+    }
+
+    /// Amortised like a `Vec`, but it never makes room for more than `most` further bytes.
+    fn reserve(&mut self, least: usize, most: usize) {
+        if self.bytes.capacity() - self.bytes.len() < least {
+            self.bytes
+                .reserve_exact(self.bytes.len().clamp(least, most));
+        }
+    }
+
+    /// For a codec that writes all in one pass: the size of the vector's spare capacity, and a
+    /// cursor at its start. There is room for `wanted` bytes, or else for one past the limit.
+    fn spare_capacity(&mut self, wanted: usize) -> (usize, Cursor<&mut Vec<u8>>) {
+        let most = self.limit.saturating_add(1);
+        self.reserve(wanted.min(most), most);
+        let room = self.bytes.capacity() - self.start;
+        let mut cursor = Cursor::new(&mut *self.bytes);
+        cursor.set_position(self.start as u64);
+        (room, cursor)
     }
 
     /// At least one byte to write to.

@@ -89,13 +89,19 @@ fn lz4_options_are_honoured() {
 }
 
 #[test]
-fn a_huge_zstd_window_is_refused() {
-    let mut encoder = zstd::stream::Encoder::new(Vec::new(), 1).unwrap();
-    encoder.window_log(ZSTD_WINDOW_LOG_MAX + 1).unwrap();
-    encoder.write_all(b"small").unwrap();
-    let packed = encoder.finish().unwrap();
-    let result = Expander::default().expand(Compression::Zstd, &packed, &mut Vec::new(), 100);
-    assert!(result.unwrap_err().to_string().contains("memory"));
+fn a_zstd_window_of_any_size_costs_no_memory() {
+    let body = body(300_000, 5000);
+    let mut packed = compress(Compression::Zstd, &body);
+    let mut expander = Expander::default();
+    // Levels 20 to 22 declare 2^25 to 2^27 bytes, in the byte after the magic number and the flags.
+    for window_log in [25, 26, 27, 31] {
+        packed[5] = (window_log - 10) << 3;
+        let mut out = Vec::new();
+        let result = expander.expand(Compression::Zstd, &packed, &mut out, body.len());
+        assert!(result.is_ok() && out == body, "{window_log}: {result:?}");
+        assert!(out.capacity() <= body.len() + 1);
+        assert!(expander.zstd.as_ref().unwrap().sizeof() < 200 << 10);
+    }
 }
 
 proptest! {
