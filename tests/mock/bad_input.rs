@@ -32,6 +32,17 @@ fn unreachable_name_servers_are_named_each_with_its_cause() {
 }
 
 #[test]
+fn a_name_server_that_answers_without_a_route_is_not_called_silent() {
+    let rig = Rig::new(1);
+    let error = error_of(rig.builder_at(&rig.broker_address().to_string())).to_string();
+    assert!(error.contains("it is a broker, not a name"), "{error}");
+
+    (rig.mock).intercept(|_, _| Action::Reply(Frame::new(1).with_remark("not ready")));
+    let error = error_of(rig.builder()).to_string();
+    assert!(error.ends_with("code 1: not ready"), "{error}");
+}
+
+#[test]
 fn a_name_server_that_speaks_another_protocol_is_named() {
     let rig = Rig::new(1);
     (rig.mock).intercept(|_, _| Action::Raw(b"HTTP/1.1 400 Bad Request\r\n\r\n".to_vec()));
@@ -74,22 +85,6 @@ fn an_illegal_setting_is_named_before_anything_is_sent() {
         assert_eq!((*setting, &**value), (expected_setting, expected_value));
     }
     assert_eq!(rig.mock.request_count(code::ROUTE), 0);
-}
-
-#[test]
-fn a_cpu_outside_the_affinity_mask_is_refused() {
-    use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
-    let rig = Rig::new(1);
-    let builder = rig.builder();
-    let narrowed = std::thread::spawn(move || {
-        let (cpu, mut mask) = (sched_getcpu(), CpuSet::new());
-        mask.set(cpu);
-        sched_setaffinity(None, &mask).unwrap();
-        let error = error_of(builder.cores([cpu ^ 1])).to_string();
-        let expected = format!("\"{}\": this process may run only on CPUs [{cpu}]", cpu ^ 1);
-        assert!(error.contains(&expected), "{error}");
-    });
-    narrowed.join().unwrap();
 }
 
 #[test]

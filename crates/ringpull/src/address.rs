@@ -1,5 +1,7 @@
 //! Addresses as users type them and as brokers write them into routes.
 
+use ringpull_core::wire::code::response;
+
 /// An address could not be understood.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("bad address {address:?}: {reason}")]
@@ -26,8 +28,13 @@ pub(crate) fn split_host_port(address: &str) -> Result<(&str, u16), AddressError
     if address.contains("://") {
         return Err(refuse("write HOST:PORT, with no scheme"));
     }
-    if address.contains(|c: char| c == ',' || c.is_whitespace()) {
+    if address.contains(|c: char| ",，、|".contains(c) || c.is_whitespace()) {
         return Err(refuse("separate addresses with ';'"));
+    }
+    if !address.is_ascii() {
+        return Err(refuse(
+            "it holds a full-width or other non-ASCII character; type HOST:PORT in ASCII",
+        ));
     }
     let (host, port) = address
         .rsplit_once(':')
@@ -44,7 +51,11 @@ pub(crate) fn split_host_port(address: &str) -> Result<(&str, u16), AddressError
         .unwrap_or(host);
     if host.contains(':') {
         let without_zone = host.split_once('%').map_or(host, |(ip, _)| ip);
+        let is_like_ipv6 = |c: char| c.is_ascii_hexdigit() || ":[]".contains(c);
         if without_zone.parse::<std::net::Ipv6Addr>().is_err() {
+            if !without_zone.chars().all(is_like_ipv6) {
+                return Err(refuse("it has several colons; separate addresses with ';'"));
+            }
             return Err(refuse("write an IPv6 address as [HOST]:PORT"));
         }
     } else if host.is_empty() {
@@ -58,10 +69,11 @@ pub(crate) fn split_host_port(address: &str) -> Result<(&str, u16), AddressError
     Ok((host, port))
 }
 
-/// Checks a `;`-separated list, and returns its distinct addresses in order. There is at least one.
+/// Checks a list separated by `;`, which a Chinese keyboard types as `；`, and returns its distinct
+/// addresses in order. There is at least one.
 pub(crate) fn parse_name_servers(list: &str) -> Result<Vec<String>, AddressError> {
     let mut addresses: Vec<String> = Vec::new();
-    for address in list.split(';').map(str::trim) {
+    for address in list.split([';', '；']).map(str::trim) {
         if !address.is_empty() && !addresses.iter().any(|known| known == address) {
             split_host_port(address)?;
             addresses.push(address.to_owned());
@@ -71,6 +83,24 @@ pub(crate) fn parse_name_servers(list: &str) -> Result<Vec<String>, AddressError
         return Err(AddressError::new(list, "no name server is given"));
     }
     Ok(addresses)
+}
+
+/// Says what it means when an address given as a name server's refuses a request for a route.
+pub(crate) fn explain_route_refusal(code: i32, remark: &str) -> String {
+    const ADVICE: &str = "give a name server's port, usually 9876";
+    // Java appends a stack frame, or a link on a line of its own.
+    let remark = remark.lines().next().unwrap_or_default();
+    let remark = remark.split(", org.apache.").next().unwrap_or_default();
+    // Access control comes before the look at the request's code, and 4.9 has no code for it.
+    if code == response::NO_PERMISSION || remark.contains("AclException") {
+        format!(
+            "it checks credentials ({remark}), as a broker does and a name server does not; {ADVICE}"
+        )
+    } else if code == response::UNSUPPORTED {
+        format!("it is a broker, not a name server; {ADVICE}")
+    } else {
+        format!("it refuses with code {code}: {remark}")
+    }
 }
 
 #[cfg(test)]
@@ -104,6 +134,10 @@ mod tests {
             ("a:+1", "1 to 65535"),
             ("a:65536", "1 to 65535"),
             ("a:1,b:2", "';'"),
+            ("a:1，b:2", "';'"),
+            ("mq1:9876/mq2:9876", "';'"),
+            ("a：1", "full-width"),
+            ("10。0。0。1:1", "full-width"),
             ("http://a:1", "no scheme"),
             ("[a:1", "neither a name"),
         ] {
@@ -116,6 +150,7 @@ mod tests {
     fn lists_are_trimmed_and_never_empty() {
         let parsed = parse_name_servers(" a:1 ;;b:2;a:1;\n").unwrap();
         assert_eq!(parsed, ["a:1", "b:2"]);
+        assert_eq!(parse_name_servers("a:1；b:2").unwrap(), parsed);
         assert!(parse_name_servers(" ; ").is_err());
         assert!(parse_name_servers("a:1;b").is_err());
     }

@@ -4,10 +4,11 @@ use std::io;
 
 use ringpull_core::machine::group::{Body, Peer};
 use ringpull_core::machine::{Group, Millis, NEVER};
-use ringpull_core::wire::{Header, Part};
+use ringpull_core::wire::{Header, Part, code::response};
 
 use super::Control;
 use super::operator::DirectRequest;
+use crate::address::explain_route_refusal;
 use crate::config::Host;
 use crate::net::{Link, Net};
 
@@ -24,6 +25,8 @@ enum Incoming {
 
 pub(super) struct PeerLink {
     pub(super) link: Link,
+    /// Why this name server's last answer on the connection was of no use.
+    pub(super) refusal: Option<String>,
     body: Option<Incoming>,
     /// The bytes of that body that its reader has not taken yet.
     unread: Vec<u8>,
@@ -33,6 +36,7 @@ impl PeerLink {
     pub(super) fn new(address: &str) -> Self {
         Self {
             link: Link::new(address),
+            refusal: None,
             body: None,
             unread: Vec::new(),
         }
@@ -138,6 +142,13 @@ impl Control {
         }
         let printable = |c: char| if c.is_control() { ' ' } else { c };
         self.port.remark = header.remark().chars().take(300).map(printable).collect();
+        if let (Peer::NameServer(_), Some(link)) = (peer, self.port.links.get_mut(&peer)) {
+            link.refusal = match header.code() {
+                response::SUCCESS | response::TOPIC_NOT_FOUND => None,
+                code => Some(explain_route_refusal(code, &self.port.remark)),
+            };
+            self.port.remark = link.refusal.clone().unwrap_or_default();
+        }
         let body = self
             .group
             .handle_header(self.port.now, peer, header, &mut self.port);
@@ -147,7 +158,7 @@ impl Control {
     fn close_link(&mut self, net: &mut dyn Net, peer: Peer, cause: &io::Error) {
         if let Some(link) = self.port.links.get_mut(&peer) {
             link.link.close(net, cause, self.port.now);
-            (link.body, link.unread) = (None, Vec::new());
+            (link.refusal, link.body, link.unread) = (None, None, Vec::new());
         }
         self.group.handle_disconnect(peer);
     }

@@ -218,10 +218,9 @@ impl GroupPort {
     }
 
     fn describe(&self, peer: Peer) -> String {
-        let cause = self
-            .links
-            .get(&peer)
-            .map_or("it left the route", |peer| peer.link.last_error());
+        let cause = self.links.get(&peer).map_or("it left the route", |peer| {
+            peer.refusal.as_deref().unwrap_or(peer.link.last_error())
+        });
         format!("{}: {cause}", self.address(peer))
     }
 }

@@ -9,6 +9,7 @@ use std::{
 use ringpull_core::wire::{self, Request, RouteItem, RouteReader};
 
 use super::{Access, Connection, Error, ErrorKind, Result};
+use crate::address::explain_route_refusal;
 
 /// Leaves time to report the failure within 5 s.
 const NAME_SERVER_TIMEOUT: Duration = Duration::from_millis(4500);
@@ -112,6 +113,7 @@ impl Route {
         let opaque = connection.enqueue(&request)?;
         let timeout = NAME_SERVER_TIMEOUT.saturating_sub(started.elapsed());
         let answer = connection.wait_for(opaque, timeout)?;
+        let refusal = explain_route_refusal(answer.reply.code, &answer.remark);
         match (answer.success(address), topic) {
             (Ok(answer), _) => {
                 Self::parse(&answer.body).map_err(|why| Error::malformed(address, why))
@@ -120,7 +122,7 @@ impl Route {
                 let text = format!("the topic {topic:?} does not exist");
                 Err(Error::new(ErrorKind::NotFound, text))
             }
-            (Err(error), _) => Err(error),
+            (Err(error), _) => Err(Error::new(error.kind(), format!("{address}: {refusal}"))),
         }
     }
 
