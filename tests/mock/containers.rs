@@ -7,7 +7,7 @@ use std::{env, fs, thread};
 
 use ringpull::{Builder, Driver, Error, Message, Outcome};
 use ringpull_tests::{Child, PATIENCE};
-use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, getpid, setrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
@@ -157,6 +157,7 @@ fn threads_stay_within_the_affinity_mask() {
         let mut mask = CpuSet::new();
         mask.set(last);
         sched_setaffinity(None, &mask).unwrap();
+        sched_setaffinity(Some(getpid()), &mask).unwrap();
         // Successive consumers take successive CPUs.
         for _ in 0..3 {
             assert_eq!(cpus_of_handler(Builder::inline).unwrap(), [last]);
@@ -168,6 +169,22 @@ fn threads_stay_within_the_affinity_mask() {
                 .ends_with(&format!("may run only on CPUs [{last}]")),
             "{error}"
         );
+    };
+    in_own_process(&[], body, |_| {});
+}
+
+#[test]
+fn a_pinned_thread_starts_a_consumer_on_any_cpu_of_the_process() {
+    let body = || {
+        let all = allowed_cpus();
+        let (first, last) = (all[0], *all.last().unwrap());
+        let mut mask = CpuSet::new();
+        mask.set(first);
+        sched_setaffinity(None, &mask).unwrap();
+        let on_loop = cpus_of_handler(|builder| builder.inline().cores([last]));
+        assert_eq!(on_loop.unwrap(), [last]);
+        assert_eq!(cpus_of_handler(|builder| builder).unwrap(), all);
+        assert_eq!(allowed_cpus(), [first]);
     };
     thread::spawn(body).join().unwrap();
 }

@@ -202,6 +202,7 @@ impl Builder {
     }
 
     /// Runs one pull loop on each of these CPUs. By default one loop runs, on a CPU picked at random.
+    /// Any CPU of the process's affinity mask will do, even if the starting thread is pinned.
     pub fn cores(mut self, cpus: impl IntoIterator<Item = usize>) -> Self {
         self.cores = Some(cpus.into_iter().take(4096).collect());
         self
@@ -452,7 +453,7 @@ impl Builder {
     }
 
     fn launch(self, factory: Option<RunnerFactory>) -> Result<Consumer, Error> {
-        let consumer = crate::launch::launch(self, factory)?;
+        let consumer = crate::cpus::with_process_mask(|| crate::launch::launch(self, factory))?;
         consumer.await_start()?;
         Ok(consumer)
     }

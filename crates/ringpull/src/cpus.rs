@@ -1,22 +1,52 @@
 //! Which CPUs this process may use, and which of them the loops take.
 
+use std::panic::resume_unwind;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
 
+use rustix::process::getpid;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::Error;
 
+fn cpus_in(mask: CpuSet) -> impl Iterator<Item = usize> {
+    (0..CpuSet::MAX_CPU).filter(move |&cpu| mask.is_set(cpu))
+}
+
 fn allowed() -> Vec<usize> {
-    let mask = sched_getaffinity(None).unwrap_or_default();
-    (0..CpuSet::MAX_CPU)
-        .filter(|&cpu| mask.is_set(cpu))
-        .collect()
+    cpus_in(sched_getaffinity(None).unwrap_or_default()).collect()
+}
+
+/// Runs `start` on a thread that may use every CPU of the process.
+///
+/// Linux keeps a mask for each thread, which new threads inherit. The process's mask, as `taskset`
+/// shows it, is that of its main thread. A caller that is pinned more narrowly would otherwise
+/// crowd all our threads onto its own CPU.
+pub(crate) fn with_process_mask<T: Send>(
+    start: impl FnOnce() -> Result<T, Error> + Send,
+) -> Result<T, Error> {
+    let own = sched_getaffinity(None).unwrap_or_default();
+    let mut mask = sched_getaffinity(Some(getpid())).unwrap_or_default();
+    cpus_in(own).for_each(|cpu| mask.set(cpu));
+    if mask == own {
+        return start();
+    }
+    thread::scope(|scope| {
+        let widened = thread::Builder::new().spawn_scoped(scope, || {
+            // Where that is forbidden, the narrow mask is all that we may use.
+            let _ = sched_setaffinity(None, &mask);
+            start()
+        });
+        let widened =
+            widened.map_err(|error| Error::Failed(format!("cannot start a thread: {error}")))?;
+        widened.join().unwrap_or_else(|panic| resume_unwind(panic))
+    })
 }
 
 /// How many threads can run at once, given the affinity mask and the cgroup's quota.
 pub(crate) fn parallelism() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
+    thread::available_parallelism().map_or(1, usize::from)
 }
 
 /// The CPU of each loop. The kernel would let a thread pin itself outside the mask.
