@@ -180,9 +180,12 @@ fn bad_settings_are_refused_by_name() {
     }
     let mut consumer = Consumer::new(&mut memory, config("a"), 0).unwrap();
     assert_eq!(consumer.subscribe("a b", "*"), Err(Error::BadTopic));
-    assert_eq!(consumer.subscribe(TOPIC, "||"), Err(Error::BadFilter));
+    for tags in ["||", "a,b", "a|b", "TAGS = 'a'"] {
+        assert_eq!(consumer.subscribe(TOPIC, tags), Err(Error::BadFilter));
+    }
     assert_eq!(consumer.subscribe(&long, "*"), Err(Error::TooSmall("NAME")));
-    assert_eq!(consumer.subscribe(TOPIC, "*"), Ok(()));
+    // Only once it is trimmed does it fit in `NAME`.
+    assert_eq!(consumer.subscribe(TOPIC, &format!("{:200}", "*")), Ok(()));
     assert_eq!(
         consumer.subscribe("more", "*"),
         Err(Error::TooSmall("TOPICS"))

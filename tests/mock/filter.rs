@@ -47,3 +47,14 @@ fn only_the_named_tags_arrive_even_when_hashes_collide() {
     rig.wait_until_committed();
     rig.finish(consumer, 0..100);
 }
+
+#[test]
+fn a_mistyped_change_of_filter_is_refused_and_a_padded_star_selects_all() {
+    let rig = Rig::new(1);
+    let consumer = rig.record(rig.builder().subscribe(TOPIC, "* "));
+    let error = consumer.subscribe(TOPIC, "paid,refunded").unwrap_err();
+    assert!(error.to_string().contains("`||`"), "{error}");
+    rig.publish(0..10);
+    rig.wait_until_committed();
+    rig.ledger.assert_exactly_once(0..10);
+}

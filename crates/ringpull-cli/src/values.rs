@@ -9,7 +9,10 @@ use ringpull::tools::Filter;
 #[derive(Debug, clap::Args)]
 pub(crate) struct FilterArgs {
     /// Only messages with one of these tags, as in 'paid || refunded'
-    #[arg(long, value_name = "EXPR", default_value = "*")]
+    ///
+    /// A likely mistake, such as 'a,b' or 'a*', is refused. If a tag really is written so, begin
+    /// with '||'.
+    #[arg(long, value_name = "EXPR", default_value = "*", value_parser = tags)]
     filter: String,
 
     /// Only messages that meet this SQL92 condition; brokers need enablePropertyFilter
@@ -21,6 +24,11 @@ impl FilterArgs {
     pub(crate) fn filter(&self) -> Filter {
         (self.sql.clone()).map_or_else(|| Filter::Tags(self.filter.clone()), Filter::Sql)
     }
+}
+
+fn tags(text: &str) -> Result<String, String> {
+    let parsed = ringpull_core::filter::parse(text).map(str::to_owned);
+    parsed.map_err(|mistake| mistake.advice("--sql").to_string())
 }
 
 /// Where to begin in a queue.

@@ -2,11 +2,49 @@
 //!
 //! A broker compares only the hashes of tags, so a consumer must compare the tags again.
 
-/// A tag expression names no tag, so it would match nothing.
+mod mistakes;
+
+/// A tag expression would match nothing, or not what it seems to say.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the tag expression names no tag; use `*` for all messages")]
 #[non_exhaustive]
-pub struct FilterError;
+pub enum FilterError {
+    /// It is blank, or holds only `||`.
+    #[error("the tag expression names no tag; use `*` for all messages")]
+    NoTag,
+    /// Something other than `||` stands between tags.
+    #[error("only `||` separates tags, as in `paid || refunded`")]
+    Separator,
+    /// It compares or negates, as SQL92 does.
+    #[error("this is a condition, and not tags separated by `||`")]
+    Condition,
+    /// A star stands beside something else.
+    #[error(
+        "tags have no wildcards; use `*` alone for all messages, or whole tags separated by `||`"
+    )]
+    Wildcard,
+    /// Quotes or parentheses would count as part of a tag.
+    #[error("tags take no quotes or parentheses, as in `paid || refunded`")]
+    Quoted,
+    /// A tag begins or ends with a space that brokers do not trim.
+    #[error("a tag begins or ends with a full-width, no-break or invisible space")]
+    OddSpace,
+}
+
+impl FilterError {
+    /// The advice for a user, given what takes an SQL92 condition where they typed this.
+    pub fn advice(self, sql_option: &str) -> impl core::fmt::Display {
+        core::fmt::from_fn(move |f| {
+            write!(f, "{self}")?;
+            if self == Self::Condition {
+                write!(f, "; give SQL92 to {sql_option}")?;
+            }
+            if self != Self::NoTag {
+                f.write_str(" (if a tag really is written so, begin the expression with `||`)")?;
+            }
+            Ok(())
+        })
+    }
+}
 
 /// Whether `expression` selects every message: it is empty or exactly `*`.
 #[inline]
@@ -30,9 +68,9 @@ pub fn tags(expression: &str) -> impl Iterator<Item = &str> + Clone {
             let end = bars.unwrap_or(rest.len());
             let piece = rest.get(..end)?;
             rest = rest.get(end + 2..).unwrap_or_default();
-            let is_visible = |byte: u8| byte > b' ';
-            if let Some(first) = piece.bytes().position(is_visible) {
-                return piece.get(first..piece.bytes().rposition(is_visible)? + 1);
+            let tag = trim(piece);
+            if !tag.is_empty() {
+                return Some(tag);
             }
         }
         None
@@ -46,11 +84,34 @@ pub fn matches(expression: &str, tag: Option<&[u8]>) -> bool {
         || tag.is_some_and(|tag| tags(expression).any(|wanted| wanted.as_bytes() == tag))
 }
 
-/// Refuses an expression that is blank or holds only `||`.
-pub fn validate(expression: &str) -> Result<(), FilterError> {
-    (matches_all(expression) || tags(expression).next().is_some())
-        .then_some(())
-        .ok_or(FilterError)
+/// Checks an expression from a user, and returns it as brokers should get it.
+///
+/// `||` at the start vouches for the tags, however odd. Java and brokers read it as nothing.
+pub fn parse(typed: &str) -> Result<&str, FilterError> {
+    let expression = trim(typed);
+    if typed.is_empty() || expression == "*" {
+        return Ok("*");
+    }
+    let mut verdict = Err(FilterError::NoTag);
+    for tag in tags(expression) {
+        verdict = Ok(expression);
+        if !expression.starts_with("||") {
+            mistakes::mistake_in(tag).map_or(Ok(()), Err)?;
+        }
+    }
+    verdict
+}
+
+/// Java's `String.trim`.
+#[inline]
+fn trim(text: &str) -> &str {
+    let is_visible = |byte: u8| byte > b' ';
+    let ends = Option::zip(
+        text.bytes().position(is_visible),
+        text.bytes().rposition(is_visible),
+    );
+    ends.and_then(|(first, last)| text.get(first..last + 1))
+        .unwrap_or_default()
 }
 
 /// Java's `String.hashCode`, by which a broker filters.

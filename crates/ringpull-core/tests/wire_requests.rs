@@ -361,16 +361,6 @@ fn tags_follow_javas_rules() {
     assert!(!filter::matches("Aa", Some(b"BB")));
     assert_eq!(filter::java_hash("😀"), 0xD83D * 31 + 0xDE00);
     assert_eq!(filter::java_hash("polygenelubricants"), i32::MIN);
-    assert!(
-        ["", "*", "a||", "|"]
-            .into_iter()
-            .all(|good| filter::validate(good).is_ok())
-    );
-    assert!(
-        [" ", "||", " || ||"]
-            .into_iter()
-            .all(|bad| filter::validate(bad).is_err())
-    );
 }
 
 #[test]

@@ -87,6 +87,9 @@ impl Builder {
     }
 
     /// Subscribes to a topic. `tags` is `*` for all messages, or tags separated by `||`.
+    ///
+    /// A likely mistake, such as `a,b`, `a*` or an SQL92 condition, fails the start: it would match
+    /// nothing. If a tag really is written so, begin with `||`, as in `||a,b`.
     pub fn subscribe(mut self, topic: &str, tags: &str) -> Self {
         self.subscriptions
             .push(Subscription::new(topic, tags, false));

@@ -13,11 +13,6 @@ pub(crate) struct Subscription {
 
 impl Subscription {
     pub(crate) fn new(topic: &str, expression: &str, is_sql: bool) -> Self {
-        let expression = if !is_sql && filter::matches_all(expression) {
-            "*"
-        } else {
-            expression
-        };
         Self {
             topic: topic.to_owned(),
             expression: expression.to_owned(),
@@ -31,17 +26,17 @@ impl Subscription {
         name::validate_topic(&self.topic).map_err(invalid_topic)?;
         let topic = in_namespace(namespace, &self.topic);
         name::validate_topic(&topic).map_err(invalid_topic)?;
-        if !self.is_sql {
-            filter::validate(&self.expression)
-                .map_err(|reason| Error::invalid("filter", &self.expression, reason))?;
-        } else if self.expression.trim().is_empty() {
-            return Err(Error::invalid(
-                "filter",
-                &self.expression,
-                "an SQL92 expression cannot be empty",
-            ));
-        }
-        Ok(Self { topic, ..self })
+        let expression = match self.is_sql {
+            true if self.expression.trim().is_empty() => {
+                Err("an SQL92 expression cannot be empty".to_owned())
+            }
+            true => Ok(&*self.expression),
+            false => filter::parse(&self.expression)
+                .map_err(|mistake| mistake.advice("`subscribe_sql`").to_string()),
+        };
+        let expression =
+            expression.map_err(|reason| Error::invalid("filter", &self.expression, reason))?;
+        Ok(Self::new(&topic, expression, self.is_sql))
     }
 
     pub(crate) fn made_at(&self, epoch_ms: i64) -> wire::Subscription<'_> {

@@ -17,6 +17,7 @@ mod fleet;
 mod group;
 mod launcher;
 mod log;
+mod mistakes;
 mod mock;
 mod operators;
 mod orderly;

@@ -20,8 +20,8 @@ pub enum Error {
     /// Brokers would refuse the topic's name.
     #[error("a topic's name is 1 to 127 of A-Z a-z 0-9 _ - | %")]
     BadTopic,
-    /// The tag expression names no tag.
-    #[error("the tag expression names no tag; use `*` for all messages")]
+    /// The tag expression names no tag, or looks like a mistake, as `a,b` and `a*` do.
+    #[error("a tag expression is `*`, or whole tags separated by `||`")]
     BadFilter,
     /// A setting is empty, zero or out of range.
     #[error("`{0}` is empty, zero or out of range")]

@@ -114,14 +114,16 @@ impl<'a> Consumer<'a> {
     }
 
     /// Subscribes to a topic, or changes its filter. `tags` is `*`, or tags joined by `||`.
+    ///
+    /// A likely mistake, such as `a,b`, is refused. If a tag really is written so, begin with `||`.
     pub fn subscribe(&mut self, topic: &str, tags: &str) -> Result<(), Error> {
-        crate::filter::validate(tags).map_err(|_| Error::BadFilter)?;
+        let expression = crate::filter::parse(tags).map_err(|_| Error::BadFilter)?;
         crate::name::validate_topic(topic).map_err(|_| Error::BadTopic)?;
         let age_ms = self.now_ms - self.started_ms;
         let started = self.config.wall_clock_ms.unwrap_or(0);
         self.memory.subscribe(Subscription {
             topic,
-            expression: if tags.is_empty() { "*" } else { tags },
+            expression,
             sql: false,
             version: started.saturating_add_unsigned(age_ms),
         })

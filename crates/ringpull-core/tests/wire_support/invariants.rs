@@ -279,6 +279,11 @@ pub fn tags(bytes: &[u8]) {
         .filter(|piece| !piece.is_empty() && expression != "*")
         .collect();
     assert_eq!(filter::tags(&expression).collect::<Vec<_>>(), expected);
+    // What is accepted selects every message, or the tags that Java would.
+    if let Ok(parsed) = filter::parse(&expression) {
+        assert!(parsed == "*" || filter::tags(parsed).eq(expected.iter().copied()));
+        assert_eq!(filter::parse(parsed), Ok(parsed));
+    }
     assert!(
         expected
             .iter()

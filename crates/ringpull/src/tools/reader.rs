@@ -206,7 +206,10 @@ impl Reader {
     fn check_filter(&mut self) -> Result<()> {
         let condition = match &self.filter {
             Filter::Tags(tags) => {
-                return filter::validate(tags).map_err(|why| Error::invalid("filter", tags, why));
+                let tags =
+                    filter::parse(tags).map_err(|why| Error::invalid("filter", tags, why))?;
+                self.filter = Filter::Tags(tags.to_owned());
+                return Ok(());
             }
             Filter::Sql(condition) => condition,
         };
