@@ -151,6 +151,8 @@ fn a_body_compressed_at_zstd_s_highest_levels_is_delivered() {
 #[test]
 fn a_stored_body_over_max_message_size_is_dead_lettered_even_if_no_buffer_holds_it() {
     let rig = Rig::logged(1);
+    rig.mock
+        .change_settings(|broker| broker.max_body_bytes = 8 << 20);
     for (sequence, size) in [(0, 1000), (100, 1001), (101, 6 << 20), (1, 8)] {
         rig.send(&Message::new(large_body(sequence, size)));
     }

@@ -25,6 +25,7 @@ mod message;
 mod mock;
 #[doc(hidden)]
 pub mod model;
+mod operations;
 mod refusal;
 mod server;
 

@@ -137,12 +137,18 @@ impl Message {
     /// One record that holds all of `entries`, and takes an offset for each.
     #[doc(hidden)]
     pub fn inner_batch(entries: &[Self]) -> Self {
-        let mut batch = Self::default().with_sys_flag(INNER_BATCH);
+        let mut batch = Self::default();
         for entry in entries {
             encode_batch_entry(&mut batch.body, entry.flag, &entry.body, &entry.properties)
                 .expect("the entry's properties are too long");
         }
-        batch.with_property("INNER_NUM", &entries.len().to_string())
+        batch.into_inner_batch(entries.len())
+    }
+
+    /// Marks a message whose body is `count` batch entries.
+    pub(crate) fn into_inner_batch(self, count: usize) -> Self {
+        self.with_sys_flag(INNER_BATCH)
+            .with_property("INNER_NUM", &count.to_string())
     }
 
     pub(crate) fn is_inner_batch(&self) -> bool {

@@ -4,11 +4,17 @@
 pub struct Refusal {
     pub(crate) code: i32,
     pub(crate) remark: String,
+    /// Which of the rules on reading refused a pull.
+    pub(crate) forbidden_type: Option<u8>,
 }
 
 impl Refusal {
     pub(crate) fn new(code: i32, remark: impl Into<String>) -> Self {
         let remark = remark.into();
-        Self { code, remark }
+        Self {
+            code,
+            remark,
+            forbidden_type: None,
+        }
     }
 }

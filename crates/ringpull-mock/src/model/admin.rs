@@ -1,9 +1,9 @@
 //! What an operator, or a failure, does to the cluster.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, ops::Range};
 
 use super::{
-    Model, Refusal, Server, ServerId, TopicConfig,
+    GroupConfig, Model, Refusal, Server, ServerId, TopicConfig,
     broker::{Broker, Replica},
     code,
     store::no_topic,
@@ -66,10 +66,24 @@ impl Model {
         self.servers[server.0].registered = registered;
     }
 
-    /// Creates or resizes `topic` on every broker.
+    /// Creates or resizes `topic` on every broker. It keeps its attributes, and a queue that it
+    /// loses keeps its messages for when it comes back.
     pub fn create_topic(&mut self, topic: &str, queues: u32) -> Result<(), Refusal> {
+        self.stores.values_mut().try_for_each(|store| {
+            let known = store.config(topic).unwrap_or(TopicConfig::new(0));
+            let config = TopicConfig {
+                queue_type: known.queue_type,
+                cleanup_policy: known.cleanup_policy,
+                ..TopicConfig::new(queues)
+            };
+            store.set_topic(topic, config)
+        })
+    }
+
+    /// Creates or changes `topic` on every broker, attributes included.
+    pub fn configure_topic(&mut self, topic: &str, config: TopicConfig) -> Result<(), Refusal> {
         let mut stores = self.stores.values_mut();
-        stores.try_for_each(|store| store.set_topic(topic, TopicConfig::new(queues)))
+        stores.try_for_each(|store| store.set_topic(topic, config))
     }
 
     /// Creates or changes `topic` on one broker.
@@ -82,11 +96,70 @@ impl Model {
         self.master_at(broker, 0)?.store.set_topic(topic, config)
     }
 
-    /// Deletes `topic` and its messages from every broker. Stored offsets stay.
+    /// Deletes `topic`, its messages and its route everywhere. 5.x deletes its stored offsets too.
     pub fn delete_topic(&mut self, topic: &str) {
-        for store in self.stores.values_mut() {
-            store.topics.remove(topic);
+        for broker in Vec::from_iter(self.stores.keys().cloned()) {
+            self.delete_topic_on(&broker, topic);
         }
+    }
+
+    /// As [`delete_topic`](Self::delete_topic), on one broker and its slaves.
+    pub fn delete_topic_on(&mut self, broker: &str, topic: &str) {
+        for server in self.servers() {
+            let replica = self.broker(server, 0);
+            if let Some(mut replica) = replica.filter(|found| found.replica.name == broker) {
+                replica.delete_topic(topic);
+                replica.store.delete_route(topic, 0);
+            }
+        }
+    }
+
+    /// Keeps only the newest message of each key in each queue of a compacted topic.
+    pub fn compact(&mut self, topic: &str) {
+        (self.stores.values_mut()).for_each(|store| store.compact(topic));
+    }
+
+    /// Loses a queue's messages from `end` on, so that later ones get their offsets. With 0 the
+    /// queue is as new. Stored offsets stay.
+    pub fn truncate_queue(&mut self, topic: &str, queue: &QueueId, end: u64) {
+        if let Some(store) = self.stores.get_mut(queue.broker()) {
+            store.truncate(topic, queue.id(), end);
+        }
+    }
+
+    /// Loses the file of a queue's index that holds `offsets`. A pull there finds nothing, and is
+    /// told where the next file begins.
+    pub fn lose_index(&mut self, topic: &str, queue: &QueueId, offsets: Range<u64>) {
+        let store = self.stores.get_mut(queue.broker());
+        if let Some(queue) = store.and_then(|store| store.queue_mut(topic, queue.id())) {
+            queue.make_hole(offsets);
+        }
+    }
+
+    /// Creates or changes `group` on every broker. A retry topic that exists keeps its queues.
+    pub fn configure_group(&mut self, group: &str, config: GroupConfig) -> Result<(), Refusal> {
+        let mut stores = self.stores.values_mut();
+        stores.try_for_each(|store| store.set_group(group, config))
+    }
+
+    /// Deletes `group` and its stored offsets everywhere. Its members stay connected, and its
+    /// retry and dead-letter topics stay.
+    pub fn delete_group(&mut self, group: &str) {
+        (self.stores.values_mut()).for_each(|store| store.delete_group(group));
+        for replica in self.servers.iter_mut().flat_map(|s| &mut s.replica) {
+            replica.offsets.remove(|(of, ..)| of == group);
+        }
+    }
+
+    /// Lets `group` read `topic` on every broker, or forbids it, as request 353 does.
+    pub fn set_readable(
+        &mut self,
+        group: &str,
+        topic: &str,
+        is_readable: bool,
+    ) -> Result<(), Refusal> {
+        let mut stores = self.stores.values_mut();
+        stores.try_for_each(|store| store.set_readable(group, topic, is_readable))
     }
 
     /// Stores `message` in the next of the topic's queues, and returns the queue and the offset.
@@ -97,7 +170,7 @@ impl Model {
         now_ms: u64,
     ) -> Result<(QueueId, u64), Refusal> {
         let mut widths = self.stores.iter().filter_map(|(name, store)| {
-            Some((name, store.topics.get(topic)?.config.write_queues as usize))
+            Some((name, store.config(topic).ok()?.write_queues as usize))
         });
         let total: usize = widths.clone().map(|(_, width)| width).sum();
         let mut rest = self.turn % total.max(1);

@@ -5,10 +5,7 @@ use std::{collections::BTreeMap, fmt::Display, str::FromStr};
 use ringpull_core::wire::{self, Format, FrameWriter, Head, Language, Str};
 use serde::de::DeserializeOwned;
 
-use super::{Refusal, code};
-
-/// RocketMQ 5.5.0.
-const SERVER_VERSION: i32 = 513;
+use super::{Refusal, Release, code};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kind {
@@ -43,7 +40,7 @@ impl Frame {
         Self {
             code,
             opaque: 0,
-            version: SERVER_VERSION,
+            version: Release::V5_5.version(),
             language: Language::JAVA,
             remark: String::new(),
             fields: BTreeMap::new(),
@@ -176,7 +173,11 @@ impl Frame {
 
 impl From<Refusal> for Frame {
     fn from(refusal: Refusal) -> Self {
-        Self::new(refusal.code).with_remark(refusal.remark)
+        let frame = Self::new(refusal.code).with_remark(refusal.remark);
+        match refusal.forbidden_type {
+            Some(rule) => frame.with("forbiddenType", rule),
+            None => frame,
+        }
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, net::SocketAddr};
 
-use super::{ConnectionId, Lock, Model, ServerId, broker::Replica, record, store::Queue};
+use super::{
+    ConnectionId, Lock, Model, ServerId, TopicConfig, broker::Replica, queue::Queue, record,
+};
 use crate::{Message, QueueId};
 
 impl Model {
@@ -60,6 +62,18 @@ impl Model {
         self.stores.values().map(|s| s.delayed_count()).sum()
     }
 
+    /// Of the messages that wait on `broker`, the newest, with the topic and queue it is bound for.
+    pub fn newest_delayed(&self, broker: &str) -> Option<(&str, QueueId, &Message)> {
+        let item = self.stores.get(broker)?.newest_delayed()?;
+        let queue = QueueId::new(broker, item.queue_id);
+        Some((&item.topic, queue, &item.message))
+    }
+
+    /// The settings of `topic` on `broker`, if it exists there.
+    pub fn topic_config(&self, broker: &str, topic: &str) -> Option<TopicConfig> {
+        self.stores.get(broker)?.config(topic).ok()
+    }
+
     /// The last lock granted on a queue and not released. It may have expired.
     pub fn lock(&self, group: &str, topic: &str, queue: &QueueId) -> Option<&Lock> {
         let replica = self.replica(self.master(queue.broker())?)?;
@@ -86,14 +100,14 @@ impl Model {
 
     /// The next offset to be written in each readable queue.
     pub fn end_offsets(&self, topic: &str) -> BTreeMap<QueueId, u64> {
-        self.queues(topic).map(|(id, q)| (id, q.end)).collect()
+        self.queues(topic).map(|(id, q)| (id, q.end())).collect()
     }
 
     /// Every message still stored, with its queue and offset.
     pub fn messages(&self, topic: &str) -> Vec<(QueueId, u64, Message)> {
         let mut messages = Vec::new();
         for (id, queue) in self.queues(topic) {
-            messages.extend(queue.entries.iter().filter_map(|entry| {
+            messages.extend(queue.read(0).filter_map(|entry| {
                 let message = record::decode(&entry.record).ok()?;
                 Some((id.clone(), entry.offsets.start, message))
             }));
@@ -104,8 +118,7 @@ impl Model {
     /// One record as a pull would return it; also the body of request 309.
     pub fn record(&self, topic: &str, queue: &QueueId, offset: u64) -> Option<&[u8]> {
         let queue = self.stores.get(queue.broker())?.queue(topic, queue.id());
-        let entry = queue.read(offset).next()?;
-        entry.offsets.contains(&offset).then_some(&entry.record[..])
+        queue.get(offset).map(|entry| &entry.record[..])
     }
 
     fn replica(&self, server: ServerId) -> Option<&Replica> {

@@ -6,10 +6,12 @@
 mod admin;
 mod broker;
 pub mod code;
+mod config;
 mod frame;
 mod inspect;
 mod name_server;
 mod network;
+mod queue;
 mod record;
 mod settings;
 mod store;
@@ -18,17 +20,18 @@ use std::{collections::BTreeMap, net::SocketAddr};
 
 pub use broker::Lock;
 use broker::{Broker, Replica};
+pub use config::{CleanupPolicy, GroupConfig, QueueType, TopicConfig};
 pub use frame::Frame;
 use network::Network;
 pub use network::{ConnectionId, Output};
-pub use settings::Settings;
+pub use settings::{Release, Settings};
 use store::Store;
-pub use store::TopicConfig;
 
 use crate::Refusal;
 
 /// How often silent connections, silent members and old locks are looked for.
 const HOUSEKEEPING_MS: u64 = 10_000;
+const CLUSTER: &str = "DefaultCluster";
 const DEFAULT_TOPIC: &str = "TBW102";
 
 /// A name server, a master or a slave.
@@ -45,7 +48,7 @@ struct Server {
     replica: Option<Replica>,
 }
 
-/// Name servers and brokers that answer as RocketMQ 5.5.0 does.
+/// Name servers and brokers that answer as RocketMQ 5.5.0 does, or as 4.9.7.
 #[derive(Debug, Default)]
 pub struct Model {
     /// May be changed at any time.
@@ -98,7 +101,9 @@ impl Model {
         };
         let outcome = match self.broker(server, now_ms) {
             Some(mut broker) => broker.handle(connection, request),
-            None => self.answer_as_name_server(server, request).map(Some),
+            None => self
+                .answer_as_name_server(server, request, now_ms)
+                .map(Some),
         };
         let reply = outcome.unwrap_or_else(|refusal| Some(refusal.into()));
         if let Some(reply) = reply.filter(|_| !request.is_oneway()) {
@@ -157,7 +162,7 @@ impl Model {
         let running = self.servers.iter().filter(|server| server.running);
         let brokers = running.filter_map(|server| {
             let replica = server.replica.as_ref()?;
-            replica.next_deadline(self.stores.get(&replica.name)?)
+            replica.next_deadline(self.stores.get(&replica.name)?, &self.settings)
         });
         let connected = !self.network.connections.is_empty();
         brokers

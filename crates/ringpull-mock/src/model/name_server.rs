@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{DEFAULT_TOPIC, Frame, Model, Refusal, ServerId, TopicConfig, code, unsupported};
+use super::{
+    CLUSTER, DEFAULT_TOPIC, Frame, Model, Refusal, ServerId, TopicConfig, code, unsupported,
+};
 
-const CLUSTER: &str = "DefaultCluster";
 /// Older clients get routes with bare integer keys.
 const STANDARD_JSON_VERSION: i32 = 401;
 
@@ -15,10 +16,18 @@ type Addresses = BTreeMap<u64, String>;
 
 impl Model {
     pub(super) fn answer_as_name_server(
-        &self,
+        &mut self,
         server: ServerId,
         request: &Frame,
+        now_ms: u64,
     ) -> Result<Frame, Refusal> {
+        if request.code == code::DELETE_ROUTE {
+            let topic = request.text("topic")?;
+            for store in self.stores.values_mut() {
+                store.delete_route(topic, now_ms);
+            }
+            return Ok(Frame::success());
+        }
         let mut brokers = BTreeMap::<&str, Addresses>::new();
         let informed = self.servers[server.0].registered;
         for broker in self.servers.iter().filter(|s| informed && s.registered) {
@@ -28,14 +37,19 @@ impl Model {
             }
         }
         let body = match request.code {
-            code::ROUTE => self.route(request, &brokers)?,
+            code::ROUTE => self.route(request, &brokers, now_ms)?,
             code::CLUSTER_INFO => cluster_info(&brokers),
             _ => return Err(unsupported(request)),
         };
         Ok(Frame::success().with_body(body))
     }
 
-    fn route(&self, request: &Frame, all: &BTreeMap<&str, Addresses>) -> Result<String, Refusal> {
+    fn route(
+        &self,
+        request: &Frame,
+        all: &BTreeMap<&str, Addresses>,
+        now_ms: u64,
+    ) -> Result<String, Refusal> {
         let topic = request.text("topic")?;
         let standard = request.version >= STANDARD_JSON_VERSION
             || request.field("acceptStandardJsonOnly") == Some("true");
@@ -46,7 +60,7 @@ impl Model {
         let offered = topic == DEFAULT_TOPIC && self.settings.auto_create_topics;
         let (mut brokers, mut queues) = (Vec::new(), Vec::new());
         for (&name, addresses) in all {
-            let config = self.stores[name].config(topic).ok();
+            let config = self.stores[name].route(topic, now_ms);
             if let Some(config) = config.or(offered.then_some(template)) {
                 brokers.push(broker_data(name, addresses, standard));
                 queues.push(json!({

@@ -52,10 +52,17 @@ impl Network {
         Some(connection.server)
     }
 
-    pub(super) fn send(&mut self, id: ConnectionId, frame: Frame, with: &Settings, now_ms: u64) {
+    pub(super) fn send(
+        &mut self,
+        id: ConnectionId,
+        mut frame: Frame,
+        with: &Settings,
+        now_ms: u64,
+    ) {
         if self.touch(id, now_ms).is_none() {
             return;
         }
+        frame.version = frame.version.min(with.release.version());
         let bytes = frame.encode(with.binary_replies).or_else(|refusal| {
             let reply = Frame::from(refusal).answering(frame.opaque);
             reply.encode(with.binary_replies)

@@ -3,6 +3,8 @@
 use std::{
     fmt::Display,
     net::{IpAddr, SocketAddr},
+    ops::Range,
+    sync::Arc,
 };
 
 use ringpull_core::wire::{BatchEntries, NewRecord, Record, body_crc};
@@ -10,7 +12,9 @@ use ringpull_core::wire::{BatchEntries, NewRecord, Record, body_crc};
 use super::{Refusal, code};
 use crate::Message;
 
-const MAX_PROPERTY_BYTES: usize = i16::MAX as usize;
+pub(super) const MAX_PROPERTY_BYTES: usize = i16::MAX as usize;
+/// Where a record states its commit log offset.
+const LOG_OFFSET_BYTES: Range<usize> = 28..36;
 
 /// Where and when a message is stored.
 pub(super) struct Placement<'a> {
@@ -78,6 +82,18 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Message, Refusal> {
 pub(super) fn topic(bytes: &[u8]) -> Result<&str, Refusal> {
     let record = Record::parse(bytes).map_err(illegal)?;
     Ok(record.topic_str().unwrap_or_default())
+}
+
+pub(super) fn keys(bytes: &[u8]) -> Option<Vec<u8>> {
+    let record = Record::parse(bytes).ok()?;
+    record.properties().get("KEYS").map(<[u8]>::to_vec)
+}
+
+/// A copy of a record that states `log_offset` as its place.
+pub(super) fn relocated(record: &[u8], log_offset: u64) -> Arc<[u8]> {
+    let mut copy = record.to_vec();
+    copy[LOG_OFFSET_BYTES].copy_from_slice(&log_offset.to_be_bytes());
+    copy.into()
 }
 
 /// The messages in a batch's body. If one is illegal, none is returned.

@@ -1,9 +1,30 @@
 //! The broker settings that change what a client sees.
 
+/// The release of RocketMQ that the servers answer as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Release {
+    /// 4.9.7.
+    V4_9,
+    /// 5.5.0.
+    V5_5,
+}
+
+impl Release {
+    /// The number in a frame's header.
+    pub(super) fn version(self) -> i32 {
+        match self {
+            Self::V4_9 => 407,
+            Self::V5_5 => 513,
+        }
+    }
+}
+
 /// Shared by every server. The defaults are those of RocketMQ 5.5.0 unless a field says otherwise.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Settings {
+    /// Whose rules hold where the releases differ.
+    pub release: Release,
     /// Answer with binary headers instead of JSON.
     pub binary_replies: bool,
     /// The most messages in one pull reply.
@@ -42,13 +63,19 @@ pub struct Settings {
     pub suggested_replica: u64,
     /// How long a slave takes to learn of a message.
     pub slave_lag_ms: u64,
-    /// Reset offsets in the broker, as 5.x does, instead of pushing request 220 to members.
+    /// Reset offsets in the broker, instead of pushing request 220 to members. 4.9 always pushes.
     pub server_side_reset: bool,
+    /// Refuse sends and send-backs, as with a full disk. Delayed messages wait meanwhile, and a
+    /// test can still publish.
+    pub refuse_stores: bool,
+    /// Refuse commits. Those that ride on a pull are dropped.
+    pub refuse_commits: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         Self {
+            release: Release::V5_5,
             binary_replies: false,
             max_pull_messages: 32,
             max_pull_bytes: 256 << 10,
@@ -69,6 +96,8 @@ impl Default for Settings {
             suggested_replica: 0,
             slave_lag_ms: 0,
             server_side_reset: true,
+            refuse_stores: false,
+            refuse_commits: false,
         }
     }
 }

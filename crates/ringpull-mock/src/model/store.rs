@@ -3,108 +3,33 @@
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     net::SocketAddr,
-    ops::Range,
     sync::Arc,
 };
 
 use ringpull_core::filter::java_hash;
-use serde::Deserialize;
 
 use super::{
-    Refusal, code,
+    GroupConfig, Refusal, TopicConfig, code,
+    queue::{Entry, Queue},
     record::{self, Placement},
 };
 use crate::Message;
 
-pub(super) const READABLE: u32 = 4;
-pub(super) const WRITABLE: u32 = 2;
 /// The most topics, and the most groups, on one broker.
 const MAX_NAMES: usize = 10_000;
 const MAX_QUEUES: u32 = 4096;
 /// Charged to retention for each message, beside its bytes.
 const BOOKKEEPING_BYTES: usize = 128;
-
-/// A topic's shape on one broker.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct TopicConfig {
-    /// How many queues consumers see.
-    pub read_queues: u32,
-    /// How many queues producers see.
-    pub write_queues: u32,
-    /// 4 to read, 2 to write, 1 to inherit.
-    pub perm: u32,
-}
-
-impl TopicConfig {
-    /// A topic with `queues` queues, each readable and writable.
-    pub const fn new(queues: u32) -> Self {
-        Self {
-            read_queues: queues,
-            write_queues: queues,
-            perm: READABLE | WRITABLE,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct GroupConfig {
-    pub consume_enable: bool,
-    pub retry_queue_nums: u32,
-    pub retry_max_times: i32,
-}
-
-impl Default for GroupConfig {
-    fn default() -> Self {
-        Self {
-            consume_enable: true,
-            retry_queue_nums: 1,
-            retry_max_times: 16,
-        }
-    }
-}
+/// How often a broker tells the name servers of its topics.
+const REGISTRATION_MS: u64 = 30_000;
 
 #[derive(Debug)]
-pub(super) struct Entry {
-    /// More than one offset only for an inner batch.
-    pub offsets: Range<u64>,
-    pub log_offset: u64,
-    pub stored_ms: u64,
-    pub tag_code: i32,
-    pub record: Vec<u8>,
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Queue {
-    pub entries: VecDeque<Entry>,
-    pub end: u64,
-}
-
-impl Queue {
-    pub(super) fn start(&self) -> u64 {
-        self.entries.front().map_or(self.end, |e| e.offsets.start)
-    }
-
-    /// The entries from the one that holds `offset`.
-    pub(super) fn read(&self, offset: u64) -> impl Iterator<Item = &Entry> {
-        let first = self.entries.partition_point(|e| e.offsets.end <= offset);
-        self.entries.range(first..)
-    }
-
-    /// The first offset stored at or after `time_ms`, or else the end.
-    pub(super) fn offset_at(&self, time_ms: u64) -> u64 {
-        let first = self.entries.partition_point(|e| e.stored_ms < time_ms);
-        self.entries
-            .get(first)
-            .map_or(self.end, |e| e.offsets.start)
-    }
-}
-
-#[derive(Debug)]
-pub(super) struct Topic {
+struct Topic {
     name: Arc<str>,
-    pub config: TopicConfig,
-    pub queues: BTreeMap<u32, Queue>,
+    config: TopicConfig,
+    queues: BTreeMap<u32, Queue>,
+    /// A route that was deleted under a living topic comes back when its broker next registers.
+    routed_from_ms: u64,
 }
 
 /// A message's place in the commit log, which orders all of a broker's messages.
@@ -114,6 +39,8 @@ struct Logged {
     topic: Arc<str>,
     queue_id: u32,
     charge: usize,
+    /// It outlives its topic. `None` once it has expired or was lost.
+    record: Option<Arc<[u8]>>,
 }
 
 #[derive(Debug)]
@@ -131,8 +58,12 @@ impl Delayed {
 
 #[derive(Debug, Default)]
 pub(super) struct Store {
-    pub topics: BTreeMap<Arc<str>, Topic>,
-    pub groups: BTreeMap<String, GroupConfig>,
+    topics: BTreeMap<Arc<str>, Topic>,
+    /// Topics that were deleted here, and that the name servers still list.
+    stale_routes: BTreeMap<String, TopicConfig>,
+    groups: BTreeMap<String, GroupConfig>,
+    /// Each a group, and a topic that it may not read.
+    forbidden: BTreeSet<(String, String)>,
     /// Queues that have grown since held pulls were last woken.
     pub grown: BTreeSet<(Arc<str>, u32)>,
     log: VecDeque<Logged>,
@@ -141,7 +72,8 @@ pub(super) struct Store {
     /// By due time, then by arrival.
     delayed: BTreeMap<(u64, u64), Delayed>,
     delayed_bytes: usize,
-    delays_made: u64,
+    serial: u64,
+    turn: u32,
 }
 
 fn check_name(kind: &str, name: &str, max_len: usize, known: usize) -> Result<(), Refusal> {
@@ -164,16 +96,19 @@ impl Store {
             return Err(Refusal::new(code::INVALID_PARAMETER, remark));
         }
         if let Some(topic) = self.topics.get_mut(name) {
-            topic.config = config;
+            (topic.config, topic.routed_from_ms) = (config, 0);
             return Ok(());
         }
         let max_len = if name.starts_with('%') { 255 } else { 127 };
-        check_name("topic", name, max_len, self.topics.len())?;
+        self.stale_routes.remove(name);
+        let known = self.topics.len() + self.stale_routes.len();
+        check_name("topic", name, max_len, known)?;
         let (name, queues) = (Arc::<str>::from(name), BTreeMap::new());
         let topic = Topic {
             name,
             config,
             queues,
+            routed_from_ms: 0,
         };
         self.topics.insert(topic.name.clone(), topic);
         Ok(())
@@ -189,6 +124,58 @@ impl Store {
     pub(super) fn config(&self, topic: &str) -> Result<TopicConfig, Refusal> {
         let config = self.topics.get(topic).map(|topic| topic.config);
         config.ok_or_else(|| no_topic(topic))
+    }
+
+    pub(super) fn delete_topic(&mut self, name: &str) {
+        if let Some(topic) = self.topics.remove(name) {
+            self.stale_routes.insert(name.to_owned(), topic.config);
+        }
+    }
+
+    /// What the name servers say of `topic` on this broker.
+    pub(super) fn route(&self, topic: &str, now_ms: u64) -> Option<TopicConfig> {
+        match self.topics.get(topic) {
+            Some(topic) => (topic.routed_from_ms <= now_ms).then_some(topic.config),
+            None => self.stale_routes.get(topic).copied(),
+        }
+    }
+
+    pub(super) fn delete_route(&mut self, topic: &str, now_ms: u64) {
+        self.stale_routes.remove(topic);
+        if let Some(topic) = self.topics.get_mut(topic) {
+            topic.routed_from_ms = now_ms + REGISTRATION_MS;
+        }
+    }
+
+    pub(super) fn delete_group(&mut self, name: &str) {
+        self.groups.remove(name);
+        self.forbidden.retain(|(group, _)| group != name);
+    }
+
+    pub(super) fn may_broadcast(&self, group: &str) -> bool {
+        let config = self.groups.get(group);
+        config.is_none_or(|config| config.consume_broadcast_enable)
+    }
+
+    pub(super) fn is_readable(&self, group: &str, topic: &str) -> bool {
+        !self.forbidden.contains(&(group.into(), topic.into()))
+    }
+
+    pub(super) fn set_readable(
+        &mut self,
+        group: &str,
+        topic: &str,
+        is_readable: bool,
+    ) -> Result<(), Refusal> {
+        let pair = (group.to_owned(), topic.to_owned());
+        if is_readable {
+            self.forbidden.remove(&pair);
+        } else {
+            check_name("group", group, 120, self.forbidden.len())?;
+            check_name("topic", topic, 255, 0)?;
+            self.forbidden.insert(pair);
+        }
+        Ok(())
     }
 
     pub(super) fn set_group(&mut self, name: &str, config: GroupConfig) -> Result<(), Refusal> {
@@ -213,13 +200,26 @@ impl Store {
 
     /// A queue that was never written to reads as an empty one.
     pub(super) fn queue(&self, topic: &str, queue_id: u32) -> &Queue {
-        static EMPTY: Queue = Queue {
-            entries: VecDeque::new(),
-            end: 0,
-        };
+        static EMPTY: Queue = Queue::new();
         let topic = self.topics.get(topic);
         let queue = topic.and_then(|topic| topic.queues.get(&queue_id));
         queue.unwrap_or(&EMPTY)
+    }
+
+    pub(super) fn queue_mut(&mut self, topic: &str, queue_id: u32) -> Option<&mut Queue> {
+        self.topics.get_mut(topic)?.queues.get_mut(&queue_id)
+    }
+
+    /// A number that no earlier call gave.
+    pub(super) fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    /// Counts the messages for which the broker chose a queue.
+    pub(super) fn next_turn(&mut self) -> u32 {
+        self.turn = self.turn.wrapping_add(1);
+        self.turn
     }
 
     /// Stores `message`, and returns its queue offset and its commit log offset.
@@ -232,8 +232,11 @@ impl Store {
         now_ms: u64,
     ) -> Result<(u64, u64), Refusal> {
         let topic = self.topics.get_mut(topic).ok_or_else(|| no_topic(topic))?;
+        if topic.config.is_compacted() && message.property("KEYS").is_none() {
+            return Err(record::illegal("Required message key is missing"));
+        }
         let queue = topic.queues.entry(queue_id).or_default();
-        let (offset, log_offset) = (queue.end, self.log_end);
+        let (offset, log_offset) = (queue.end(), self.log_end);
         let placement = Placement {
             topic: &topic.name,
             queue_id,
@@ -242,41 +245,65 @@ impl Store {
             host,
             stored_ms: now_ms,
         };
-        let record = record::encode(message, &placement)?;
+        let record = Arc::<[u8]>::from(record::encode(message, &placement)?);
         let charge = record.len() + BOOKKEEPING_BYTES;
-        queue.end += message.offset_count();
         self.log_end += record.len() as u64;
         self.log_bytes += charge;
-        queue.entries.push_back(Entry {
-            offsets: offset..queue.end,
+        let entry = Entry {
+            offsets: offset..offset + message.offset_count(),
             log_offset,
             stored_ms: now_ms,
             tag_code: message.tag().map_or(0, java_hash),
-            record,
-        });
+            record: record.clone(),
+        };
+        match topic.config.is_compacted() {
+            true => queue.push_compacted(entry),
+            false => queue.push(entry),
+        }
         self.log.push_back(Logged {
             log_offset,
             topic: topic.name.clone(),
             queue_id,
             charge,
+            record: Some(record),
         });
         self.grown.insert((topic.name.clone(), queue_id));
         Ok((offset, log_offset))
     }
 
-    pub(super) fn find(&self, log_offset: u64) -> Option<&Entry> {
+    /// The record that begins at `log_offset` in the commit log.
+    pub(super) fn find(&self, log_offset: u64) -> Option<&[u8]> {
         let index = self.log.binary_search_by_key(&log_offset, |l| l.log_offset);
-        let logged = &self.log[index.ok()?];
-        let entries = &self.queue(&logged.topic, logged.queue_id).entries;
-        let index = entries.binary_search_by_key(&log_offset, |entry| entry.log_offset);
-        entries.get(index.ok()?)
+        self.log[index.ok()?].record.as_deref()
+    }
+
+    fn erase(&mut self, log_offset: u64) {
+        if let Ok(index) = self.log.binary_search_by_key(&log_offset, |l| l.log_offset) {
+            self.log[index].record = None;
+        }
     }
 
     /// Deletes the entries at the front of a queue for which `doomed` holds.
     pub(super) fn trim(&mut self, topic: &str, queue_id: u32, doomed: impl Fn(&Entry) -> bool) {
+        while let Some(queue) = self.queue_mut(topic, queue_id)
+            && let Some(expired) = queue.expire(&doomed)
+        {
+            self.erase(expired.log_offset);
+        }
+    }
+
+    /// Loses the messages of a queue from `end` on.
+    pub(super) fn truncate(&mut self, topic: &str, queue_id: u32, end: u64) {
+        let queue = self.queue_mut(topic, queue_id);
+        for lost in queue.map(|queue| queue.truncate(end)).unwrap_or_default() {
+            self.erase(lost.log_offset);
+        }
+    }
+
+    pub(super) fn compact(&mut self, topic: &str) {
         let topic = self.topics.get_mut(topic);
-        if let Some(queue) = topic.and_then(|topic| topic.queues.get_mut(&queue_id)) {
-            while queue.entries.pop_front_if(|entry| doomed(entry)).is_some() {}
+        if let Some(topic) = topic.filter(|topic| topic.config.is_compacted()) {
+            topic.queues.values_mut().for_each(Queue::compact);
         }
     }
 
@@ -298,8 +325,8 @@ impl Store {
             return Err(Refusal::new(code::SERVICE_NOT_AVAILABLE, remark));
         }
         self.delayed_bytes += item.charge();
-        self.delays_made += 1;
-        self.delayed.insert((due_ms, self.delays_made), item);
+        let serial = self.next_serial();
+        self.delayed.insert((due_ms, serial), item);
         Ok(())
     }
 
@@ -312,6 +339,12 @@ impl Store {
         let item = (first.key().0 <= now_ms).then(|| first.remove())?;
         self.delayed_bytes -= item.charge();
         Some(item)
+    }
+
+    /// Of the delayed messages that wait, the one that arrived last.
+    pub(super) fn newest_delayed(&self) -> Option<&Delayed> {
+        let newest = self.delayed.iter().max_by_key(|((_, serial), _)| serial);
+        newest.map(|(_, item)| item)
     }
 
     pub(super) fn delayed_count(&self) -> usize {

@@ -108,7 +108,9 @@ fn any_value_in_any_field_gets_an_answer() {
             }
         }
     }
-    for code in [11, 14, 15, 17, 34, 36, 41, 42, 46, 200, 310] {
+    for code in [
+        11, 14, 15, 17, 34, 36, 41, 42, 46, 200, 207, 215, 303, 310, 351, 353,
+    ] {
         assert_eq!(rig.call(Frame::new(code).with_body("{")).code, 1, "{code}");
     }
     assert_eq!(rig.call(Frame::new(9999)).code, 3);

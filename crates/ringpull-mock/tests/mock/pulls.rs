@@ -1,6 +1,7 @@
 //! Pulls, long polls and offsets.
 
-use ringpull_mock::{Message, code};
+use ringpull_mock::{Frame, Message, code, model::GroupConfig};
+use serde_json::{Value, json};
 
 use crate::{
     requests::*,
@@ -203,4 +204,64 @@ fn retention_deletes_the_oldest_messages() {
     assert!((1..100).contains(&kept), "{kept}");
     let reply = rig.call(pull(0));
     assert_eq!(status(&reply), (21, "OFFSET_TOO_SMALL", 1000 - kept));
+}
+
+#[test]
+fn bans_meet_only_a_pull_without_a_filter_and_leave_a_reset_pending() {
+    let mut rig = Rig::new();
+    rig.publish(&["a"; 2]);
+    let verdict = |rig: &mut Rig| {
+        let reply = rig.call(pull(0).with("sysFlag", 0).with("subVersion", i64::MAX));
+        (reply.code, reply.number::<u8>("forbiddenType").ok())
+    };
+    let forbid = Frame::new(code::FORBID_GROUP)
+        .with("group", "g")
+        .with("topic", "T");
+    let answer: Value = rig
+        .call(forbid.clone().with("readable", false))
+        .json()
+        .unwrap();
+    assert_eq!(answer["readable"], false);
+    let no_broadcast = GroupConfig {
+        consume_broadcast_enable: false,
+        ..GroupConfig::default()
+    };
+    rig.model.configure_group("g", no_broadcast).unwrap();
+    assert_eq!(offsets(&rig.call(pull(0))), [0, 1]);
+
+    rig.reset(1);
+    assert_eq!(verdict(&mut rig), (24, None));
+    let mut broadcasting: Value = heartbeat("a").json().unwrap();
+    broadcasting["consumerDataSet"][0]["messageModel"] = json!("BROADCASTING");
+    rig.call(heartbeat("a").with_body(broadcasting.to_string()));
+    assert_eq!(verdict(&mut rig), (16, Some(4)));
+    rig.call(heartbeat("a"));
+    assert_eq!(verdict(&mut rig), (16, Some(5)));
+    rig.call(forbid.with("readable", true));
+    assert_eq!(verdict(&mut rig), (25, None));
+    assert_eq!(status(&rig.call(pull(0))), (21, "OFFSET_RESET", 1));
+}
+
+#[test]
+fn a_time_span_tells_a_stored_offset_from_none() {
+    let mut rig = Rig::new();
+    let span = |rig: &mut Rig| {
+        let reply = rig.call(on_queue(code::CONSUME_TIME_SPAN).with("group", "g"));
+        String::from_utf8(reply.body).unwrap()
+    };
+    let nothing = r#"{"consumeTimeSpanSet":[{"consumeTimeStamp":-1,"delayTime":1001,"maxTimeStamp":-1,"messageQueue":{"brokerName":"broker-a","queueId":0,"topic":"T"},"minTimeStamp":-1}]}"#;
+    assert_eq!(span(&mut rig), nothing);
+    rig.publish(&["a"]);
+    rig.run_until(1_500);
+    assert!(span(&mut rig).contains(r#""delayTime":1501,"maxTimeStamp":1000"#));
+    rig.call(heartbeat("a"));
+    rig.call(commit(0));
+    assert!(span(&mut rig).contains(r#""delayTime":500,"#));
+    rig.call(commit(1));
+    assert!(span(&mut rig).contains(r#""consumeTimeStamp":1000,"delayTime":0,"#));
+
+    let mut read_only = rig.model.topic_config("broker-a", "T").unwrap();
+    read_only.write_queues = 0;
+    rig.model.configure_topic("T", read_only).unwrap();
+    assert_eq!(span(&mut rig), r#"{"consumeTimeSpanSet":[]}"#);
 }

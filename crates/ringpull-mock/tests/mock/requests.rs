@@ -57,6 +57,27 @@ pub(crate) fn send(topic: &str, body: impl Into<Vec<u8>>) -> Frame {
     (fields.into_iter().chain(zeros)).fold(frame, |frame, (name, value)| frame.with(name, value))
 }
 
+pub(crate) fn send_back(log_offset: u64) -> Frame {
+    Frame::new(code::SEND_BACK)
+        .with("offset", log_offset)
+        .with("group", "g")
+        .with("delayLevel", 0)
+        .with("maxReconsumeTimes", 1)
+}
+
+pub(crate) fn create_topic(topic: &str, attributes: &str) -> Frame {
+    Frame::new(code::CREATE_TOPIC)
+        .with("topic", topic)
+        .with("readQueueNums", 1)
+        .with("writeQueueNums", 1)
+        .with("perm", 6)
+        .with("attributes", attributes)
+}
+
+pub(crate) fn search(time_ms: u64) -> Frame {
+    on_queue(code::SEARCH_OFFSET).with("timestamp", time_ms)
+}
+
 pub(crate) fn records(reply: &Frame) -> Vec<Record<'_>> {
     Records::new(&reply.body).map(Result::unwrap).collect()
 }

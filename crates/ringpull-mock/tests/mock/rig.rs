@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use ringpull_mock::{
     Frame, Message, QueueId,
-    model::{ConnectionId, Model, Output, ServerId, Settings},
+    model::{ConnectionId, GroupConfig, Model, Output, ServerId, Settings},
 };
 
 pub(crate) struct Rig {
@@ -79,6 +79,18 @@ impl Rig {
         }
         self.now_ms = end_ms;
         self.written()
+    }
+
+    pub(crate) fn ends(&self, topic: &str) -> Vec<u64> {
+        self.model.end_offsets(topic).into_values().collect()
+    }
+
+    pub(crate) fn set_retry_queues(&mut self, retry_queue_nums: u32) {
+        let config = GroupConfig {
+            retry_queue_nums,
+            ..GroupConfig::default()
+        };
+        self.model.configure_group("g", config).unwrap();
     }
 
     pub(crate) fn committed(&self) -> Option<u64> {

@@ -1,17 +1,9 @@
 //! Sends, retries and dead letters.
 
 use ringpull_core::wire::encode_batch_entry;
-use ringpull_mock::{Frame, Message, code};
+use ringpull_mock::{Message, code};
 
 use crate::{requests::*, rig::Rig};
-
-fn send_back(log_offset: u64) -> Frame {
-    Frame::new(code::SEND_BACK)
-        .with("offset", log_offset)
-        .with("group", "g")
-        .with("delayLevel", 0)
-        .with("maxReconsumeTimes", 1)
-}
 
 #[test]
 fn a_send_creates_its_topic_and_names_its_record() {
@@ -91,4 +83,67 @@ fn publishing_names_what_is_wrong() {
     assert!(error("U", Message::new("x")).contains("topic U does not exist"));
     assert!(error("T", Message::new("x").with_tag("a\u{1}")).contains("\"TAGS\""));
     assert!(error("T", Message::new("x").with_keys(&"k".repeat(40_000))).contains("32767"));
+}
+
+#[test]
+fn a_send_back_may_choose_a_queue_that_is_in_no_route() {
+    let mut rig = Rig::new();
+    rig.publish(&["a"]);
+    rig.call(heartbeat("a"));
+    rig.set_retry_queues(4);
+    let group = rig.call(on_queue(code::GROUP_CONFIG).with("group", "g"));
+    assert_eq!(
+        group.json::<serde_json::Value>().unwrap()["retryQueueNums"],
+        4
+    );
+    (0..8).for_each(|_| assert_eq!(rig.call(send_back(0)).code, 0));
+    (0..3).for_each(|_| _ = rig.call(send("%RETRY%g", "copy").with("e", -1)));
+    rig.run_until(2_000);
+    assert_eq!(rig.ends("%RETRY%g"), [2 + 3]);
+    rig.model.create_topic("%RETRY%g", 4).unwrap();
+    assert_eq!(rig.ends("%RETRY%g"), [5, 2, 2, 2]);
+}
+
+#[test]
+fn without_retry_queues_a_send_back_succeeds_and_stores_nothing() {
+    let mut rig = Rig::new();
+    rig.publish(&["a"]);
+    rig.set_retry_queues(0);
+    rig.call(heartbeat("a"));
+    let retry_topic = rig.model.topic_config("broker-a", "%RETRY%g").unwrap();
+    assert_eq!((retry_topic.read_queues, retry_topic.write_queues), (0, 0));
+    assert_eq!(rig.call(send_back(0)).code, 0);
+    assert_eq!(rig.call(send_back(0).with("delayLevel", -1)).code, 0);
+    assert_eq!(rig.call(send("%RETRY%g", "x").with("e", -1)).code, 1);
+    assert_eq!(rig.call(send("%RETRY%g", "x")).code, 29);
+    assert_eq!(rig.model.delayed_messages(), 0);
+    assert_eq!(rig.model.topic_config("broker-a", "%DLQ%g"), None);
+}
+
+#[test]
+fn the_limit_on_properties_counts_what_the_broker_adds() {
+    let mut rig = Rig::new();
+    let with_properties = |bytes| send("T", "x").with("i", format!("k\u{1}{}", "v".repeat(bytes)));
+    let refused = rig.call(with_properties(32_700));
+    assert_eq!(refused.code, 13);
+    assert!(refused.remark.contains("properties length limit 32KB"));
+    assert_eq!(rig.call(with_properties(32_650)).code, 0);
+    let retry = send_back(0).with("originTopic", "T");
+    for request in [retry.clone(), retry.with("delayLevel", -1)] {
+        let reply = rig.call(request);
+        assert_eq!(
+            (reply.code, &*reply.remark),
+            (1, "PROPERTIES_SIZE_EXCEEDED")
+        );
+    }
+}
+
+#[test]
+fn an_empty_body_from_a_batch_cannot_be_sent_back() {
+    let mut rig = Rig::new();
+    let mut body = Vec::new();
+    encode_batch_entry(&mut body, 0, b"", b"").unwrap();
+    assert_eq!(rig.call(send("T", body).with("m", true)).code, 0);
+    let reply = rig.call(send_back(0));
+    assert_eq!((reply.code, &*reply.remark), (1, "MESSAGE_ILLEGAL"));
 }

@@ -55,6 +55,10 @@ pub(super) struct Group {
 }
 
 impl Group {
+    pub(super) fn is_broadcasting(&self) -> bool {
+        self.latest.message_model == "BROADCASTING"
+    }
+
     /// Takes the topics of a heartbeat, and says whether any came or went.
     fn subscribe(&mut self, consumer: Consumer) -> bool {
         let mut table = BTreeMap::new();

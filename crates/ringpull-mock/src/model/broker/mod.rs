@@ -5,16 +5,15 @@ mod members;
 mod offsets;
 mod pull;
 mod send;
+mod topics;
 
 use std::{collections::BTreeMap, net::SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ConnectionId, Frame, Refusal, Settings, TopicConfig, code,
-    network::Network,
-    store::{GroupConfig, Store},
-    unsupported,
+    ConnectionId, Frame, GroupConfig, Refusal, Release, Settings, code, network::Network,
+    store::Store, unsupported,
 };
 pub use locks::Lock;
 
@@ -58,8 +57,9 @@ impl Replica {
         self.held = pull::Held::default();
     }
 
-    pub(super) fn next_deadline(&self, store: &Store) -> Option<u64> {
-        let due_ms = store.next_due_ms().filter(|_| self.id == 0);
+    pub(super) fn next_deadline(&self, store: &Store, settings: &Settings) -> Option<u64> {
+        let can_store = self.id == 0 && !settings.refuse_stores;
+        let due_ms = store.next_due_ms().filter(|_| can_store);
         due_ms.into_iter().chain(self.held.next_sweep_ms()).min()
     }
 }
@@ -81,6 +81,25 @@ impl Broker<'_> {
         connection: ConnectionId,
         request: &Frame,
     ) -> Result<Option<Frame>, Refusal> {
+        self.answer(connection, request)
+            .map_err(|refusal| self.worded(refusal))
+    }
+
+    /// 4.9 has neither the code for a bad field nor the field that names a ban.
+    fn worded(&self, refusal: Refusal) -> Refusal {
+        match (self.settings.release, refusal.code) {
+            (Release::V5_5, _) => refusal,
+            (_, code::INVALID_PARAMETER) => Refusal::new(code::SYSTEM_ERROR, refusal.remark),
+            (_, code) => Refusal::new(code, refusal.remark),
+        }
+    }
+
+    fn answer(
+        &mut self,
+        connection: ConnectionId,
+        request: &Frame,
+    ) -> Result<Option<Frame>, Refusal> {
+        let is_5 = self.settings.release == Release::V5_5;
         let reply = match request.code {
             code::PULL => return self.pull(connection, request),
             code::RUNNING_INFO => return self.relay(connection, request).map(|()| None),
@@ -89,6 +108,7 @@ impl Broker<'_> {
             code::COMMIT => self.update_offset(request),
             code::SEARCH_OFFSET | code::MAX_OFFSET | code::MIN_OFFSET => self.find_offset(request),
             code::CONSUME_STATS => self.consume_stats(request),
+            code::CONSUME_TIME_SPAN => self.time_spans(request),
             code::RESET_BY_TIME => self.reset_by_time(request),
             code::HEARTBEAT => self.heartbeat(connection, request),
             code::UNREGISTER => self.unregister(connection, request),
@@ -101,39 +121,24 @@ impl Broker<'_> {
             code::SEND_BACK => self.send_back(request),
             code::CREATE_TOPIC => self.create_topic(request),
             code::CREATE_GROUP => self.create_group(request),
+            code::DELETE_TOPIC => {
+                self.delete_topic(request.text("topic")?);
+                Ok(Frame::success())
+            }
+            code::DELETE_GROUP => self.delete_group(request),
+            code::TOPIC_CONFIG if is_5 => self.topic_config(request),
+            code::GROUP_CONFIG if is_5 => self.describe_group(request),
+            code::FORBID_GROUP if is_5 => self.forbid_group(request),
             _ => Err(unsupported(request)),
         };
         reply.map(Some)
     }
 
     pub(super) fn tick(&mut self) {
-        if self.is_master() {
+        if self.is_master() && !self.settings.refuse_stores {
             self.release_delayed();
         }
         self.sweep_pulls();
-    }
-
-    fn create_topic(&mut self, request: &Frame) -> Result<Frame, Refusal> {
-        let config = TopicConfig {
-            read_queues: request.number("readQueueNums")?,
-            write_queues: request.number("writeQueueNums")?,
-            perm: request.number("perm")?,
-        };
-        self.store.set_topic(request.text("topic")?, config)?;
-        Ok(Frame::success())
-    }
-
-    fn create_group(&mut self, request: &Frame) -> Result<Frame, Refusal> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Body {
-            group_name: String,
-            #[serde(flatten)]
-            config: GroupConfig,
-        }
-        let body: Body = request.json()?;
-        self.store.set_group(&body.group_name, body.config)?;
-        Ok(Frame::success())
     }
 
     fn is_master(&self) -> bool {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::json;
 
 use super::{Broker, Frame, Key, Refusal, check_queue, code, members::offline};
-use crate::model::name_server::loose_map;
+use crate::model::{QueueType, Release, name_server::loose_map, queue::Boundary};
 
 const FLUSH_MS: u64 = 5_000;
 
@@ -26,6 +26,18 @@ fn key(group: &str, topic: &str, queue_id: u32) -> Key {
 impl Offsets {
     pub(in crate::model) fn get(&self, group: &str, topic: &str, queue_id: u32) -> Option<u64> {
         self.stored.get(&key(group, topic, queue_id)).copied()
+    }
+
+    /// What a query sees: a reset that no pull has been told of, or else the stored offset.
+    fn current(&self, group: &str, topic: &str, queue_id: u32) -> Option<u64> {
+        let key = key(group, topic, queue_id);
+        self.resets.get(&key).or(self.stored.get(&key)).copied()
+    }
+
+    pub(in crate::model) fn remove(&mut self, is_doomed: impl Fn(&Key) -> bool) {
+        self.stored.retain(|key, _| !is_doomed(key));
+        self.on_disk.retain(|key, _| !is_doomed(key));
+        self.resets.retain(|key, _| !is_doomed(key));
     }
 
     pub(super) fn take_reset(&mut self, group: &str, topic: &str, queue_id: u32) -> Option<u64> {
@@ -70,13 +82,13 @@ impl Broker<'_> {
         let (group, topic) = (request.text("consumerGroup")?, request.text("topic")?);
         let queue_id = request.number("queueId")?;
         let queue = self.store.queue(topic, queue_id);
-        let from_zero = self.settings.young_queues_start_at_zero
-            && request.field("setZeroIfNotFound") != Some("false")
-            && queue.start() == 0
-            && queue.end > 0;
-        let offsets = &self.replica.offsets;
-        let reset = offsets.resets.get(&key(group, topic, queue_id)).copied();
-        let stored = reset.or(offsets.get(group, topic, queue_id));
+        let is_young = self.settings.young_queues_start_at_zero && queue.start() == 0;
+        let is_declined = request.field("setZeroIfNotFound") == Some("false");
+        let from_zero = match self.settings.release {
+            Release::V4_9 => is_young || queue.end() == 0,
+            Release::V5_5 => is_young && queue.end() > 0 && !is_declined,
+        };
+        let stored = self.replica.offsets.current(group, topic, queue_id);
         match stored.or(from_zero.then_some(0)) {
             Some(offset) => Ok(Frame::success().with("offset", offset)),
             None => Err(Refusal::new(code::OFFSET_NOT_FOUND, "no offset is stored")),
@@ -85,8 +97,14 @@ impl Broker<'_> {
 
     pub(super) fn update_offset(&mut self, request: &Frame) -> Result<Frame, Refusal> {
         let (group, topic) = (request.text("consumerGroup")?, request.text("topic")?);
-        self.store.group(group, false)?;
-        self.store.config(topic)?;
+        if self.settings.refuse_commits {
+            let remark = "the offset cannot be stored: no space left on device";
+            return Err(Refusal::new(code::SYSTEM_ERROR, remark));
+        }
+        if self.settings.release == Release::V5_5 {
+            self.store.group(group, false)?;
+            self.store.config(topic)?;
+        }
         // A queue that the topic has lost can still be committed.
         let queue_id = check_queue(topic, request.number("queueId")?, 1 << 12)?;
         let offset = request.number("commitOffset")?;
@@ -101,18 +119,67 @@ impl Broker<'_> {
         let (topic, queue_id) = (request.text("topic")?, request.number("queueId")?);
         let queue = self.store.queue(topic, queue_id);
         let offset = match request.code {
-            code::MAX_OFFSET => queue.end,
+            code::MAX_OFFSET => queue.end(),
             code::MIN_OFFSET => queue.start(),
             _ => {
                 let time_ms = request.number::<i64>("timestamp")?.max(0).unsigned_abs();
-                if request.field("boundaryType") == Some("UPPER") {
-                    queue.offset_at(time_ms + 1).saturating_sub(1)
-                } else {
-                    queue.offset_at(time_ms)
-                }
+                let boundary = match request.field("boundaryType") {
+                    Some("UPPER") => Boundary::Upper,
+                    _ => Boundary::Lower,
+                };
+                self.search(topic, queue_id, time_ms, boundary)?
             }
         };
         Ok(Frame::success().with("offset", offset))
+    }
+
+    fn search(
+        &self,
+        topic: &str,
+        queue_id: u32,
+        time_ms: u64,
+        boundary: Boundary,
+    ) -> Result<u64, Refusal> {
+        let queue = self.store.queue(topic, queue_id);
+        let queue_type = self.store.config(topic).map(|config| config.queue_type);
+        match (self.settings.release, queue_type) {
+            (Release::V4_9, _) => Ok(queue.search_nearest(time_ms)),
+            (_, Ok(QueueType::Batch)) if queue.end() == 0 => {
+                let remark = "java.lang.NullPointerException: the queue has no index file";
+                Err(Refusal::new(code::SYSTEM_ERROR, remark))
+            }
+            (_, Ok(QueueType::Batch)) => Ok(queue.search_batches(time_ms, boundary)),
+            _ => Ok(queue.search(time_ms, boundary)),
+        }
+    }
+
+    /// A message that is not there has the store time -1, and so does the offset of a group that
+    /// has none. The delay is then the time since the epoch.
+    /// The real reply also spells each time out as a date, in a field whose name ends in `Str`.
+    pub(super) fn time_spans(&self, request: &Frame) -> Result<Frame, Refusal> {
+        let (group, topic) = (request.text("group")?, request.text("topic")?);
+        let spans = (0..self.store.config(topic)?.write_queues).map(|queue_id| {
+            let queue = self.store.queue(topic, queue_id);
+            let time_at = |offset: Option<u64>| {
+                let entry = offset.and_then(|offset| queue.get(offset));
+                entry.map_or(-1, |entry| entry.stored_ms.cast_signed())
+            };
+            let stored = self.replica.offsets.current(group, topic, queue_id);
+            let last_read = stored.and_then(|offset| offset.checked_sub(1));
+            let delay_ms = match stored {
+                Some(offset) if offset >= queue.end() => 0,
+                _ => self.now_ms.cast_signed() - time_at(stored),
+            };
+            json!({
+                "consumeTimeStamp": time_at(last_read.or(Some(queue.start()))),
+                "delayTime": delay_ms,
+                "maxTimeStamp": time_at(queue.end().checked_sub(1)),
+                "messageQueue": self.message_queue(topic, queue_id),
+                "minTimeStamp": time_at(Some(queue.start())),
+            })
+        });
+        let body = json!({ "consumeTimeSpanSet": spans.collect::<Vec<_>>() });
+        Ok(Frame::success().with_body(body.to_string()))
     }
 
     pub(super) fn consume_stats(&self, request: &Frame) -> Result<Frame, Refusal> {
@@ -130,7 +197,7 @@ impl Broker<'_> {
                 let offset = offset.unwrap_or(0);
                 let last = offset.checked_sub(1).and_then(|at| queue.read(at).next());
                 let progress = json!({
-                    "brokerOffset": queue.end,
+                    "brokerOffset": queue.end(),
                     "consumerOffset": offset,
                     "lastTimestamp": last.map_or(0, |entry| entry.stored_ms),
                     "pullOffset": offset,
@@ -144,12 +211,15 @@ impl Broker<'_> {
 
     pub(super) fn reset_by_time(&mut self, request: &Frame) -> Result<Frame, Refusal> {
         let (group, topic) = (request.text("group")?, request.text("topic")?);
-        // A negative time means the end.
-        let time_ms = u64::try_from(request.number::<i64>("timestamp")?).unwrap_or(u64::MAX);
+        let time_ms: i64 = request.number("timestamp")?;
         self.store.group(group, false)?;
         let targets: Vec<_> = (0..self.store.config(topic)?.read_queues)
-            .map(|id| (id, self.store.queue(topic, id).offset_at(time_ms)))
-            .collect();
+            .map(|id| match u64::try_from(time_ms) {
+                Ok(time_ms) => Ok((id, self.search(topic, id, time_ms, Boundary::Lower)?)),
+                // A negative time means the end.
+                Err(_) => Ok((id, self.store.queue(topic, id).end())),
+            })
+            .collect::<Result<_, Refusal>>()?;
         self.reset(group, topic, &targets)?;
         Ok(Frame::success().with_body(self.offset_table(topic, &targets)))
     }
@@ -161,7 +231,7 @@ impl Broker<'_> {
         topic: &str,
         targets: &[(u32, u64)],
     ) -> Result<(), Refusal> {
-        if self.settings.server_side_reset {
+        if self.settings.server_side_reset && self.settings.release == Release::V5_5 {
             for &(queue_id, offset) in targets {
                 self.commit(group, topic, queue_id, offset);
                 let resets = &mut self.replica.offsets.resets;

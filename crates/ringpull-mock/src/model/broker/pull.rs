@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use ringpull_core::filter::java_hash;
 
 use super::{Broker, ConnectionId, Frame, Refusal, check_queue, code};
-use crate::model::store::{Entry, READABLE};
+use crate::model::{config::READABLE, queue::Entry};
 
 const COMMIT: u32 = 1;
 const SUSPEND: u32 = 2;
@@ -35,6 +35,34 @@ enum Filter {
         version: i64,
     },
     Own(TagCodes),
+}
+
+/// A rule that refuses a pull, numbered as in the reply's `forbiddenType`.
+#[derive(Clone, Copy)]
+enum Ban {
+    Group = 2,
+    Topic = 3,
+    Broadcasting = 4,
+    Subscription = 5,
+}
+
+impl Ban {
+    fn refusal(self, group: &str, topic: &str) -> Refusal {
+        let remark = match self {
+            Self::Group => format!("subscription group no permission, {group}"),
+            Self::Topic => format!("the topic[{topic}] pulling message is forbidden"),
+            Self::Broadcasting => {
+                format!("the consumer group[{group}] can not consume by broadcast way")
+            }
+            Self::Subscription => {
+                format!("the consumer group[{group}] is forbidden for topic[{topic}]")
+            }
+        };
+        Refusal {
+            forbidden_type: Some(self as u8),
+            ..Refusal::new(code::NO_PERMISSION, remark)
+        }
+    }
 }
 
 /// `None` matches everything.
@@ -118,7 +146,7 @@ impl Broker<'_> {
             expires_ms: self.now_ms.saturating_add(hold_ms),
         };
         let reply = self.read(&pull)?;
-        if flags & COMMIT != 0 {
+        if flags & COMMIT != 0 && !self.settings.refuse_commits {
             self.commit(group, topic, queue_id, request.number("commitOffset")?);
         }
         if reply.code != code::PULL_NOT_FOUND || flags & SUSPEND == 0 || request.is_oneway() {
@@ -136,27 +164,36 @@ impl Broker<'_> {
 
     /// The checks that come before the subscription's, in the real broker's order.
     fn check_access(&mut self, group: &str, topic: &str, queue_id: i64) -> Result<u32, Refusal> {
-        let forbid = |what: String| Err(Refusal::new(code::NO_PERMISSION, what));
         if !self.is_master() && !self.settings.slave_reads {
             return Err(Refusal::new(code::BUSY, "this slave does not serve pulls"));
         }
         if !self.group_config(group)?.consume_enable {
-            return forbid(format!("subscription group no permission, {group}"));
+            return Err(Ban::Group.refusal(group, topic));
         }
         let config = self.store.config(topic)?;
         if config.perm & READABLE == 0 {
-            return forbid(format!("the topic[{topic}] pulling message is forbidden"));
+            return Err(Ban::Topic.refusal(group, topic));
         }
         check_queue(topic, queue_id, config.read_queues)
     }
 
+    /// Only a pull that relies on the group's subscription meets the bans on that subscription.
     fn tag_codes(&self, pull: &Pull) -> Result<TagCodes, Refusal> {
         let version = match &pull.filter {
             Filter::Own(codes) => return Ok(codes.clone()),
             Filter::Registered { version } => *version,
         };
-        let group = self.replica.groups.get(&pull.group);
-        let Some(known) = group.and_then(|group| group.subscriptions.get(&*pull.topic)) else {
+        let Some(group) = self.replica.groups.get(&pull.group) else {
+            let remark = "the consumer's group info not exist";
+            return Err(Refusal::new(code::SUBSCRIPTION_NOT_FOUND, remark));
+        };
+        if group.is_broadcasting() && !self.store.may_broadcast(&pull.group) {
+            return Err(Ban::Broadcasting.refusal(&pull.group, &pull.topic));
+        }
+        if !self.store.is_readable(&pull.group, &pull.topic) {
+            return Err(Ban::Subscription.refusal(&pull.group, &pull.topic));
+        }
+        let Some(known) = group.subscriptions.get(&*pull.topic) else {
             let remark = "the consumer's subscription not exist";
             return Err(Refusal::new(code::SUBSCRIPTION_NOT_FOUND, remark));
         };
@@ -173,16 +210,24 @@ impl Broker<'_> {
         let queue = self.store.queue(&pull.topic, pull.queue_id);
         match self.settings.slave_lag_ms {
             lag if lag > 0 && !self.is_master() => queue.offset_at(self.now_ms.saturating_sub(lag)),
-            _ => queue.end,
+            _ => queue.end(),
         }
     }
 
     fn read(&mut self, pull: &Pull) -> Result<Frame, Refusal> {
-        let codes = self.tag_codes(pull)?;
+        let mut codes = self.tag_codes(pull)?;
         let offsets = &mut self.replica.offsets;
         let reset = offsets.take_reset(&pull.group, &pull.topic, pull.queue_id);
-        let min = self.store.queue(&pull.topic, pull.queue_id).start();
-        let max = self.visible_end(pull);
+        let queue = self.store.queue(&pull.topic, pull.queue_id);
+        let (mut min, max) = (queue.start(), self.visible_end(pull));
+        // A compacted topic is read from a store of its own, which applies no filter, passes over
+        // missing offsets, and sends a pull from past the end back to offset 0 if it has that.
+        let is_compacted = self.store.config(&pull.topic)?.is_compacted();
+        if is_compacted {
+            min = queue.read(0).next().map_or(min, |e| e.offsets.start);
+            codes = TagCodes(None);
+        }
+        let hole = queue.next_hole(pull.offset).cloned().unwrap_or(max..max);
         let moved = |status, next| match self.is_master() {
             true => (code::OFFSET_MOVED, status, next),
             false => (code::PULL_RETRY, status, pull.offset),
@@ -192,10 +237,15 @@ impl Broker<'_> {
             (Some(target), _) => moved("OFFSET_RESET", target),
             (_, 0) if max == 0 => (code::PULL_NOT_FOUND, "NO_MESSAGE_IN_QUEUE", 0),
             _ if max == 0 => moved("NO_MESSAGE_IN_QUEUE", 0),
-            (_, at) if at < min => moved("OFFSET_TOO_SMALL", min),
+            (_, at) if at < min && !is_compacted => moved("OFFSET_TOO_SMALL", min),
             (_, at) if at == max => (code::PULL_NOT_FOUND, "OFFSET_OVERFLOW_ONE", max),
+            (_, at) if at > max && is_compacted && min == 0 => moved("OFFSET_OVERFLOW_BADLY", 0),
             (_, at) if at > max => moved("OFFSET_OVERFLOW_BADLY", max),
-            _ => match self.gather(pull, &codes, max, &mut body) {
+            (_, at) if hole.contains(&at) => {
+                let next = if self.is_master() { hole.end } else { at };
+                (code::PULL_NOT_FOUND, "OFFSET_FOUND_NULL", next)
+            }
+            _ => match self.gather(pull, &codes, max.min(hole.start), &mut body) {
                 next if body.is_empty() => (code::PULL_RETRY, "NO_MATCHED_MESSAGE", next),
                 next => (code::SUCCESS, "FOUND", next),
             },
@@ -281,7 +331,7 @@ impl Broker<'_> {
             if ready(self, &pull) {
                 let access = self.check_access(&pull.group, &pull.topic, pull.queue_id.into());
                 let reply = access.and_then(|_| self.read(&pull));
-                let reply = reply.unwrap_or_else(Frame::from);
+                let reply = reply.unwrap_or_else(|refusal| self.worded(refusal).into());
                 self.send(pull.connection, reply.answering(pull.opaque));
             } else {
                 self.replica.held.insert(pull);
