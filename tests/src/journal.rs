@@ -17,6 +17,7 @@ pub fn epoch_micros() -> u64 {
 
 #[derive(Deserialize)]
 struct Line {
+    started: Option<String>,
     message: Option<Report>,
 }
 
@@ -55,6 +56,7 @@ struct Pages {
     /// In the order of handling, which is not the order in which the members' pipes are read.
     queues: BTreeMap<Queue, Vec<Handling>>,
     handled_by: Vec<u64>,
+    started: BTreeSet<usize>,
 }
 
 impl Journal {
@@ -74,7 +76,10 @@ impl Journal {
             if !line.starts_with('{') {
                 return eprintln!("member {number}: {line}");
             }
-            let Line { message } = serde_json::from_str(&line).expect("a report parses");
+            let Line { started, message } = serde_json::from_str(&line).expect("a report parses");
+            if started.is_some() {
+                journal.pages().started.insert(number);
+            }
             if let Some(report) = message.filter(|report| report.acknowledged) {
                 journal.record(number, report);
             }
@@ -151,6 +156,13 @@ impl Member {
     /// Its process.
     pub fn child(&self) -> &Child {
         &self.child
+    }
+
+    /// Waits until its consumer's `start` has returned.
+    #[track_caller]
+    pub fn wait_until_started(&self) {
+        let has_started = || self.journal.pages().started.get(&self.number).copied();
+        self.child.wait_for("its start", PATIENCE, has_started);
     }
 
     /// The queues whose latest message it handled.

@@ -18,7 +18,7 @@ mod proxy;
 mod wait;
 
 pub use child::Child;
-pub use cluster::{Cluster, ClusterBuilder, Queue, Reply, Tls};
+pub use cluster::{Cluster, ClusterBuilder, Payload, Queue, Reply, StoredRecord, Tls};
 pub use environment::{full_run, ringpull_binary, unique_name};
 pub use java::{JavaConsumer, JavaMessage, JavaProducer, Receipt, Sent};
 pub use journal::{Handling, Journal, Member, epoch_micros};

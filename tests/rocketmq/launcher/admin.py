@@ -51,7 +51,7 @@ def create_group(cluster: Cluster, group: str, config: dict[str, object]) -> Non
 
 
 def create_account(
-    cluster: Cluster, key: str, secret: str, topics: list[str], groups: list[str]
+    cluster: Cluster, key: str, secret: str, topics: list[str], groups: list[str], may_get: bool
 ) -> None:
     """An account that may consume the topics in the groups, and do nothing else."""
     if not cluster.acl:
@@ -61,7 +61,8 @@ def create_account(
             _create_plain_account(cluster, broker, key, secret, topics, groups)
         else:
             resources = [f"Topic:{name}" for name in topics] + [f"Group:{name}" for name in groups]
-            _create_user(cluster, broker, key, secret, resources)
+            actions = ["Sub", "Get"] if may_get else ["Sub"]
+            _create_user(cluster, broker, key, secret, dict.fromkeys(resources, actions))
 
 
 def _create_plain_account(
@@ -81,14 +82,14 @@ def _create_plain_account(
 
 
 def _create_user(
-    cluster: Cluster, broker: Server, key: str, secret: str, resources: list[str]
+    cluster: Cluster, broker: Server, key: str, secret: str, rights: dict[str, list[str]]
 ) -> None:
     user = json.dumps({"username": key, "password": secret, "userType": "Normal"}).encode()
     if remoting.request(cluster, broker, Code.CREATE_USER, {"username": key}, user).code != 0:
         remoting.require(cluster, broker, Code.UPDATE_USER, {"username": key}, user)
     entries = [
-        {"resource": resource, "actions": ["Sub", "Get"], "decision": "Allow"}
-        for resource in resources
+        {"resource": resource, "actions": actions, "decision": "Allow"}
+        for resource, actions in rights.items()
     ]
     if entries:
         subject = {"subject": f"User:{key}"}

@@ -99,6 +99,7 @@ def _parser() -> ArgumentParser:
     account.add_argument("secret", help="7 characters or more")
     account.add_argument("--topic", action="append", default=[], help="a topic that it may read")
     account.add_argument("--group", action="append", default=[], help="a group that it may join")
+    account.add_argument("--no-get", action="store_true", help="ACL 2.0: grant Sub without Get")
 
     _add_version(add(commands.classpath, "print the class path of Apache's jars"))
     _add_version(add(commands.prepare, "fetch the jars, and make later starts quicker"))

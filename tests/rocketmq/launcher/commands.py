@@ -99,7 +99,9 @@ def group(args: Namespace) -> None:
 
 
 def account(args: Namespace) -> None:
-    admin.create_account(state.load(args.dir), args.key, args.secret, args.topic, args.group)
+    admin.create_account(
+        state.load(args.dir), args.key, args.secret, args.topic, args.group, not args.no_get
+    )
 
 
 def classpath(args: Namespace) -> None:

@@ -33,6 +33,11 @@ SMALL_STORE: dict[str, object] = {
     "mappedFileSizeConsumeQueue": 200_000,
     "maxHashSlotNum": 10_000,
     "maxIndexNum": 400_000,
+    # Only full files are compacted. These hold up to 1,000 messages, and are looked at every 3 s.
+    "compactionMappedFileSize": 230_000,
+    "compactionCqMappedFileSize": 46_000,
+    "compactionScheduleInternal": 1000,
+    "maxOffsetMapSize": 4 << 20,
 }
 
 # The broker's own file sizes, without the background work that no benchmark needs.

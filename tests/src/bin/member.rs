@@ -29,10 +29,15 @@ fn main() -> Result<(), Box<dyn Error>> {
     tracing_subscriber::fmt().with_writer(io::stderr).init();
     let work = Duration::from_millis(number("--sleep-ms")?.unwrap_or(0));
     let fail_every = number("--fail-every")?;
+    let start = match text("--from").as_deref() {
+        None | Some("first") => StartFrom::First,
+        Some("last") => StartFrom::Last,
+        Some(other) => return Err(format!("--from: {other:?} is neither first nor last").into()),
+    };
     let mut builder = Consumer::builder(required("--group")?)
         .name_server(required("--name-server")?)
         .subscribe(&required("--topic")?, "*")
-        .start_from(StartFrom::First)
+        .start_from(start)
         .retry_start(true)
         .pin(false)
         .workers(4);
@@ -61,6 +66,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         println!("{report}");
         Outcome::Ack
     })?;
+    println!("{}", json!({"started": consumer.client_id()}));
     io::copy(&mut io::stdin(), &mut io::sink())?;
     Ok(consumer.shutdown(PATIENCE)?)
 }

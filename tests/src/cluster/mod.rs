@@ -1,6 +1,7 @@
 //! A real Apache RocketMQ, run by `tests/rocketmq/cluster`.
 
 mod builder;
+mod records;
 mod requests;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -12,6 +13,7 @@ use std::{env, fs};
 use serde::Deserialize;
 
 pub use self::builder::{ClusterBuilder, Tls};
+pub use self::records::{Payload, StoredRecord};
 pub use self::requests::Reply;
 use crate::{PATIENCE, ProxiedRoute, unique_name, wait_for};
 
@@ -130,6 +132,11 @@ impl Cluster {
     /// With TLS: `ca.pem`, `client.pem` or `client.key`.
     pub fn tls_file(&self, name: &str) -> PathBuf {
         self.folder.join("tls").join(name)
+    }
+
+    /// The folder in which a broker keeps its commit log and queues.
+    pub fn store_dir(&self, broker: &str) -> PathBuf {
+        self.folder.join(broker).join("store")
     }
 
     /// Puts a proxy before the first name server and each broker, for clients that use the result.

@@ -14,7 +14,10 @@ use crate::proxy::read_frame;
 use crate::wait::poll;
 
 const UPDATE_BROKER_CONFIG: i32 = 25;
+const DELETE_TOPIC_ON_BROKER: i32 = 215;
+const DELETE_TOPIC_ON_NAME_SERVER: i32 = 216;
 const OPERATOR_RESET: i32 = 222;
+const SET_GROUP_FORBIDDEN: i32 = 353;
 
 const ADMIN: Credentials<'static> = Credentials {
     access_key: Cluster::ADMIN_KEY,
@@ -98,7 +101,7 @@ impl Cluster {
     }
 
     #[track_caller]
-    fn ask_about(&self, queue: &Queue, code: i32, more: &[(&str, &str)]) -> Reply {
+    pub(super) fn ask_about(&self, queue: &Queue, code: i32, more: &[(&str, &str)]) -> Reply {
         let id = queue.queue_id.to_string();
         let fields = [&[("topic", queue.topic.as_str()), ("queueId", &id)], more].concat();
         self.request(&queue.broker, code, &fields, &[])
@@ -210,6 +213,43 @@ impl Cluster {
         let mut ids: Vec<String> = serde_json::from_value(ids).expect("a list of ids");
         ids.sort();
         ids
+    }
+
+    /// The filter for a topic in a group's subscription table on `broker-a`, which all members share.
+    #[track_caller]
+    pub fn registered_filter(&self, group: &str, topic: &str) -> Option<String> {
+        let fields = [("consumerGroup", group)];
+        let reply = self.request("broker-a", request::CONNECTIONS, &fields, &[]);
+        if reply.code == response::CONSUMER_NOT_ONLINE {
+            return None;
+        }
+        let table = reply.json()["subscriptionTable"].take();
+        table[topic]["subString"].as_str().map(str::to_owned)
+    }
+
+    /// Deletes a topic and its messages from every master and name server, as `mqadmin` does.
+    #[track_caller]
+    pub fn delete_topic(&self, topic: &str) {
+        for (role, code) in [
+            ("master", DELETE_TOPIC_ON_BROKER),
+            ("namesrv", DELETE_TOPIC_ON_NAME_SERVER),
+        ] {
+            for server in self.with_role(role) {
+                self.request(&server.name, code, &[("topic", topic)], &[])
+                    .success();
+            }
+        }
+    }
+
+    /// On 5.x: forbids a group to read a topic, or allows it again.
+    #[track_caller]
+    pub fn set_readable(&self, group: &str, topic: &str, is_readable: bool) {
+        let readable = is_readable.to_string();
+        let fields = [("group", group), ("topic", topic), ("readable", &readable)];
+        for broker in self.masters() {
+            self.request(&broker, SET_GROUP_FORBIDDEN, &fields, &[])
+                .success();
+        }
     }
 
     /// Changes a setting of a running broker, until it restarts.
