@@ -160,6 +160,46 @@ fn a_java_members_offsets_are_taken_over() {
 }
 
 #[test]
+fn a_damaged_java_file_may_be_deleted_but_a_wrong_path_is_refused() {
+    let (rig, dir) = (Rig::new(1), tempdir().unwrap());
+    rig.publish(0..10);
+    let java = dir.path().join("offsets.json");
+    let importing = |path: &PathBuf| broadcaster(&rig, &dir).import_java_offsets(path);
+    fs::write(&java, "{\"offsetTable\":{").unwrap();
+    let error = refusal(importing(&java)).to_string();
+    assert!(error.contains("delete"), "{error}");
+    fs::remove_file(&java).unwrap();
+    rig.finish(rig.record(importing(&java)), 0..10);
+
+    let error = refusal(importing(&dir.path().join("offset.json"))).to_string();
+    assert!(error.contains("correct the path"), "{error}");
+}
+
+#[test]
+fn one_group_name_on_two_clusters_has_two_sets_of_positions() {
+    let (first, dir) = after_a_run();
+    let second = Rig::new(2);
+    second.publish(0..150);
+    let [on_second, on_first] = [&second, &first].map(|rig| rig.record(broadcaster(rig, &dir)));
+    second.finish(on_second, 0..150);
+    first.finish(on_first, 0..200);
+    log::wait_for_line(&["positions of its own", dir.path().to_str().unwrap()]);
+
+    second.publish(150..160);
+    let builder = broadcaster(&second, &dir).start_from(StartFrom::Last);
+    second.finish(second.record(builder), 0..160);
+}
+
+#[test]
+fn the_position_survives_a_change_of_every_name_server() {
+    let (rig, dir) = after_a_run();
+    let moved = rig.mock.address(rig.mock.add_name_server().unwrap());
+    let builder = rig.builder_at(&moved.to_string()).broadcast();
+    let builder = builder.offset_dir(dir.path()).start_from(StartFrom::Last);
+    rig.finish(rig.record(builder), 0..200);
+}
+
+#[test]
 fn a_failure_is_retried_in_place_and_given_up_with_a_report() {
     let (rig, dir) = (Rig::logged(1), tempdir().unwrap());
     rig.publish(0..10);

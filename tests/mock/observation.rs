@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
 
 use metrics::{Counter, Gauge, Key, KeyName, Metadata, Recorder, SharedString, Unit};
@@ -281,32 +281,66 @@ impl Recorder for Series {
     }
 }
 
-#[test]
-fn metrics_follow_the_consumer_to_its_end() {
-    static SERIES: Series = Series(Mutex::new(BTreeMap::new()));
-    metrics::set_global_recorder(&SERIES).unwrap();
-    let gauge = |name| SERIES.get(name).map(f64::from_bits);
-    let (ready, lag) = (
-        "ringpull_ready metered",
-        "ringpull_lag metered orders broker-a 0",
-    );
-    let rig = Rig::new(1);
-    rig.publish(0..50);
-    let builder = Consumer::builder("metered")
+static SERIES: Series = Series(Mutex::new(BTreeMap::new()));
+
+fn metered(rig: &Rig, group: &str) -> Builder {
+    static INSTALL: Once = Once::new();
+    INSTALL.call_once(|| metrics::set_global_recorder(&SERIES).unwrap());
+    Consumer::builder(group)
         .name_server(rig.mock.name_server())
         .subscribe(TOPIC, "*")
         .start_from(StartFrom::First)
-        .publish_metrics(Duration::from_millis(10));
-    let (hoard, consumer) = Hoard::start(builder);
+        .publish_metrics(Duration::from_millis(10))
+}
+
+#[test]
+fn consumers_of_one_group_in_one_process_have_series_of_their_own() {
+    let rigs = [1, 2, 3].map(|count| {
+        let rig = Rig::new(1);
+        rig.publish(0..count);
+        rig
+    });
+    let start = |index: usize| rigs[index].record(metered(&rigs[index], "twins"));
+    let wait_for_acks = |member: &str, count| {
+        let name = format!("ringpull_acked_total twins {member} orders");
+        wait_until(&name, PATIENCE, || SERIES.get(&name) == Some(count));
+    };
+    let (first, _second) = (start(0), start(1));
+    let _named = rigs[2].record(metered(&rigs[2], "twins").instance_name("east"));
+    for (member, count) in [("0", 1), ("1", 2), ("east", 3)] {
+        wait_for_acks(member, count);
+    }
+
+    // A successor goes on with the series that was left.
+    first.shutdown(PATIENCE).unwrap();
+    let ready = ["0", "1"].map(|member| SERIES.get(&format!("ringpull_ready twins {member}")));
+    assert_eq!(ready, [0.0_f64, 1.0].map(|value| Some(value.to_bits())));
+    rigs[0].publish(1..5);
+    let _successor = start(0);
+    wait_for_acks("0", 5);
+}
+
+#[test]
+fn metrics_follow_the_consumer_to_its_end() {
+    let gauge = |name| SERIES.get(name).map(f64::from_bits);
+    let (ready, lag) = (
+        "ringpull_ready metered 0",
+        "ringpull_lag metered 0 orders broker-a 0",
+    );
+    let rig = Rig::new(1);
+    rig.publish(0..50);
+    let (hoard, consumer) = Hoard::start(metered(&rig, "metered"));
     wait_until("the gauges", PATIENCE, || {
         gauge(lag) == Some(50.0) && gauge(ready) == Some(1.0)
     });
     hoard.ack_until_committed(&rig, "metered");
     consumer.shutdown(PATIENCE).unwrap();
     wait_until("the last round", PATIENCE, || {
-        SERIES.get("ringpull_acked_total metered orders") == Some(50)
-            && [ready, lag, "ringpull_queues metered"].map(gauge) == [Some(0.0); 3]
+        SERIES.get("ringpull_acked_total metered 0 orders") == Some(50)
+            && [ready, lag, "ringpull_queues metered 0"].map(gauge) == [Some(0.0); 3]
     });
+    let dead_lettered = SERIES.get("ringpull_dead_lettered_total metered 0 orders");
+    assert_eq!(dead_lettered, Some(0));
     let manual = include_str!("../../docs/observability.md");
     for series in SERIES.0.lock().unwrap().keys() {
         let name = series.split(' ').next().unwrap();

@@ -148,14 +148,15 @@ impl Builder {
         self
     }
 
-    /// The directory of a broadcasting member's offset file. The default is `ringpull` in the user's
-    /// state directory (`XDG_STATE_HOME`).
+    /// The directory of a broadcasting member's offset files, one for each cluster. The default is
+    /// `ringpull` in the user's state directory (`XDG_STATE_HOME`).
     pub fn offset_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.offset_dir = Some(dir.into());
         self
     }
 
-    /// Takes positions from a Java member's `offsets.json`, for queues that have none yet.
+    /// Takes positions from a Java member's `offsets.json`, for queues that have none yet. Once a
+    /// start has found the file, it may be deleted.
     pub fn import_java_offsets(mut self, file: impl Into<PathBuf>) -> Self {
         self.java_offsets = Some(file.into());
         self

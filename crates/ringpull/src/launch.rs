@@ -12,7 +12,7 @@ use crate::address::parse_name_servers;
 use crate::control::Control;
 use crate::handoff::{MAX_WORKERS, RunnerFactory, spawn_worker};
 use crate::net::{epoll::Epoll, uring};
-use crate::offset_file::OffsetFile;
+use crate::offset_file::OffsetDirectory;
 use crate::offset_store::OffsetStore;
 use crate::pull_loop::PullLoop;
 use crate::shared::{NextMillisecond, Shared};
@@ -31,26 +31,28 @@ pub(crate) fn launch(
     if builder.config.driver != Driver::Epoll {
         uring::register_while_alone();
     }
-    let file = builder
+    let offsets = builder
         .config
         .machine
         .broadcast
-        .then(|| open_offset_file(&builder, &identity.group))
+        .then(|| open_offsets(&builder, &identity.group))
         .transpose()?;
-    let (store, requests) = file.is_some().then(OffsetStore::new).unzip();
+    let (store, requests) = offsets.is_some().then(OffsetStore::new).unzip();
     let shared = Arc::new(Shared::new(builder.config, identity, store));
     // From here on, an early return drops the consumer, which stops what has started.
     let consumer = Consumer::new(shared.clone());
-    if let Some((file, requests)) = file.zip(requests) {
-        shared.spawn("ringpull-store", move |_| requests.serve(file))?;
+    if let Some((offsets, requests)) = offsets.zip(requests) {
+        shared.spawn("ringpull-store", move |_| requests.serve(offsets))?;
     }
     if let Some(tracer) = shared.tracer.clone() {
         shared.spawn("ringpull-trace", move |shared| tracer.serve(shared))?;
     }
     #[cfg(feature = "metrics")]
     if let Some(interval) = shared.config.metrics_interval {
+        let instance = builder.instance_name.as_deref();
+        let member = crate::publish::Member::claim(&shared.identity.group, instance);
         shared.spawn("ringpull-metric", move |shared| {
-            crate::publish::publish_until_stopped(shared, interval);
+            crate::publish::publish_until_stopped(shared, member, interval);
             Ok(())
         })?;
     }
@@ -239,18 +241,17 @@ fn client_id(instance: Option<&str>) -> Result<String, Error> {
     Ok(format!("{host}{FENCE_MARKER}{instance}"))
 }
 
-fn open_offset_file(builder: &Builder, group: &str) -> Result<OffsetFile, Error> {
-    let dir = builder
+fn open_offsets(builder: &Builder, group: &str) -> Result<OffsetDirectory, Error> {
+    let root = builder
         .offset_dir
         .clone()
-        .map_or_else(OffsetFile::default_dir, Ok)?;
-    let mut file = OffsetFile::open(&dir, group, builder.instance_name.as_deref())?;
+        .map_or_else(OffsetDirectory::default_root, Ok)?;
+    let instance = builder.instance_name.as_deref();
+    let mut offsets = OffsetDirectory::open(&root, group, instance, &builder.config.name_servers)?;
     if let Some(path) = &builder.java_offsets {
-        let queues = file.import_java(path)?;
-        file.save()?;
-        tracing::info!(queues, path = %path.display(), "imported a Java member's offsets");
+        offsets.import_java(path)?;
     }
-    Ok(file)
+    Ok(offsets)
 }
 
 /// Returns once every worker has its handler, so that one which cannot be made fails the start.

@@ -1,8 +1,10 @@
 //! The positions of a broadcasting consumer, which brokers do not keep.
 //!
-//! `<dir>/<group>/offsets[@<instance>]` is the current copy and `.bak` the one before. A save
-//! writes `.new` and renames, so a crash at any point leaves a whole copy.
+//! A file is the current copy and its `.bak` the one before. A save writes `.new` and renames, so
+//! a crash at any point leaves a whole copy. `.cluster` says whose positions they are.
 
+mod cluster;
+mod directory;
 mod format;
 mod java;
 #[cfg(test)]
@@ -10,12 +12,15 @@ mod tests;
 
 use std::{
     collections::BTreeMap,
-    env,
     fs::{self, File, TryLockError},
     io::{self, ErrorKind, Read, Write},
     path::{Path, PathBuf},
 };
 
+use self::cluster::Cluster;
+pub(crate) use self::directory::OffsetDirectory;
+
+const CLUSTER_EXTENSION: &str = "cluster";
 /// Far above the 150 KiB that 1,600 queues take in Java's layout.
 const FILE_BYTES_MAX: u64 = 32 << 20;
 
@@ -86,6 +91,9 @@ pub(crate) struct OffsetFile {
     path: PathBuf,
     positions: Positions,
     unsaved: bool,
+    /// As last set, and as last saved. They are empty until the first time.
+    cluster: Cluster,
+    saved_cluster: Cluster,
     /// Falling back to the backup would skip messages: it lacks a queue, or is ahead on one.
     backup_would_skip: bool,
     /// The current copy is whole, and so may replace the backup.
@@ -94,28 +102,8 @@ pub(crate) struct OffsetFile {
 }
 
 impl OffsetFile {
-    /// `$XDG_STATE_HOME/ringpull`, or `~/.local/state/ringpull`.
-    pub(crate) fn default_dir() -> Result<PathBuf, OffsetFileError> {
-        env::var_os("XDG_STATE_HOME")
-            .map(PathBuf::from)
-            .filter(|dir| dir.is_absolute())
-            .or_else(|| Some(env::home_dir()?.join(".local/state")))
-            .map(|dir| dir.join("ringpull"))
-            .ok_or(OffsetFileError::NoDirectory)
-    }
-
     /// Locks and reads the file, then saves it, to find out now whether saving works.
-    pub(crate) fn open(
-        dir: &Path,
-        group: &str,
-        instance: Option<&str>,
-    ) -> Result<Self, OffsetFileError> {
-        let group_dir = dir.join(format::escape(group));
-        fs::create_dir_all(&group_dir).map_err(refused("create", &group_dir))?;
-        let path = group_dir.join(match instance {
-            Some(instance) => format!("offsets@{}", format::escape(instance)),
-            None => "offsets".to_owned(),
-        });
+    fn open(path: PathBuf) -> Result<Self, OffsetFileError> {
         let lock = lock(&path)?;
         let loaded = load(&path, format::parse)?;
         let mut file = Self {
@@ -123,11 +111,12 @@ impl OffsetFile {
             positions: loaded.map(|found| found.positions).unwrap_or_default(),
             path,
             unsaved: true,
+            cluster: Cluster::default(),
+            saved_cluster: Cluster::default(),
             backup_would_skip: false,
             _lock: lock,
         };
         file.save()?;
-        sync_dir(&group_dir.join(".."))?;
         Ok(file)
     }
 
@@ -145,8 +134,17 @@ impl OffsetFile {
         self.backup_would_skip |= before.is_none_or(|before| offset < before);
     }
 
-    /// Makes the positions durable, if any changed. It blocks on the disk.
+    /// Notes whose positions these are, in memory.
+    fn set_cluster(&mut self, cluster: Cluster) {
+        self.cluster = cluster;
+    }
+
+    /// Makes durable what has changed. It blocks on the disk.
     pub(crate) fn save(&mut self) -> Result<(), OffsetFileError> {
+        // First, so that no other cluster can find positions here and take them for its own.
+        if self.cluster != self.saved_cluster {
+            self.save_cluster()?;
+        }
         if self.unsaved {
             let text = format::write(&self.positions);
             for _ in 0..1 + usize::from(self.backup_would_skip) {
@@ -159,31 +157,35 @@ impl OffsetFile {
         Ok(())
     }
 
-    /// Takes positions from a Java consumer's `offsets.json` for the queues that have none, and
-    /// saves. Returns how many it took.
-    pub(crate) fn import_java(&mut self, path: &Path) -> Result<usize, OffsetFileError> {
-        let found = load(path, java::parse)?
-            .ok_or_else(|| refused("read", path)(ErrorKind::NotFound.into()))?;
+    /// Takes a Java member's positions for the queues that have none, and saves.
+    fn import(&mut self, positions: Positions) -> Result<(), OffsetFileError> {
         let known = self.positions.len();
-        for ((topic, broker, queue_id), offset) in found.positions {
+        for ((topic, broker, queue_id), offset) in positions {
             if self.get(&topic, &broker, queue_id).is_none() {
                 self.set(&topic, &broker, queue_id, offset);
             }
         }
-        self.save()?;
-        Ok(self.positions.len() - known)
+        if let queues @ 1.. = self.positions.len() - known {
+            tracing::info!(queues, "imported a Java member's offsets");
+        }
+        self.save()
+    }
+
+    fn save_cluster(&mut self) -> Result<(), OffsetFileError> {
+        let path = self.path.with_added_extension(CLUSTER_EXTENSION);
+        let new = path.with_added_extension("new");
+        write_synced(&new, &self.cluster.to_string())?;
+        fs::rename(&new, &path).map_err(refused("replace", &path))?;
+        sync_dir(path.parent().unwrap_or(&path))?;
+        self.saved_cluster = self.cluster.clone();
+        Ok(())
     }
 
     fn take_step(&mut self, step: SaveStep, text: &str) -> Result<(), OffsetFileError> {
         let path = &self.path;
         let new = path.with_added_extension("new");
         match step {
-            SaveStep::WriteNew => File::create(&new)
-                .and_then(|mut file| {
-                    file.write_all(text.as_bytes())?;
-                    file.sync_all()
-                })
-                .map_err(refused("write", &new))?,
+            SaveStep::WriteNew => write_synced(&new, text)?,
             SaveStep::BackUp if self.current_is_good => {
                 match fs::rename(path, path.with_added_extension("bak")) {
                     Err(cause) if cause.kind() == ErrorKind::NotFound => {}
@@ -267,6 +269,15 @@ fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
         0 => Err(ErrorKind::FileTooLarge.into()),
         _ => Ok(bytes),
     }
+}
+
+fn write_synced(path: &Path, text: &str) -> Result<(), OffsetFileError> {
+    File::create(path)
+        .and_then(|mut file| {
+            file.write_all(text.as_bytes())?;
+            file.sync_all()
+        })
+        .map_err(refused("write", path))
 }
 
 /// The lock has a file of its own, because saving replaces the others.

@@ -1,11 +1,14 @@
 //! Copies a consumer's figures to the `metrics` facade, on a thread that handles no messages.
 
+mod member;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use metrics::{Label, Unit, counter, describe_counter, describe_gauge, gauge};
 
+pub(crate) use self::member::Member;
 use crate::shared::{Shared, lock};
 use crate::stats::{Counts, Meter};
 use crate::{Health, MessageQueue, QueueStats, Times};
@@ -14,17 +17,17 @@ const QUANTILES: [(&str, f64); 4] = [("0.5", 0.5), ("0.9", 0.9), ("0.99", 0.99),
 
 struct Publisher<'a> {
     shared: &'a Shared,
-    group: Label,
+    member: Member,
     /// The queues of the last round, and what has been counted for them.
     queues: BTreeMap<MessageQueue, (Arc<Meter>, Counts)>,
     times: Times,
 }
 
 /// Returns after a last round when the consumer has stopped.
-pub(crate) fn publish_until_stopped(shared: &Shared, interval: Duration) {
+pub(crate) fn publish_until_stopped(shared: &Shared, member: Member, interval: Duration) {
     let mut publisher = Publisher {
         shared,
-        group: Label::new("group", shared.identity.group.clone()),
+        member,
         queues: BTreeMap::new(),
         times: shared.recorder.read(),
     };
@@ -69,6 +72,10 @@ fn describe() {
     );
     describe_counter!("ringpull_failed_total", "Attempts that failed or timed out");
     describe_counter!(
+        "ringpull_dead_lettered_total",
+        "Messages that went to the dead-letter topic"
+    );
+    describe_counter!(
         "ringpull_undeliverable_total",
         "Records that were corrupt or too large"
     );
@@ -76,7 +83,7 @@ fn describe() {
 
 impl Publisher<'_> {
     fn publish_consumer(&mut self) {
-        let (shared, labels) = (self.shared, || vec![self.group.clone()]);
+        let (shared, labels) = (self.shared, || self.member.labels());
         gauge!("ringpull_ready", labels()).set(u8::from(Health::of(shared).is_ready()));
         gauge!("ringpull_queues", labels()).set(self.queues.len() as f64);
         gauge!("ringpull_memory_bytes", labels()).set(shared.budget.used() as f64);
@@ -131,6 +138,11 @@ impl Publisher<'_> {
             ("ringpull_acked_total", counts.acked, counted.acked),
             ("ringpull_failed_total", counts.failed, counted.failed),
             (
+                "ringpull_dead_lettered_total",
+                counts.dead_lettered,
+                counted.dead_lettered,
+            ),
+            (
                 "ringpull_undeliverable_total",
                 counts.undeliverable,
                 counted.undeliverable,
@@ -165,9 +177,8 @@ impl Publisher<'_> {
     }
 
     fn topic_labels(&self, queue: &MessageQueue) -> Vec<Label> {
-        vec![
-            self.group.clone(),
-            Label::new("topic", queue.topic().to_owned()),
-        ]
+        let mut labels = self.member.labels();
+        labels.push(Label::new("topic", queue.topic().to_owned()));
+        labels
     }
 }

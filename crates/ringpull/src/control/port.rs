@@ -120,6 +120,9 @@ impl Port for GroupPort {
         self.dropped_links.extend(self.links.remove(&peer));
         self.links
             .extend(address.map(|address| (peer, PeerLink::new(address))));
+        if let (Some(store), Some(address)) = (&self.shared.offset_store, address) {
+            store.note_broker(broker, replica, address);
+        }
         self.shared.tell_loops(|| Command::Replica {
             broker,
             replica,

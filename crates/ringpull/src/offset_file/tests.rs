@@ -6,7 +6,30 @@ use super::*;
 const VERSION_1: &str = include_str!("../../tests/fixtures/offsets-v1");
 
 fn open(dir: &TempDir) -> Result<OffsetFile, OffsetFileError> {
-    OffsetFile::open(dir.path(), "g", None)
+    fs::create_dir_all(dir.path().join("g")).unwrap();
+    OffsetFile::open(dir.path().join("g/offsets"))
+}
+
+fn addresses(list: &str) -> Vec<String> {
+    list.split(';').map(str::to_owned).collect()
+}
+
+fn start(dir: &TempDir, name_servers: &str) -> Result<OffsetDirectory, OffsetFileError> {
+    OffsetDirectory::open(dir.path(), "g", None, &addresses(name_servers))
+}
+
+/// One run against a cluster: it returns the position that it finds, and stores `offset`.
+fn run(dir: &TempDir, name_servers: &str, brokers: &str, offset: u64) -> Option<u64> {
+    let mut offsets = start(dir, name_servers).unwrap();
+    let file = offsets.file(&addresses(brokers)).unwrap();
+    let found = file.get("T", "b", 0);
+    file.set("T", "b", 0, offset);
+    file.save().unwrap();
+    found
+}
+
+fn import(dir: &TempDir, java: &Path) -> Result<(), OffsetFileError> {
+    start(dir, "n:1")?.import_java(java)
 }
 
 fn position(dir: &TempDir) -> Option<u64> {
@@ -44,7 +67,11 @@ fn positions_survive_a_restart() {
 fn version_1_is_read_and_written_unchanged() {
     let (dir, path) = saved(&[]);
     fs::write(&path, VERSION_1).unwrap();
-    let file = open(&dir).unwrap();
+    // A mistyped name server must not take the file from its cluster.
+    start(&dir, "typo:1").unwrap();
+    let mut offsets = start(&dir, "n:1").unwrap();
+    let file = offsets.file(&addresses("b:1")).unwrap();
+    file.save().unwrap();
     assert_eq!(file.get("orders", "broker-a", 1), Some(7));
     assert_eq!(file.get("ns%orders", "broker é", 3), Some(u64::MAX));
     assert_eq!(fs::read_to_string(path).unwrap(), VERSION_1);
@@ -65,12 +92,52 @@ fn a_newer_version_is_refused_and_left_alone() {
 #[test]
 fn a_second_consumer_needs_its_own_instance() {
     let dir = tempdir().unwrap();
-    let first = open(&dir).unwrap();
-    assert!(matches!(open(&dir), Err(OffsetFileError::Locked { .. })));
-    let second = OffsetFile::open(dir.path(), "g", Some("../a.bak")).unwrap();
-    assert_eq!(second.path, dir.path().join("g/offsets@+2e+2e+2fa+2ebak"));
+    let first = start(&dir, "n:1").unwrap();
+    let second = start(&dir, "m:1;n:1");
+    assert!(matches!(second, Err(OffsetFileError::Locked { .. })));
+    OffsetDirectory::open(dir.path(), "g", Some("../a.bak"), &addresses("n:1")).unwrap();
+    assert!(dir.path().join("g/offsets@+2e+2e+2fa+2ebak").exists());
     drop(first);
-    open(&dir).unwrap();
+    start(&dir, "n:1").unwrap();
+}
+
+#[test]
+fn a_cluster_is_known_by_any_address_of_its_last_run() {
+    let dir = tempdir().unwrap();
+    assert_eq!(run(&dir, "n:1;n:2", "b:1;b:2", 1), None);
+    assert_eq!(run(&dir, "other:1", "other:2", 100), None);
+    for (offset, name_servers, brokers) in [
+        (1, "N:2;n:1", "b:1;b:2"),
+        (2, "n:3;n:2", "b:3;b:4"),
+        (3, "alias:1", "b:4"),
+        (4, "alias:1", "b:5"),
+    ] {
+        assert_eq!(run(&dir, name_servers, brokers, offset + 1), Some(offset));
+    }
+    assert_eq!(run(&dir, "other:1", "other:2", 101), Some(100));
+}
+
+#[test]
+fn two_clusters_may_start_together() {
+    let dir = tempdir().unwrap();
+    let mut waiting = start(&dir, "n:1").unwrap();
+    assert_eq!(run(&dir, "other:1", "other:2", 100), None);
+    let file = waiting.file(&addresses("b:1")).unwrap();
+    assert_eq!(file.get("T", "b", 0), None);
+}
+
+#[test]
+fn a_cluster_that_has_moved_altogether_can_be_given_its_positions() {
+    let dir = tempdir().unwrap();
+    let path = |name| dir.path().join("g").join(name);
+    run(&dir, "n:1", "b:1", 5);
+    fs::remove_file(path("offsets.cluster")).unwrap();
+    assert_eq!(run(&dir, "n:2", "b:2", 6), Some(5));
+
+    // Or afterwards, as the warning advises.
+    assert_eq!(run(&dir, "n:3", "b:3", 9), None);
+    fs::copy(path("offsets"), path("offsets.2")).unwrap();
+    assert_eq!(run(&dir, "n:3", "b:3", 9), Some(6));
 }
 
 #[test]
@@ -150,7 +217,7 @@ fn java_fills_only_unknown_queues() {
             format!("\u{feff}{}\n", java_file(key_start, [12, 7])),
         )
         .unwrap();
-        assert_eq!(open(&dir).unwrap().import_java(&java).unwrap(), 1);
+        import(&dir, &java).unwrap();
         let file = open(&dir).unwrap();
         assert_eq!([0, 1].map(|id| file.get("T", "b", id)), [Some(5), Some(7)]);
     }
@@ -159,19 +226,30 @@ fn java_fills_only_unknown_queues() {
 #[test]
 fn java_falls_back_to_its_backup_or_fails() {
     let (dir, _) = saved(&[]);
-    let mut file = open(&dir).unwrap();
     let java = dir.path().join("offsets.json");
     assert!(matches!(
-        file.import_java(&java),
+        import(&dir, &java),
         Err(OffsetFileError::Io { .. })
     ));
     for content in ["", "{}", "{\"other\":1}"] {
         fs::write(&java, content).unwrap();
-        let error = file.import_java(&java).unwrap_err();
+        let error = import(&dir, &java).unwrap_err();
         assert!(matches!(error, OffsetFileError::Damaged { .. }), "{error}");
     }
     fs::write(dir.path().join("offsets.json.bak"), java_file("{", [3, 4])).unwrap();
-    assert_eq!(file.import_java(&java).unwrap(), 2);
+    import(&dir, &java).unwrap();
+    assert_eq!(position(&dir), Some(3));
+}
+
+#[test]
+fn java_s_positions_wait_for_the_file_of_a_second_cluster() {
+    let dir = tempdir().unwrap();
+    run(&dir, "n:1", "b:1", 5);
+    let java = dir.path().join("offsets.json");
+    fs::write(&java, java_file("{", [3, 4])).unwrap();
+    let mut offsets = start(&dir, "other:1").unwrap();
+    offsets.import_java(&java).unwrap();
+    let file = offsets.file(&addresses("other:2")).unwrap();
     assert_eq!(file.get("T", "b", 0), Some(3));
 }
 
