@@ -1,18 +1,15 @@
 #![no_main]
 
-// The command's parser names the type by its crate.
-extern crate self as ringpull;
-
-#[path = "../../crates/ringpull-cli/src/connect/credentials.rs"]
+#[path = "../../crates/ringpull-cli/src/connect/credentials/file.rs"]
 mod file;
-#[path = "../../crates/ringpull/src/credentials.rs"]
-mod keys;
 
-use keys::Credentials;
-
-libfuzzer_sys::fuzz_target!(|text: &str| {
-    // No error quotes the file.
-    if let Err(error) = file::parse(&text.replace('$', "hunter2")) {
-        assert!(!error.contains("hunter2"));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let secret = bytes.split(|&byte| byte == b'$');
+    let secret = Vec::from_iter(secret).join(&b"hunter2"[..]);
+    // Only lines that name a key are read, and mutation would take long to find a name.
+    for start in ["", "secretKey", "secretKey: ", "ROCKETMQ_SECRET_KEY="] {
+        if let Err(error) = file::parse(&[start.as_bytes(), &secret].concat()) {
+            assert!(!error.contains("hunter2"));
+        }
     }
 });

@@ -24,7 +24,11 @@ fn the_manual_s_settings_consume() {
     }
     let text = example.replace("namesrv:9876", &rig.mock.name_server());
     assert_ne!(text, example);
-    let builder: Builder = toml::from_str(&text).unwrap();
+    assert!(toml::from_str::<Builder>(&text).is_ok());
+    // With a byte order mark, a comment in GBK and Windows' line ends.
+    let text = text.replace('\n', "\r\n");
+    let saved = [b"\xef\xbb\xbf# \xc5\xe4\xd6\xc3\r\n", text.as_bytes()];
+    let builder = Builder::from_toml(saved.concat()).unwrap();
     assert!(!format!("{builder:?}").contains("hunter2"));
     let consumer = rig.record(builder);
     rig.wait_until_committed();
@@ -61,7 +65,7 @@ fn a_mistake_is_named() {
             json!({"start_from": "yesterday"}),
             "\"yesterday\" is not \"first\"",
         ),
-        (json!({"memory_budget": "plenty"}), "plenty"),
+        (json!({"memory_budget": "plenty"}), "a size such as"),
         (json!({"inline": true, "workers": 2}), "exclude each other"),
         (
             json!({"tls": {"ca_file": "no-such.pem"}}),
@@ -103,5 +107,52 @@ fn no_error_shows_a_secret() {
             error.contains("`secret_key`") && !error.contains("271828"),
             "{error}"
         );
+    }
+}
+
+#[test]
+fn no_error_quotes_a_line_of_a_toml_file() {
+    let keys = "credentials = { access_key = 'app271828', secret_key = '271828' }";
+    for (line, cause) in [
+        ("wrokers = 4", "unknown field `wrokers`"),
+        ("secret_key = '271828'", "unknown field `secret_key`"),
+        ("credentials = { access_key = 'app271828' }", "`secret_key`"),
+        ("credentials.secret_key = 271828", "`secret_key`"),
+        ("tls = '-----BEGIN PRIVATE KEY----- 271828'", "is a table"),
+        ("tls.ca_file = '-----BEGIN 271828'", "paths of files"),
+    ] {
+        let keys = if line.starts_with("cred") { "" } else { keys };
+        let text = format!("group = 'g'\n{line}\n{keys}");
+        let theirs = toml::from_str::<Builder>(&text).unwrap_err();
+        let ours = Builder::from_toml(&text).unwrap_err();
+        for shown in [format!("{theirs} {theirs:?}"), format!("{ours} {ours:?}")] {
+            assert!(
+                shown.contains(cause) && !shown.contains("271828"),
+                "{shown}"
+            );
+        }
+    }
+    for line in [
+        &b"credentials.secret_key = x271828"[..],
+        b"credentials.secret_key = '271828",
+        b"credentials.secret_key = \"\\x271828\\q\"",
+        b"credentials = { secret_key: '271828' }",
+        b"credentials = { access_key = 'a', secret_key = '271828\xc5\xe4' }",
+        b"workers = 'many' # 271828",
+    ] {
+        let error = Builder::from_toml([b"group = 'g'\n", line].concat()).unwrap_err();
+        let shown = format!("{error} {error:?}");
+        assert!(
+            shown.contains("line 2:") && !shown.contains("271828"),
+            "{shown}"
+        );
+    }
+}
+
+#[test]
+fn a_character_that_only_looks_like_toml_is_named() {
+    for text in ["group =\u{a0}'g'", "group = “g”"] {
+        let error = Builder::from_toml(text).unwrap_err().to_string();
+        assert!(error.contains("curly quote"), "{error}");
     }
 }

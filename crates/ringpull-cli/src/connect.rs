@@ -28,9 +28,9 @@ pub(crate) struct ConnectArgs {
 
     /// Read accessKey, secretKey and an optional securityToken from this file
     ///
-    /// One "name: value" or "name=value" a line, as in mqadmin's tools.yml. Without a file they
-    /// come from ROCKETMQ_ACCESS_KEY, ROCKETMQ_SECRET_KEY and ROCKETMQ_SECURITY_TOKEN. No flag
-    /// takes a secret, because other users can read a command line.
+    /// YAML such as mqadmin's tools.yml, Java properties or an environment file; whatever else it
+    /// sets is ignored. Without a file they come from ROCKETMQ_ACCESS_KEY, ROCKETMQ_SECRET_KEY and
+    /// ROCKETMQ_SECURITY_TOKEN. No flag takes a secret, because other users can read a command line.
     #[arg(long, env = "RINGPULL_CREDENTIALS", value_name = "FILE")]
     credentials: Option<PathBuf>,
 
@@ -84,7 +84,7 @@ impl ConnectArgs {
     fn tls_settings(&self) -> Result<Option<Tls>, Usage> {
         let refused = |error: ringpull::TlsError| Usage(error.to_string());
         let mut tls = if let Some(ca) = &self.tls_ca {
-            Tls::with_ca_pem(read(ca)?.as_bytes())
+            Tls::with_ca_pem(&read(ca)?)
                 .map_err(|error| Usage(format!("{}: {error}", ca.display())))?
         } else if self.tls_insecure {
             Tls::dangerous_without_verification().map_err(refused)?
@@ -95,7 +95,7 @@ impl ConnectArgs {
         };
         if let (Some(chain), Some(key)) = (&self.tls_cert, &self.tls_key) {
             tls = tls
-                .client_certificate_pem(read(chain)?.as_bytes(), read(key)?.as_bytes())
+                .client_certificate_pem(&read(chain)?, &read(key)?)
                 .map_err(|error| {
                     Usage(format!(
                         "{} and {}: {error}",
@@ -125,15 +125,15 @@ pub(crate) fn consumer(access: &Access, group: &str) -> Builder {
     builder
 }
 
-/// Reads a small text file. It may be a pipe, as from the shell's `<(...)`.
-fn read(path: &Path) -> Result<String, Usage> {
+/// Reads a small file. It may be a pipe, as from the shell's `<(...)`.
+fn read(path: &Path) -> Result<Vec<u8>, Usage> {
     let refuse = |cause: String| Usage(format!("cannot read {}: {cause}", path.display()));
-    let mut text = String::new();
+    let mut content = Vec::new();
     let len = File::open(path)
-        .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_string(&mut text))
+        .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut content))
         .map_err(|error| refuse(error.to_string()))?;
     if len as u64 > FILE_BYTES_MAX {
         return Err(refuse(format!("it is over {FILE_BYTES_MAX} bytes")));
     }
-    Ok(text)
+    Ok(content)
 }

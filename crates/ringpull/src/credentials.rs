@@ -19,10 +19,12 @@ pub struct Credentials {
 
 impl Credentials {
     /// Under ACL 2.0 the access key is the user name, and the secret key the password.
+    ///
+    /// A line end after a key or a token, as a file or `echo` leaves one, is not part of it.
     pub fn new(access_key: impl Into<String>, secret_key: impl Into<String>) -> Self {
         Self {
-            access_key: access_key.into().into(),
-            secret_key: secret_key.into().into(),
+            access_key: one_line(access_key),
+            secret_key: one_line(secret_key),
             security_token: None,
         }
     }
@@ -30,7 +32,7 @@ impl Credentials {
     /// Adds the token that comes with temporary keys.
     #[must_use]
     pub fn with_security_token(mut self, token: impl Into<String>) -> Self {
-        self.security_token = Some(token.into().into());
+        self.security_token = Some(one_line(token));
         self
     }
 
@@ -41,6 +43,10 @@ impl Credentials {
             security_token: self.security_token.as_deref(),
         }
     }
+}
+
+fn one_line(text: impl Into<String>) -> Arc<str> {
+    wire::without_line_end(&text.into()).into()
 }
 
 impl fmt::Debug for Credentials {

@@ -20,6 +20,9 @@ pub enum Error {
         /// What is wrong with it.
         reason: String,
     },
+    /// A settings file cannot be loaded. The text gives the line's number, where one is at fault.
+    #[error("cannot load the settings: {0}")]
+    Settings(String),
     /// No name server answered. The text names each with its cause.
     #[error("no name server can be reached: {0}")]
     NameServerUnreachable(String),

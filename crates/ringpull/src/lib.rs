@@ -35,7 +35,7 @@
 //! | Keep messages in order | [`Order`], [`Builder::order_by_key`] |
 //! | Supervise it | [`Monitor`], [`Health`], [`Stats`] |
 //!
-//! The features are `tls`, `serde` (a [`Builder`] from a settings file) and `metrics`.
+//! The features are `tls`, `toml` and `serde` (a [`Builder`] from a settings file), and `metrics`.
 
 mod address;
 mod budget;

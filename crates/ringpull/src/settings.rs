@@ -1,5 +1,9 @@
 //! A [`Builder`] from a settings file. Each key is the method of the same name.
 
+mod discreet;
+#[cfg(feature = "toml")]
+mod toml_file;
+
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
@@ -12,7 +16,8 @@ use crate::{Builder, Consumer, Credentials, Driver, Order, StartFrom, Undelivera
 
 /// Loads settings in any format that describes itself. `docs/services.md` lists the keys.
 ///
-/// An unknown key is an error. TLS files are read while loading.
+/// An unknown key is an error. TLS files are read while loading. No error of ours shows a secret,
+/// but a parser may quote a line that it cannot parse. For TOML, `Builder::from_toml` does not.
 ///
 /// ```
 /// let builder: ringpull::Builder = toml::from_str(r#"
@@ -26,7 +31,7 @@ use crate::{Builder, Consumer, Credentials, Driver, Order, StartFrom, Undelivera
 /// ```
 impl<'de> Deserialize<'de> for Builder {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Settings::deserialize(deserializer)?
+        discreet::deserialize::<Settings, D>(deserializer)?
             .into_builder()
             .map_err(D::Error::custom)
     }
@@ -48,8 +53,9 @@ struct Settings {
     broadcast: bool,
     offset_dir: Option<PathBuf>,
     import_java_offsets: Option<PathBuf>,
-    #[serde(default, deserialize_with = "discreetly")]
+    #[serde(default, deserialize_with = "keys")]
     credentials: Option<Keys>,
+    #[serde(default, deserialize_with = "tls_files")]
     tls: Option<TlsFiles>,
     cores: Option<Vec<usize>>,
     pin: Option<bool>,
@@ -58,8 +64,8 @@ struct Settings {
     inline: bool,
     spin: Option<Time>,
     driver: Option<DriverName>,
-    memory_budget: Option<ByteSize>,
-    max_message_size: Option<ByteSize>,
+    memory_budget: Option<Size>,
+    max_message_size: Option<Size>,
     undeliverable: Option<PolicyName>,
     pull_batch: Option<u32>,
     max_buffered: Option<u64>,
@@ -156,6 +162,18 @@ impl<'de> Deserialize<'de> for Time {
     }
 }
 
+struct Size(ByteSize);
+
+impl<'de> Deserialize<'de> for Size {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let explain =
+            |_| D::Error::custom("expected a number of bytes, or a size such as \"16 MiB\"");
+        ByteSize::deserialize(deserializer)
+            .map(Self)
+            .map_err(explain)
+    }
+}
+
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
 struct Start(StartFrom);
@@ -181,9 +199,16 @@ impl TryFrom<String> for Start {
 }
 
 /// serde's own errors quote the value, which here may be a secret.
-fn discreetly<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Keys>, D::Error> {
+fn keys<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Keys>, D::Error> {
     Option::deserialize(deserializer).map_err(|_| {
         D::Error::custom("`credentials` takes the strings `access_key`, `secret_key` and perhaps `security_token`")
+    })
+}
+
+/// The value may be a private key, pasted in by mistake.
+fn tls_files<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<TlsFiles>, D::Error> {
+    Option::deserialize(deserializer).map_err(|_| {
+        D::Error::custom("`tls` is a table with any of `ca_file`, `certificate_file`, `key_file`, `server_name` and `dangerous_without_verification`")
     })
 }
 
@@ -203,7 +228,7 @@ impl Settings {
         set!(Into::into => order, driver, undeliverable, credentials);
         set!(Time::get => spin, suspend, consume_timeout, commit_interval, drain_timeout);
         set!(Time::get => lock_renewal, request_timeout);
-        set!(bytes => memory_budget, max_message_size);
+        set!(Size::get => memory_budget, max_message_size);
         set!(Start::get => start_from);
         #[cfg(feature = "metrics")]
         set!(Time::get => publish_metrics);
@@ -239,9 +264,11 @@ impl Settings {
     }
 }
 
-/// The start refuses a size that is too large.
-fn bytes(size: ByteSize) -> usize {
-    usize::try_from(size.as_u64()).unwrap_or(usize::MAX)
+impl Size {
+    /// The start refuses a size that is too large.
+    fn get(self) -> usize {
+        usize::try_from(self.0.as_u64()).unwrap_or(usize::MAX)
+    }
 }
 
 impl Time {
@@ -271,7 +298,12 @@ impl TlsFiles {
     fn load(&self) -> Result<crate::Tls, String> {
         use crate::Tls;
         let read = |path: &PathBuf| {
-            std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))
+            std::fs::read(path).map_err(|error| match path.to_string_lossy() {
+                text if text.contains("-----BEGIN") => {
+                    "`tls` takes the paths of files, not their content".to_owned()
+                }
+                text => format!("cannot read {text}: {error}"),
+            })
         };
         let tls = match (&self.ca_file, self.dangerous_without_verification) {
             (None, false) => Tls::new(),

@@ -1,8 +1,9 @@
 //! Filters, addresses and keys as people get them wrong.
 
-use ringpull::{Error, Outcome};
+use ringpull::{Credentials, Error, Outcome};
+use ringpull_tests::unique_name;
 
-use crate::rig::Rig;
+use crate::rig::{Rig, secured, stop};
 use crate::tools::{finish, lines, ringpull};
 
 #[test]
@@ -38,7 +39,7 @@ fn a_mistyped_tag_filter_commits_nothing() {
 #[test]
 fn a_broker_given_as_the_name_server_is_called_one() {
     let rig = Rig::single("port");
-    for cluster in [rig.cluster, crate::rig::secured()] {
+    for cluster in [rig.cluster, secured()] {
         let broker = cluster.address("broker-a").to_string();
         let member = rig.member_via(&broker).subscribe("T", "*");
         let error = member.start(|_| Outcome::Ack).unwrap_err();
@@ -58,5 +59,36 @@ fn a_broker_given_as_the_name_server_is_called_one() {
             assert!(is_clear(&said), "{arguments}: {said}");
             assert_eq!(code, Some(expected), "{arguments}: {said}");
         }
+    }
+}
+
+#[test]
+fn keys_work_as_people_save_them() {
+    let rig = Rig::on(secured(), "saved", 1);
+    let (key, secret) = (unique_name("reader"), "c2VjcmV0IQ==");
+    rig.cluster
+        .create_account(&key, secret, &[&rig.topic], &[&rig.group]);
+    let keys = Credentials::new(format!("{key}\n"), format!("{secret}\r\n"));
+    let member = rig.builder().credentials(keys).fenced_handover(false);
+    stop(rig.seen.start(member));
+
+    let consume = format!("consume -g {} -t {} --idle-exit 0.1", rig.group, rig.topic);
+    let mut command = ringpull(rig.cluster, &consume);
+    command.env("ROCKETMQ_ACCESS_KEY", &key);
+    lines(
+        command.env("ROCKETMQ_SECRET_KEY", format!("{secret}\n")),
+        "",
+    );
+
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let gbk_comment = b"# \xc3\xdc\xd4\xbf\n";
+    for text in [
+        format!("accessKey={key}\nsecretKey={}", secret.replace('=', "\\=")),
+        format!("NAMESRV_ADDR=mq:9876\nROCKETMQ_ACCESS_KEY={key}\nROCKETMQ_SECRET_KEY={secret}"),
+        format!("accessKey: {key}\nsecretKey: |\n  {secret}\n"),
+    ] {
+        std::fs::write(&file, [gbk_comment, text.as_bytes()].concat()).unwrap();
+        let mut command = ringpull(rig.cluster, &consume);
+        lines(command.arg("--credentials").arg(file.path()), "");
     }
 }

@@ -38,17 +38,19 @@ pub struct Credentials<'a>(wire::Credentials<'a>);
 
 impl<'a> Credentials<'a> {
     /// Under ACL 2.0 the access key is the user name, and the secret key the password.
+    ///
+    /// A line end after a key or a token, as `include_str!` brings one along, is not part of it.
     pub const fn new(access_key: &'a str, secret_key: &'a str) -> Self {
         Self(wire::Credentials {
-            access_key,
-            secret_key,
+            access_key: wire::without_line_end(access_key),
+            secret_key: wire::without_line_end(secret_key),
             security_token: None,
         })
     }
 
     /// Adds the token of temporary credentials.
     pub const fn with_security_token(mut self, token: &'a str) -> Self {
-        self.0.security_token = Some(token);
+        self.0.security_token = Some(wire::without_line_end(token));
         self
     }
 }

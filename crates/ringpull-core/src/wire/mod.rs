@@ -73,5 +73,5 @@ pub use {
     reply::Reply,
     request::{ConsumeFrom, Envelope, Request, Subscription, Subscriptions},
     request_body::write_queue,
-    sign::{Credentials, SIGNATURE_BYTES, Signer},
+    sign::{Credentials, SIGNATURE_BYTES, Signer, without_line_end},
 };

@@ -77,6 +77,17 @@ impl Signer for Credentials<'_> {
     }
 }
 
+/// A key without the line end that a file or `echo` leaves after it.
+#[doc(hidden)]
+pub const fn without_line_end(mut key: &str) -> &str {
+    while let [rest @ .., b'\r' | b'\n'] = key.as_bytes()
+        && let Some((line, _)) = key.split_at_checked(rest.len())
+    {
+        key = line;
+    }
+    key
+}
+
 /// The field whose name sorts next. A request has about ten, so this needs no sorted copy.
 fn field_after<'a>(frame: &Frame<'a>, previous: Option<Str<'_>>) -> Option<(Str<'a>, Str<'a>)> {
     frame
