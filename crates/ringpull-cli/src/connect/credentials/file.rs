@@ -204,7 +204,7 @@ mod tests {
         }
 
         #[test]
-        fn no_error_quotes_the_file(text in "(secretKey|accessKey|hunter2|[:='\"# é\n\\\\]){0,12}") {
+        fn no_error_quotes_the_file(text in "secretKey[:=](accessKey|hunter2|[-:='\"# é\t\n\\\\u|>&*!%?,{}\\[\\]0]){0,12}") {
             let error = parse(text.as_bytes()).err();
             prop_assert!(error.is_none_or(|error| !error.contains("hunter2")));
         }
