@@ -45,7 +45,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", default_value_t = 200_000, value_parser = value_parser!(u64).range(..=MESSAGES_MAX))]
     count: u64,
 
-    /// Messages a second while measuring latency; 0 measures the drain only
+    /// Messages a second to offer while measuring latency; 0 measures the drain only
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u64).range(..=10_000_000))]
     rate: u64,
 

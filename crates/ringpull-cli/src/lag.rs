@@ -17,8 +17,9 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 /// Show a group's queues, who reads each, and how far behind it is
 ///
-/// Lag is a queue's end less the group's committed offset. The owner is "-" if no member reads
-/// the queue, and "?" if a member that might did not answer.
+/// Lag counts the messages that a queue still holds after the group's committed offset, or all of
+/// them if that is "none". A broker whose master is away is marked "(slave)", and its figures may be
+/// behind. The owner is "-" if no member reads the queue, and "?" if one that might did not answer.
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     /// The consumer group; it needs no live member
@@ -46,7 +47,7 @@ enum Format {
     /// Columns, and a total
     Table,
     /// One object for each queue, one a line: time_ms, group, topic, broker, queue_id,
-    /// committed, end, lag, owners (null if unknown)
+    /// committed (null if none), end, lag, deleted, from_slave, owners (null if unknown)
     Json,
 }
 
@@ -57,9 +58,12 @@ struct Row<'a> {
     topic: &'a str,
     broker: &'a str,
     queue_id: u32,
-    committed: u64,
+    committed: Option<u64>,
     end: u64,
     lag: u64,
+    /// Messages that the broker deleted before the group read them.
+    deleted: u64,
+    from_slave: bool,
     owners: Option<Vec<&'a str>>,
 }
 
@@ -106,26 +110,29 @@ fn show(args: &Args, admin: &mut Admin) -> anyhow::Result<()> {
     }
 
     let time_ms = Timestamp::now().as_millisecond();
-    let rows = Vec::from_iter(queues.values().map(
-        |Progress {
-             queue,
-             end,
-             committed,
-         }| {
-            Row {
-                time_ms,
-                group: &args.group,
-                topic: &queue.topic,
-                broker: &queue.broker,
-                queue_id: queue.id,
-                committed: *committed,
-                end: *end,
-                lag: end.saturating_sub(*committed),
-                owners: Some(survey.owners(queue))
-                    .filter(|ids| !ids.is_empty() || !survey.has_silent_members()),
-            }
-        },
-    ));
+    let rows = Vec::from_iter(queues.values().map(|progress| {
+        let queue = &progress.queue;
+        let from_slave = survey.slaves.contains(&queue.broker);
+        Row {
+            time_ms,
+            group: &args.group,
+            topic: &queue.topic,
+            broker: &queue.broker,
+            queue_id: queue.id,
+            committed: progress.committed,
+            end: progress.end,
+            // A slave's copy may merely be behind. A master's queue was rebuilt or cut short, and
+            // the offset says nothing of what it holds now.
+            lag: match progress.committed > Some(progress.end) && !from_slave {
+                true => progress.held(),
+                false => progress.lag(),
+            },
+            deleted: progress.deleted(),
+            from_slave,
+            owners: Some(survey.owners(queue))
+                .filter(|ids| !ids.is_empty() || !survey.has_silent_members()),
+        }
+    }));
     if !rows.is_empty() {
         let output = match args.format {
             Format::Json => json(&rows)?,
@@ -153,12 +160,12 @@ fn progress(
     broker: &str,
     survey: &Survey,
 ) -> tools::Result<Vec<Progress>> {
-    let mut found = admin.progress(broker, &args.group, args.topic.as_deref())?;
+    let mut found = tools::progress(admin, broker, &args.group, args.topic.as_deref())?;
     if args.topic.is_none() {
         // Unasked, a broker leaves out topics in which nothing has been committed yet.
         for topic in survey.topics() {
             if found.iter().all(|known| known.queue.topic != topic) {
-                match admin.progress(broker, &args.group, Some(topic)) {
+                match tools::progress(admin, broker, &args.group, Some(topic)) {
                     Err(error) if error.kind() == ErrorKind::NotFound => {}
                     more => found.extend(more?),
                 }
@@ -177,9 +184,12 @@ fn table(args: &Args, rows: &[Row<'_>], members: usize) -> String {
     let cells = Vec::from_iter(rows.iter().map(|row| {
         [
             row.topic.to_owned(),
-            row.broker.to_owned(),
+            match row.from_slave {
+                true => format!("{}(slave)", row.broker),
+                false => row.broker.to_owned(),
+            },
             row.queue_id.to_string(),
-            row.committed.to_string(),
+            (row.committed).map_or_else(|| "none".to_owned(), |offset| offset.to_string()),
             row.end.to_string(),
             row.lag.to_string(),
             match row.owners.as_deref() {
@@ -201,8 +211,33 @@ fn table(args: &Args, rows: &[Row<'_>], members: usize) -> String {
     let total: u128 = rows.iter().map(|row| u128::from(row.lag)).sum();
     let redraw = args.watch.is_some() && io::stdout().is_terminal();
     format!(
-        "{}{}total lag: {total}, live members: {members}\n",
+        "{}{}total lag: {total}, live members: {members}{}\n",
         if redraw { CLEAR_SCREEN } else { "" },
         text::table(headings, &cells),
+        caveats(rows),
     )
+}
+
+/// What the total does not show, to follow it on its line.
+fn caveats(rows: &[Row<'_>]) -> String {
+    let count = |is_counted: fn(&&Row<'_>) -> bool| rows.iter().filter(is_counted).count() as u128;
+    let caveats = [
+        (
+            "deleted unread",
+            rows.iter().map(|row| u128::from(row.deleted)).sum(),
+        ),
+        (
+            "queues with no offset",
+            count(|row| row.committed.is_none()),
+        ),
+        (
+            "offsets past the end",
+            count(|row| row.committed > Some(row.end)),
+        ),
+        ("queues read from a slave", count(|row| row.from_slave)),
+    ];
+    let found = caveats.iter().filter(|(_, count)| *count > 0);
+    found
+        .map(|(what, count)| format!(", {what}: {count}"))
+        .collect()
 }

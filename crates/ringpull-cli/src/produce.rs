@@ -6,8 +6,8 @@ use std::{
     os::fd::AsFd,
 };
 
-use anyhow::Context;
-use ringpull::tools::{Outgoing, Producer};
+use anyhow::{Context, bail};
+use ringpull::tools::{Outgoing, Producer, Receipts};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::connect::ConnectArgs;
@@ -16,7 +16,8 @@ use crate::connect::ConnectArgs;
 ///
 /// Lines end with LF or CRLF. Empty ones are skipped with a warning, because brokers refuse an
 /// empty body. Queues take the messages in turn, and each keeps their order. A missing topic is
-/// created if the brokers allow that. The command exits once brokers have stored every message.
+/// created if the brokers allow that. The command exits once brokers have stored every message,
+/// with 1 if they could not flush or replicate some as they are set to.
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     /// The topic to send to
@@ -59,10 +60,28 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     // The lines before a bad one are still stored.
     let flushed = producer.flush();
     let stored = producer.stored();
+    let risk = risk(producer.receipts());
     sent.and(flushed.map_err(Into::into))
-        .with_context(|| format!("stopped with {stored} messages stored"))?;
+        .with_context(|| match &risk {
+            Some(risk) => format!("stopped with {stored} messages stored, but {risk}"),
+            None => format!("stopped with {stored} messages stored"),
+        })?;
+    if let Some(risk) = risk {
+        bail!("{stored} messages are stored, but {risk}; those are lost if their master fails now");
+    }
     tracing::info!(stored, "done");
     Ok(())
+}
+
+/// Names the stored messages that are less safe than their brokers are set to make them.
+pub(crate) fn risk(receipts: Receipts) -> Option<String> {
+    let kinds = [
+        (receipts.unflushed, "not flushed to disk"),
+        (receipts.unreplicated, "not replicated to a slave"),
+    ];
+    let found = kinds.iter().filter(|(count, _)| *count > 0);
+    let parts = Vec::from_iter(found.map(|(count, what)| format!("{count} were {what}")));
+    (!parts.is_empty()).then(|| parts.join(" and "))
 }
 
 fn send_lines(args: &Args, producer: &mut Producer) -> anyhow::Result<()> {

@@ -8,6 +8,8 @@ use ringpull::tools::{self, Admin, Group, MemberReport, Queue, Route};
 pub(crate) struct Survey {
     /// The view of each broker that answered, by the broker's name.
     pub(crate) views: BTreeMap<String, Group>,
+    /// The brokers among those for which a slave answered, by name.
+    pub(crate) slaves: BTreeSet<String>,
     /// The brokers that did not, by name.
     pub(crate) failures: BTreeMap<String, tools::Error>,
     /// Each member's own account, by client id.
@@ -23,6 +25,9 @@ impl Survey {
                     for member in &view.members {
                         let ask = || admin.member_report(broker.address(), group, &member.id);
                         survey.reports.entry(member.id.clone()).or_insert_with(ask);
+                    }
+                    if broker.master().is_none() {
+                        survey.slaves.insert(broker.name.clone());
                     }
                     survey.views.insert(broker.name.clone(), view);
                 }

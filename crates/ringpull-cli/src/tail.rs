@@ -1,5 +1,7 @@
 //! `ringpull tail`.
 
+mod search;
+
 use std::{
     borrow::Cow,
     io::Write,
@@ -9,9 +11,10 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use ringpull::tools::{self, Admin, Broker, Queue, Reader, Stored};
+use ringpull::tools::{self, Admin, Broker, Queue, Reader, Stored, Unreadable};
 use ringpull_core::wire::property;
 
+use self::search::Search;
 use crate::{
     connect::ConnectArgs,
     print::{self, Format, Metadata, Printable, Printer},
@@ -32,9 +35,18 @@ pub(crate) struct Args {
     #[arg(short, long)]
     topic: String,
 
-    /// Begin this many messages before the end of each queue
+    /// Begin with the last N messages of each queue that match the filter
     #[arg(long, value_name = "N", default_value_t = 10)]
     last: u64,
+
+    /// How many of each queue's newest messages to search for those; at least --last
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 100_000,
+        conflicts_with = "from"
+    )]
+    scan: u64,
 
     /// Begin at first, last (the end), or an RFC 3339 time
     #[arg(long, value_name = "WHERE", value_parser = values::start, conflicts_with = "last")]
@@ -66,7 +78,7 @@ pub(crate) struct Args {
 /// What the thread that reads a broker has to say.
 enum Event {
     Line(Vec<u8>),
-    Unreadable(tools::Error),
+    Unreadable(Unreadable),
     Failed(tools::Error),
 }
 
@@ -118,10 +130,11 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
 }
 
 fn open(args: &Args, admin: &mut Admin, broker: &Broker) -> tools::Result<Reader> {
-    let address = broker.address();
-    let follow = args.follow || args.from == Some(Start::Last);
+    let (address, access) = (broker.address(), admin.access().clone());
     let names = (&*args.group, &*args.topic);
-    let mut reader = Reader::open(admin.access(), address, names, args.filter.filter(), follow)?;
+    let connect = |follow| Reader::open(&access, address, names, args.filter.filter(), follow);
+    let mut search = Search::new(args.last, args.scan);
+    let mut spans = Vec::new();
     for id in 0..broker.readable_queues {
         let queue = Queue {
             topic: args.topic.clone(),
@@ -131,12 +144,35 @@ fn open(args: &Args, admin: &mut Admin, broker: &Broker) -> tools::Result<Reader
         let end = admin.max_offset(address, &queue)?;
         // The broker moves a pull from below the oldest message up to it.
         let start = match args.from {
-            None => end.saturating_sub(args.last),
+            None => {
+                search.add_queue(admin.min_offset(address, &queue)?..end);
+                end
+            }
             Some(Start::First) => 0,
             Some(Start::Last) => end,
-            Some(Start::Time(time)) => admin.search_offset(address, &queue, time)?,
+            // 5.5 fails a search in a queue of batches that never had one.
+            Some(Start::Time(_)) if end == 0 => 0,
+            Some(Start::Time(time)) => admin.offset_before(address, &queue, time)?,
         };
-        reader.add(id, start..if follow { u64::MAX } else { end })?;
+        spans.push(start..end);
+    }
+    if args.from.is_none() {
+        search.run(&mut connect(false)?)?;
+        (spans.iter_mut().zip(search.starts())).for_each(|(span, start)| span.start = start);
+        if let count @ 1.. = search.cut_short() {
+            tracing::warn!(
+                "in {count} queues of {}, fewer than {} of the last {} messages match; --scan looks further back",
+                broker.name,
+                args.last,
+                args.scan.max(args.last),
+            );
+        }
+    }
+
+    let follow = args.follow || args.from == Some(Start::Last);
+    let mut reader = connect(follow)?;
+    for (span, id) in spans.into_iter().zip(0..) {
+        reader.add(id, span.start..if follow { u64::MAX } else { span.end })?;
     }
     Ok(reader)
 }
@@ -146,7 +182,7 @@ struct Source {
     topic: String,
     broker: String,
     printer: Printer,
-    /// Since the epoch. A search by time may land one message early.
+    /// Since the epoch. A search by time lands early.
     not_before: Option<Duration>,
 }
 

@@ -1,12 +1,14 @@
 //! `produce`, `tail`, `lag` and `doctor`, beside Apache's own clients.
 
-use std::{io::Write, process::Command};
+use std::{io::Write, ops::Range, process::Command};
 
 use ringpull_tests::{
     Child, Cluster, JavaConsumer, JavaProducer, PATIENCE, ringpull_binary, unique_name, wait_for,
     wait_until,
 };
 use serde_json::Value;
+
+use crate::rig::Rig;
 
 /// The command with these space-separated arguments.
 pub(crate) fn ringpull(cluster: &Cluster, arguments: &str) -> Command {
@@ -44,6 +46,16 @@ pub(crate) fn objects(command: &mut Command) -> Vec<Value> {
         .iter()
         .map(|line| serde_json::from_str(line).unwrap())
         .collect()
+}
+
+/// Sends each number as text, and waits until all can be pulled.
+#[track_caller]
+pub(crate) fn produce_numbers(rig: &Rig<'_>, numbers: Range<u64>, options: &str) {
+    let expected = rig.stored_in(&rig.topic) + (numbers.end - numbers.start);
+    let input = String::from_iter(numbers.map(|number| format!("{number}\n")));
+    let arguments = format!("produce -t {} {options}", rig.topic);
+    lines(&mut ringpull(rig.cluster, &arguments), &input);
+    rig.wait_until_stored(&rig.topic, expected);
 }
 
 #[test]

@@ -18,7 +18,7 @@ use super::{
     report::{self, Progress},
     tally::{HEADER_BYTES, Tally},
 };
-use crate::{connect, stop::Stop, threads::ThreadArgs};
+use crate::{connect, produce, stop::Stop, threads::ThreadArgs};
 
 /// Marks our messages.
 pub(super) const TAG: &str = "ringpull-bench";
@@ -96,6 +96,9 @@ impl<'a> Measurement<'a> {
         self.stored = producer.stored();
         result?;
         flushed?;
+        if let Some(risk) = produce::risk(producer.receipts()) {
+            tracing::warn!("of the messages that were sent, {risk}");
+        }
 
         let counts = tally.counts();
         let (distinct, repeats) = (counts.distinct, counts.repeats);
@@ -138,28 +141,30 @@ impl<'a> Measurement<'a> {
         print_drain(plan, tally, started)?;
         if plan.timed > 0 && !self.stop.is_requested() {
             self.await_queues(&consumer)?;
-            self.send_on_time(plan, tally, producer, &mut body)?;
+            let reached = self.send_on_time(plan, tally, producer, &mut body)?;
             self.await_messages(tally, producer.stored())?;
             let latency = &tally.counts().latency;
             let (count, rate, table) = (latency.len(), plan.rate, report::percentiles(latency));
             write!(
                 io::stdout(),
-                "latency: {count} messages at {rate} a second, from due time to handler\n{table}"
+                "rate: {rate} a second offered, {reached:.0} reached\n\
+                 latency: {count} messages, from due time to handler\n{table}"
             )?;
         }
         Ok(consumer.shutdown(Duration::from_secs(5))?)
     }
 
     /// An open loop: a message is due by the clock, whatever became of those before it, so a
-    /// stall counts against every message that it delays.
+    /// stall counts against every message that it delays. Returns the messages stored a second.
     fn send_on_time(
         &self,
         plan: &Plan,
         tally: &Tally,
         producer: &mut Producer,
         body: &mut [u8],
-    ) -> anyhow::Result<()> {
+    ) -> anyhow::Result<f64> {
         let (began, mut progress) = (Instant::now(), Progress::new());
+        let stored_before = producer.stored();
         for index in 0..plan.timed {
             let due = began + Duration::from_nanos(index * 1_000_000_000 / plan.rate);
             if due > Instant::now() {
@@ -180,7 +185,10 @@ impl<'a> Measurement<'a> {
             })?;
             progress.show("timing", index, plan.timed);
         }
-        Ok(producer.flush()?)
+        producer.flush()?;
+        let sent = (producer.stored() - stored_before) as f64;
+        // The last message is due one interval before the end of its share of the time.
+        Ok((sent / began.elapsed().as_secs_f64()).min(plan.rate as f64))
     }
 
     fn await_messages(&self, tally: &Tally, total: u64) -> anyhow::Result<()> {

@@ -17,8 +17,23 @@ pub(super) fn check(report: &mut Report<'_>, admin: &mut Admin, brokers: &Route,
         };
         report.fail(format_args!("group {group} on {broker}: {error}"), advice);
     }
+    for broker in &survey.slaves {
+        report.warn(
+            format_args!("what follows of group {group} on {broker} comes from a slave"),
+            "a slave knows only the members that have reached it; check again once its master answers",
+        );
+    }
     if survey.views.is_empty() {
         return;
+    }
+    if survey.reports.is_empty() && !survey.failures.is_empty() {
+        return report.warn(
+            format_args!(
+                "group {group} has no live member on {}",
+                list(survey.views.keys())
+            ),
+            "its members may read only the brokers that did not answer",
+        );
     }
     if survey.reports.is_empty() {
         return report.warn(

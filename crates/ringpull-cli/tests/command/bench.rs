@@ -61,6 +61,17 @@ fn a_stall_counts_against_every_message_that_was_due() {
         .skip_while(|word| *word != "p50")
         .nth(1);
     assert!(median.unwrap().parse::<f64>().unwrap() > 2000.0, "{run:?}");
+
+    // The brokers took 3 s to store what was offered in one.
+    let (_, reached) = run
+        .stdout
+        .split_once("rate: 1000 a second offered, ")
+        .unwrap();
+    let (reached, _) = reached.split_once(" reached").unwrap();
+    assert!(
+        (1..=334).contains(&reached.parse::<u32>().unwrap()),
+        "{run:?}"
+    );
 }
 
 #[test]

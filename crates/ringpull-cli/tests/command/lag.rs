@@ -1,7 +1,9 @@
 use ringpull::tools::{Access, Admin};
 use ringpull_core::wire::Request;
-use ringpull_mock::Mock;
+use ringpull_mock::{Mock, QueueId, model::Release};
 use ringpull_tests::{Child, PATIENCE, Signal, wait_until};
+
+use serde_json::json;
 
 use crate::support::*;
 
@@ -30,9 +32,9 @@ fn a_group_without_members_has_its_lag() {
     assert_eq!(
         run(&mut against(&mock, "lag -g g")).succeeds().stdout,
         "TOPIC  BROKER    QUEUE  COMMITTED  END  LAG  OWNER\n\
-         T      broker-a      0          0   10   10  -\n\
+         T      broker-a      0       none   10   10  -\n\
          T      broker-a      1          7   10    3  -\n\
-         total lag: 13, live members: 0\n"
+         total lag: 13, live members: 0, queues with no offset: 1\n"
     );
     let rows = run(&mut against(&mock, "lag -g g --format json"))
         .succeeds()
@@ -71,4 +73,53 @@ fn watching_follows_commits() {
     wait_until("a later table", PATIENCE, || shows("total lag: 0"));
     child.signal(Signal::INT);
     child.wait_for_success(PATIENCE);
+}
+
+#[test]
+fn lag_counts_only_messages_that_exist() {
+    let mock = mock_with(4, 400);
+    for (queue_id, offset) in [(0, 10), (1, 0), (3, 5000)] {
+        commit(&mock, queue_id, offset);
+    }
+    for id in [0, 2, 3] {
+        mock.with_model(|model, _| model.set_min_offset("T", &QueueId::new("broker-a", id), 70));
+    }
+    let rows = run(&mut against(&mock, "lag -g g --format json")).objects();
+    let figures = rows
+        .iter()
+        .map(|row| ["committed", "lag", "deleted"].map(|key| &row[key]));
+    assert_eq!(
+        json!(Vec::from_iter(figures)),
+        json!([[10, 30, 60], [0, 100, 0], [null, 30, 0], [5000, 30, 0]])
+    );
+    run(&mut against(&mock, "lag -g g")).succeeds().prints(
+        "total lag: 190, live members: 0, deleted unread: 60, queues with no offset: 1, offsets past the end: 1\n",
+    );
+}
+
+#[test]
+fn figures_from_a_slave_are_marked() {
+    let mock = mock_with(1, 5);
+    mock.add_broker("broker-a", 1).unwrap();
+    let lag =
+        |options: &str| run(&mut against(&mock, &format!("lag -g g -t T {options}"))).succeeds();
+    assert_eq!(lag("--format json").objects()[0]["from_slave"], false);
+    mock.stop(mock.broker("broker-a"));
+    assert_eq!(lag("--format json").objects()[0]["from_slave"], true);
+    lag("")
+        .prints("broker-a(slave)")
+        .prints("queues read from a slave: 1");
+    run(&mut against(&mock, "doctor -g g")).prints("on broker-a comes from a slave");
+}
+
+#[test]
+fn a_zero_that_an_old_broker_makes_up_shows_as_no_offset() {
+    let mock = mock_with(2, 20);
+    mock.change_settings(|settings| settings.release = Release::V4_9);
+    commit(&mock, 1, 0);
+    let rows = run(&mut against(&mock, "lag -g g --format json")).objects();
+    assert_eq!(
+        json!([rows[0]["committed"], rows[1]["committed"]]),
+        json!([null, 0])
+    );
 }

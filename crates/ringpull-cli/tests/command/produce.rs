@@ -100,3 +100,25 @@ fn a_topic_that_cannot_be_created_is_named() {
     let mock = builder.start().unwrap();
     run_with_input(&mut against(&mock, "produce -t absent"), b"x\n").fails(1, "\"absent\"");
 }
+
+#[test]
+fn messages_that_are_not_flushed_or_replicated_are_counted_and_fail_the_run() {
+    let mock = mock_with(1, 0);
+    for code in [
+        code::FLUSH_DISK_TIMEOUT,
+        code::SLAVE_NOT_AVAILABLE,
+        code::FLUSH_SLAVE_TIMEOUT,
+    ] {
+        mock.intercept_once(code::SEND_BATCH, Action::Reply(Frame::new(code)));
+    }
+    run_with_input(
+        &mut against(&mock, "produce -t T"),
+        numbered(1000).as_bytes(),
+    )
+    .fails(
+        1,
+        "1000 messages are stored, but 256 were not flushed to disk and 512 were not replicated",
+    );
+    // They were not sent again.
+    assert_eq!(mock.messages("T").len(), 1000 - 3 * 256);
+}

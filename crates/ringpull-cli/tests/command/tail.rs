@@ -1,4 +1,7 @@
-use ringpull_mock::{Message, model::code};
+use ringpull_mock::{
+    Message,
+    model::{TopicConfig, code},
+};
 use ringpull_tests::{Child, PATIENCE, Signal, wait_until};
 use serde_json::json;
 
@@ -76,4 +79,50 @@ fn following_shows_new_messages_until_a_signal() {
 #[test]
 fn a_missing_topic_is_named() {
     run(&mut against(&mock_with(1, 0), "tail -t absent")).fails(1, "\"absent\" does not exist");
+}
+
+#[test]
+fn the_last_matches_are_found_within_the_scan() {
+    let mock = mock_with(1, 0);
+    for number in 0..3000 {
+        let tag = if number < 1500 && number % 100 == 0 {
+            "refunded"
+        } else {
+            "paid"
+        };
+        mock.publish("T", &Message::new(number.to_string()).with_tag(tag))
+            .unwrap();
+    }
+    let tail = |options: &str| {
+        let run = run(&mut against(
+            &mock,
+            &format!("tail -t T --filter refunded {options}"),
+        ))
+        .succeeds();
+        (run.numbers(), run.stderr)
+    };
+    let hundreds = |range: std::ops::Range<u64>| Vec::from_iter(range.map(|it| it * 100));
+    assert_eq!(tail(""), (hundreds(5..15), String::new()));
+    assert_eq!(tail("--last 99"), (hundreds(0..15), String::new()));
+    assert_eq!(tail("--last 0"), (vec![], String::new()));
+    let (numbers, warning) = tail("--scan 1800");
+    assert_eq!(numbers, hundreds(12..15));
+    assert!(
+        warning.contains("fewer than 10 of the last 1800 messages match"),
+        "{warning}"
+    );
+}
+
+#[test]
+fn the_gaps_of_a_compacted_queue_do_not_count_as_messages() {
+    let mock = mock_with(1, 0);
+    mock.configure_topic("C", TopicConfig::compacted(1))
+        .unwrap();
+    for number in 0..50 {
+        let message = Message::new(number.to_string()).with_keys(&number.min(5).to_string());
+        mock.publish("C", &message).unwrap();
+    }
+    mock.compact("C");
+    let run = run(&mut against(&mock, "tail -t C --last 3")).succeeds();
+    assert_eq!(run.numbers(), [3, 4, 49]);
 }

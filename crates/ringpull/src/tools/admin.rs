@@ -4,7 +4,7 @@ use std::{
 };
 
 use ringpull_core::wire::{
-    Request, StatsReader,
+    Request,
     code::{request, response},
 };
 
@@ -67,17 +67,6 @@ pub struct MemberReport {
     pub queues: BTreeSet<Queue>,
 }
 
-/// How far a group has come in one queue.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Progress {
-    /// The queue.
-    pub queue: Queue,
-    /// The next offset to be written.
-    pub end: u64,
-    /// The group's stored offset. Brokers give 0 if there is none.
-    pub committed: u64,
-}
-
 impl Admin {
     /// Connects only when asked something.
     pub fn new(access: &Access) -> Self {
@@ -102,10 +91,12 @@ impl Admin {
         Route::look_up(&self.access, None)
     }
 
-    /// The client ids of a group, sorted, once for each connection.
+    /// The client ids among which a group shares its queues. Any member may ask.
     pub fn members(&mut self, broker: &str, group: &str) -> Result<Vec<String>> {
-        let members = self.group(broker, group)?.members;
-        Ok(members.into_iter().map(|member| member.id).collect())
+        let group = &self.access.group(group)?;
+        let json = json_of(self.call(broker, &Request::Members { group })?, broker)?;
+        let ids = json.get("consumerIdList").items().iter();
+        Ok(ids.map(|id| id.text().to_owned()).collect())
     }
 
     /// The connections and subscriptions of a group. It is empty if no member is live.
@@ -157,37 +148,6 @@ impl Admin {
                 .collect(),
             queues: queues.collect(),
         })
-    }
-
-    /// A group's offsets on one broker, in `topic` or else in every topic where it has any.
-    pub fn progress(
-        &mut self,
-        broker: &str,
-        group: &str,
-        topic: Option<&str>,
-    ) -> Result<Vec<Progress>> {
-        let group = &self.access.group(group)?;
-        let topic = &topic.map_or(Ok(String::new()), |topic| self.access.topic(topic))?;
-        let answer = self.call(broker, &Request::ConsumeStats { group, topic })?;
-        let mut found = Vec::new();
-        let mut reader = StatsReader::<String>::default();
-        let read = reader.feed(&mut &answer.success(broker)?.body[..], |item| {
-            found.push(Progress {
-                queue: Queue {
-                    topic: self.access.bare(item.topic).to_owned(),
-                    broker: item.broker.to_owned(),
-                    id: item.queue_id,
-                },
-                end: item.broker_offset.try_into().unwrap_or(0),
-                committed: item.consumer_offset.try_into().unwrap_or(0),
-            });
-            Ok(())
-        });
-        read.map_err(|cause| Error::malformed(broker, cause))?;
-        if !reader.is_complete() {
-            return Err(Error::malformed(broker, "its statistics are cut short"));
-        }
-        Ok(found)
     }
 
     /// The groups that subscribe to a topic on one broker, or have offsets in it.
@@ -257,14 +217,19 @@ impl Admin {
         )
     }
 
-    /// The offset of the first message stored at `time` or later. 4.9 may give the one before.
-    pub fn search_offset(&mut self, broker: &str, queue: &Queue, time: SystemTime) -> Result<u64> {
+    /// An offset at, or shortly before, the first message stored at `time` or later.
+    ///
+    /// Brokers answer with any one of the messages of a millisecond, or with the nearest, so this
+    /// searches for the millisecond before. The caller drops the older messages.
+    pub fn offset_before(&mut self, broker: &str, queue: &Queue, time: SystemTime) -> Result<u64> {
         let request = Request::SearchOffset {
             topic: &self.access.topic(&queue.topic)?,
             queue_id: queue.id,
-            time_ms: epoch_ms(time),
+            time_ms: (epoch_ms(time) - 1).max(0),
         };
-        offset_of(self.call(broker, &request)?, broker)
+        // A queue of batches answers -1 if it has nothing as old.
+        let answer = self.call(broker, &request)?.success(broker)?;
+        Ok(answer.reply.offset.unwrap_or(0))
     }
 
     /// Creates a topic, or changes its number of queues, on every master. Name servers learn of
@@ -326,7 +291,7 @@ pub(super) fn epoch_ms(time: SystemTime) -> i64 {
     since.as_millis().try_into().unwrap_or(i64::MAX)
 }
 
-fn json_of(answer: Response, broker: &str) -> Result<Json> {
+pub(super) fn json_of(answer: Response, broker: &str) -> Result<Json> {
     Json::parse(&answer.success(broker)?.body).map_err(|cause| Error::malformed(broker, cause))
 }
 

@@ -8,15 +8,17 @@ mod connection;
 mod error;
 mod json;
 mod producer;
+mod progress;
 mod reader;
 mod route;
 
 pub use access::Access;
-pub use admin::{Admin, Group, Member, MemberReport, Progress, Subscription};
+pub use admin::{Admin, Group, Member, MemberReport, Subscription};
 pub use connection::{Connection, Response};
 pub use error::{Error, ErrorKind};
-pub use producer::{Outgoing, Producer};
-pub use reader::{Filter, Reader, Stored};
+pub use producer::{Outgoing, Producer, Receipts};
+pub use progress::{Progress, progress};
+pub use reader::{Filter, Reader, Stored, Unreadable};
 pub use route::{Broker, Queue, Route};
 
 /// The result of a tool.

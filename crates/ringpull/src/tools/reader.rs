@@ -5,9 +5,10 @@ use ringpull_core::{
     wire::{self, BatchEntries, Properties, Record, Records, Request, code::response, property},
 };
 
-use super::{Access, Connection, Error, ErrorKind, Response, Result, connection::REPLY_TIMEOUT};
+use super::{Access, Connection, Error, Response, Result, connection::REPLY_TIMEOUT, json::Json};
 use crate::expand::Expander;
 
+const TOPIC_CONFIG: i32 = 351;
 const MESSAGES_PER_PULL: u32 = 32;
 /// Short, because a broker that misses a wake-up only looks again every 5 s.
 const HOLD: Duration = Duration::from_secs(5);
@@ -29,6 +30,8 @@ pub enum Filter {
 pub struct Stored<'a> {
     /// The record, which the messages of an inner batch share.
     pub record: Record<'a>,
+    /// The queue that it was read from.
+    pub queue_id: u32,
     /// The position in the queue.
     pub offset: u64,
     /// The properties.
@@ -37,12 +40,25 @@ pub struct Stored<'a> {
     pub body: &'a [u8],
 }
 
+/// A record that a [`Reader`] found and cannot read.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("cannot read offset {offset} of queue {queue_id}: {cause}")]
+pub struct Unreadable {
+    /// The queue that it was read from.
+    pub queue_id: u32,
+    /// The position in the queue.
+    pub offset: u64,
+    cause: String,
+}
+
 /// Reads queues of one topic on one broker. It joins no group and commits nothing.
 pub struct Reader {
     connection: Connection,
     group: String,
     topic: String,
     filter: Filter,
+    /// What the broker is asked to select, which may be more.
+    broker_filter: Filter,
     follow: bool,
     /// By the id of their pull.
     pulls: HashMap<i32, Cursor>,
@@ -74,6 +90,7 @@ impl Reader {
             group: access.group(group)?,
             topic: access.topic(topic)?,
             connection: Connection::open(access, broker)?,
+            broker_filter: filter.clone(),
             filter,
             follow,
             pulls: HashMap::new(),
@@ -81,6 +98,7 @@ impl Reader {
             expanded: Vec::new(),
         };
         reader.check_filter()?;
+        reader.allow_for_batches()?;
         Ok(reader)
     }
 
@@ -101,7 +119,7 @@ impl Reader {
 
     /// Waits for one reply, and passes its messages to `on`. A record that cannot be read is
     /// passed as an error, and does not stop those after it.
-    pub fn read(&mut self, mut on: impl FnMut(Result<Stored<'_>>)) -> Result<()> {
+    pub fn read(&mut self, mut on: impl FnMut(Result<Stored<'_>, Unreadable>)) -> Result<()> {
         let answer = self.connection.receive(HOLD * 2 + REPLY_TIMEOUT)?;
         let Some(cursor) = self.pulls.remove(&answer.opaque) else {
             return Ok(());
@@ -109,10 +127,14 @@ impl Reader {
         let next = self.next_offset(&answer)?;
         for record in Records::new(&answer.body) {
             let record = record.map_err(|why| Error::malformed(self.connection.address(), why))?;
-            if let Err(cause) = self.unpack(record, cursor, &mut on) {
-                let (offset, queue_id) = (record.queue_offset(), cursor.queue_id);
-                let text = format!("cannot read offset {offset} of queue {queue_id}: {cause}");
-                on(Err(Error::new(ErrorKind::Other, text)));
+            if record.queue_offset() < cursor.end
+                && let Err(cause) = self.unpack(record, cursor, &mut on)
+            {
+                on(Err(Unreadable {
+                    queue_id: cursor.queue_id,
+                    offset: record.queue_offset(),
+                    cause: cause.to_string(),
+                }));
             }
         }
         if next == cursor.offset {
@@ -146,7 +168,7 @@ impl Reader {
         &mut self,
         record: Record<'_>,
         cursor: Cursor,
-        on: &mut impl FnMut(Result<Stored<'_>>),
+        on: &mut impl FnMut(Result<Stored<'_>, Unreadable>),
     ) -> Result<(), Box<dyn std::error::Error>> {
         if !record.crc_is_valid() {
             return Err("its checksum is wrong".into());
@@ -166,6 +188,7 @@ impl Reader {
             if selected && (cursor.offset..cursor.end).contains(&offset) {
                 on(Ok(Stored {
                     record,
+                    queue_id: cursor.queue_id,
                     offset,
                     properties,
                     body,
@@ -187,7 +210,7 @@ impl Reader {
         if cursor.offset < cursor.end {
             let opaque = self.connection.enqueue(&Request::Pull {
                 group: &self.group,
-                subscription: subscription(&self.topic, &self.filter),
+                subscription: subscription(&self.topic, &self.broker_filter),
                 queue_id: cursor.queue_id.cast_signed(),
                 offset: cursor.offset,
                 max_messages: MESSAGES_PER_PULL,
@@ -198,6 +221,34 @@ impl Reader {
                 },
             })?;
             self.pulls.insert(opaque, cursor);
+        }
+        Ok(())
+    }
+
+    /// A broker filters a batch by its outer record, which has none of the entries' tags or
+    /// properties. So where the topic may hold batches, we take everything and compare tags here.
+    fn allow_for_batches(&mut self) -> Result<()> {
+        if matches!(&self.filter, Filter::Tags(tags) if filter::matches_all(tags)) {
+            return Ok(());
+        }
+        let opaque = (self.connection).enqueue_raw(TOPIC_CONFIG, &[("topic", &self.topic)])?;
+        let answer = self.connection.wait_for(opaque, REPLY_TIMEOUT)?;
+        let holds_batches = match answer.reply.code {
+            response::SUCCESS => Json::parse(&answer.body).ok().map(|config| {
+                let kind = config.get("attributes").get("queue.type");
+                kind.text() == "BatchCQ"
+            }),
+            // 4.9 has neither the request nor such topics.
+            response::UNSUPPORTED => Some(false),
+            _ => None,
+        };
+        match (&self.filter, holds_batches) {
+            (Filter::Tags(_), Some(true) | None) => self.broker_filter = Filter::Tags("*".into()),
+            (Filter::Sql(_), Some(true)) => tracing::warn!(
+                "{:?} stores batches whole, and the broker's SQL92 does not see the properties of their messages",
+                self.topic
+            ),
+            _ => {}
         }
         Ok(())
     }

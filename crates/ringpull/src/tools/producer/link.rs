@@ -8,6 +8,7 @@ use std::{
 
 use ringpull_core::wire::{BatchEntry, Properties, Request, code::response};
 
+use super::Receipts;
 use crate::tools::{
     Access, Connection, Error, ErrorKind, Result,
     admin::{IDLE_MAX, epoch_ms},
@@ -46,7 +47,7 @@ pub(super) struct Link {
     in_flight: BTreeMap<i32, Batch>,
     /// Whether a reply has arrived since the connection last failed.
     may_reconnect: bool,
-    pub(super) stored: u64,
+    pub(super) stored: Receipts,
 }
 
 impl Link {
@@ -57,7 +58,7 @@ impl Link {
             last_used: Instant::now(),
             in_flight: BTreeMap::new(),
             may_reconnect: false,
-            stored: 0,
+            stored: Receipts::default(),
         }
     }
 
@@ -137,21 +138,21 @@ impl Link {
             return Err(Error::malformed(&self.address, "it answers no request"));
         };
         self.may_reconnect = true;
-        match answer.reply.code {
-            response::SUCCESS
-            | response::FLUSH_DISK_TIMEOUT
-            | response::SLAVE_NOT_AVAILABLE
-            | response::FLUSH_SLAVE_TIMEOUT => {
-                self.stored += batch.count as u64;
-                Ok(())
+        let counter = match answer.reply.code {
+            response::SUCCESS => &mut self.stored.safe,
+            response::FLUSH_DISK_TIMEOUT => &mut self.stored.unflushed,
+            response::SLAVE_NOT_AVAILABLE | response::FLUSH_SLAVE_TIMEOUT => {
+                &mut self.stored.unreplicated
             }
             response::BUSY if batch.attempts < ATTEMPTS_MAX => {
                 thread::sleep(FIRST_PAUSE * (1 << batch.attempts));
                 batch.attempts += 1;
-                self.enqueue(sender, batch)
+                return self.enqueue(sender, batch);
             }
-            _ => Err(answer.refusal(&self.address)),
-        }
+            _ => return Err(answer.refusal(&self.address)),
+        };
+        *counter += batch.count as u64;
+        Ok(())
     }
 
     /// Sends all that is in flight again, on a new connection, if the old one had worked.

@@ -51,6 +51,18 @@ impl<'a> Outgoing<'a> {
     }
 }
 
+/// Counts of the messages that masters have stored. Consumers get all of them, so sending one
+/// again would repeat it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Receipts {
+    /// As safe as the broker is set to make them.
+    pub safe: u64,
+    /// The broker is set to flush before it answers, and that timed out (code 10).
+    pub unflushed: u64,
+    /// The broker is set to wait for a slave, and has none or timed out (codes 11 and 12).
+    pub unreplicated: u64,
+}
+
 /// Sends to one topic, taking its queues in turn.
 ///
 /// Messages wait in a batch for their queue, so call [`flush`](Self::flush) at the end. An error
@@ -201,9 +213,19 @@ impl Producer {
         })
     }
 
-    /// How many messages brokers have confirmed.
+    /// How many messages masters have stored, safely or not.
     pub fn stored(&self) -> u64 {
-        self.links.iter().map(|link| link.stored).sum()
+        let receipts = self.receipts();
+        receipts.safe + receipts.unflushed + receipts.unreplicated
+    }
+
+    /// What brokers have said of the messages that they stored.
+    pub fn receipts(&self) -> Receipts {
+        (self.links.iter()).fold(Receipts::default(), |sum, link| Receipts {
+            safe: sum.safe + link.stored.safe,
+            unflushed: sum.unflushed + link.stored.unflushed,
+            unreplicated: sum.unreplicated + link.stored.unreplicated,
+        })
     }
 
     fn send_lane(&mut self, lane: usize) -> Result<()> {

@@ -1,0 +1,131 @@
+//! How far a group has come. A broker's statistics alone give a wrong lag: they count messages that
+//! were deleted, and show a missing offset as 0.
+
+use std::collections::BTreeSet;
+
+use ringpull_core::wire::{Request, StatsReader, code::response};
+
+use super::{Admin, Error, Queue, Result, admin::json_of};
+
+/// 31 years. A broker computes a delay from the time of the next message, which is -1 for a queue
+/// with no stored offset, so that delay is the whole time since 1970.
+const NO_OFFSET_DELAY_MS: i64 = 1_000_000_000_000;
+
+/// How far a group has come in one queue.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Progress {
+    /// The queue.
+    pub queue: Queue,
+    /// The next offset to be written.
+    pub end: u64,
+    /// The group's stored offset, if it has one.
+    pub committed: Option<u64>,
+    /// The oldest offset that the queue holds. It is asked for only if the group is not at the end.
+    oldest: u64,
+}
+
+impl Progress {
+    /// The offsets that the queue holds, from the group's on. With no offset that is all of them.
+    pub fn lag(&self) -> u64 {
+        (self.end).saturating_sub(self.committed.unwrap_or(0).max(self.oldest))
+    }
+
+    /// The offsets that the queue holds.
+    pub fn held(&self) -> u64 {
+        self.end.saturating_sub(self.oldest)
+    }
+
+    /// How many messages after the group's offset the broker has deleted.
+    pub fn deleted(&self) -> u64 {
+        (self.committed).map_or(0, |committed| self.oldest.saturating_sub(committed))
+    }
+}
+
+/// A group's offsets on one broker, in `topic` or else in every topic where it has any.
+pub fn progress(
+    admin: &mut Admin,
+    broker: &str,
+    group: &str,
+    topic: Option<&str>,
+) -> Result<Vec<Progress>> {
+    let mut found = statistics(admin, broker, group, topic)?;
+    for entry in &mut found {
+        if entry.committed == Some(0) {
+            entry.committed = admin.stored_offset(broker, group, &entry.queue)?;
+        }
+        if entry.committed > Some(entry.end) {
+            // The broker reads the end first, so in a busy queue a commit can overtake it.
+            entry.end = admin.max_offset(broker, &entry.queue)?;
+        }
+        if entry.end > 0 && entry.committed != Some(entry.end) {
+            entry.oldest = admin.min_offset(broker, &entry.queue)?;
+        }
+    }
+
+    // Asked for the offset of a queue that still has its first message, 4.9 makes up a 0.
+    let is_doubtful = |entry: &Progress| entry.committed == Some(0) && entry.oldest == 0;
+    let doubtful = found.iter().filter(|entry| is_doubtful(entry));
+    for topic in BTreeSet::from_iter(doubtful.map(|entry| entry.queue.topic.clone())) {
+        let ids = queues_without_offset(admin, broker, group, &topic)?;
+        for entry in found.iter_mut().filter(|entry| is_doubtful(entry)) {
+            if entry.queue.topic == topic && ids.contains(&entry.queue.id) {
+                entry.committed = None;
+            }
+        }
+    }
+    Ok(found)
+}
+
+fn statistics(
+    admin: &mut Admin,
+    broker: &str,
+    group: &str,
+    topic: Option<&str>,
+) -> Result<Vec<Progress>> {
+    let group = &admin.access().group(group)?;
+    let topic = &topic.map_or(Ok(String::new()), |topic| admin.access().topic(topic))?;
+    let answer = admin.call(broker, &Request::ConsumeStats { group, topic })?;
+    let mut found = Vec::new();
+    let mut reader = StatsReader::<String>::default();
+    let read = reader.feed(&mut &answer.success(broker)?.body[..], |item| {
+        found.push(Progress {
+            queue: Queue {
+                topic: admin.access().bare(item.topic).to_owned(),
+                broker: item.broker.to_owned(),
+                id: item.queue_id,
+            },
+            end: item.broker_offset.try_into().unwrap_or(0),
+            committed: item.consumer_offset.try_into().ok(),
+            oldest: 0,
+        });
+        Ok(())
+    });
+    read.map_err(|cause| Error::malformed(broker, cause))?;
+    if !reader.is_complete() {
+        return Err(Error::malformed(broker, "its statistics are cut short"));
+    }
+    Ok(found)
+}
+
+/// The ids of the queues that surely have no offset. The broker lists only writable queues.
+fn queues_without_offset(
+    admin: &mut Admin,
+    broker: &str,
+    group: &str,
+    topic: &str,
+) -> Result<BTreeSet<u32>> {
+    let (group, topic) = (&admin.access().group(group)?, &admin.access().topic(topic)?);
+    let answer = admin.call(broker, &Request::ConsumeTimeSpan { topic, group })?;
+    if answer.reply.code == response::UNSUPPORTED {
+        // Then it is no 4.9, and has made nothing up.
+        return Ok(BTreeSet::new());
+    }
+    let json = json_of(answer, broker)?;
+    let spans = json.get("consumeTimeSpanSet").items().iter();
+    let ids = spans.filter_map(|span| {
+        let delay_ms: i64 = span.get("delayTime").text().parse().ok()?;
+        let id = span.get("messageQueue").get("queueId").text().parse().ok();
+        id.filter(|_| delay_ms > NO_OFFSET_DELAY_MS)
+    });
+    Ok(ids.collect())
+}
