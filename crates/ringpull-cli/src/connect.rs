@@ -10,6 +10,7 @@ use std::{
 
 use ringpull::{Builder, Consumer, Tls, tools::Access};
 
+pub(crate) use self::credentials::VARIABLES as SECRET_VARIABLES;
 use crate::exit::Usage;
 
 /// Room for the largest bundles of root certificates.

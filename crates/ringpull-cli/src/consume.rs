@@ -1,22 +1,28 @@
 //! `ringpull consume`.
 
 mod exec;
+mod idle;
 mod output;
 mod run;
 
 use std::{
     path::PathBuf,
     sync::Arc,
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, SystemTime},
 };
 
 use ringpull::{
-    Builder, Order, StartFrom,
+    Builder, Consumer, Error, Order, StartFrom,
     allocation::{Average, Circle, ConsistentHash},
-    tools::Filter,
+    tools::{Access, Filter},
 };
 
-use self::{output::Output, run::Run};
+use self::{
+    exec::{Exec, Retries},
+    idle::IdleExit,
+    output::{Durability, Output},
+    run::Run,
+};
 use crate::{
     connect::{self, ConnectArgs},
     print::Format,
@@ -25,24 +31,22 @@ use crate::{
     values::{self, FilterArgs, Start},
 };
 
-/// How often idleness is looked for.
-const IDLE_TICK: Duration = Duration::from_millis(20);
-const SLOW_TICK: Duration = Duration::from_secs(1);
+/// The least and the most that a queue fetches beyond what is acknowledged, so that printing goes
+/// on while a sync or the reader is awaited. The memory budget bounds it too.
+const UNCONFIRMED_MESSAGES: (u64, u64) = (1024, 100_000);
+/// As in the library and in Java. A failed command's log line needs to know it.
+const DEFAULT_RETRIES: u32 = 16;
 /// Java's default for `AllocateMessageQueueConsistentHash`.
 const HASH_POINTS: u32 = 10;
 
 /// Join a group and print its messages, or run a command for each
 ///
-/// Each queue prints in offset order. A message is acknowledged once the file or pipe has taken
-/// it. --count, --idle-exit, SIGINT and SIGTERM lose nothing and exit with 0, and the next run
-/// goes on from there.
+/// Each queue prints in offset order. A message is acknowledged once its line is synced to the
+/// file, or has been read from the pipe by a reader that is still there a moment later. --count,
+/// --idle-exit, SIGINT and SIGTERM lose nothing and exit with 0, and the next run goes on from there.
 ///
-/// A closed pipe ends the run in the same way, but what the pipe took and nobody read is gone:
-/// use --count, not head.
+/// A closed pipe ends the run in the same way, and the next run repeats the last lines.
 #[derive(Debug, clap::Args)]
-#[command(
-    after_help = "To stop early use --count, not head: what a pipe took and nobody read is gone."
-)]
 pub(crate) struct Args {
     /// The consumer group
     #[arg(short, long)]
@@ -63,7 +67,9 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N")]
     count: Option<u64>,
 
-    /// Exit after this long without a message
+    /// Exit after this long without a message, once every queue is at its end
+    ///
+    /// If a fault keeps a queue from its end for 10 seconds more, the run fails with that cause.
     #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
     idle_exit: Option<Duration>,
 
@@ -71,14 +77,23 @@ pub(crate) struct Args {
     #[arg(long, value_enum, default_value_t = Format::Body)]
     format: Format,
 
+    /// Acknowledge lines in a file without syncing it; a power cut may then lose them
+    #[arg(long, conflicts_with = "exec")]
+    no_sync: bool,
+
     /// Run `sh -c CMD` for each message, with the body on stdin; a non-zero exit means retry
     ///
     /// Its environment has RINGPULL_TOPIC, RINGPULL_BROKER, RINGPULL_QUEUE_ID, RINGPULL_OFFSET,
     /// RINGPULL_ID, RINGPULL_TAG, RINGPULL_KEYS, RINGPULL_RECONSUME_TIMES, RINGPULL_BORN_MS,
     /// RINGPULL_STORE_MS and RINGPULL_PROPERTIES (JSON). With several --workers, messages of one
-    /// queue run at the same time, unless --orderly is given.
+    /// queue run at the same time, unless --orderly is given. The variables that hold the access
+    /// keys are not passed on, and whatever a command leaves running is killed at the end.
     #[arg(long, value_name = "CMD", conflicts_with = "format")]
     exec: Option<String>,
+
+    /// Kill a command and its process group after this long, which counts as a failure
+    #[arg(long, value_name = "SECONDS", default_value = "900", value_parser = values::seconds, requires = "exec")]
+    exec_timeout: Duration,
 
     /// Dead-letter a message after this many retries [default: 16; no limit for retries in place]
     #[arg(long, value_name = "N", requires = "exec")]
@@ -138,58 +153,99 @@ enum Strategy {
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
-    let builder = builder(args)?;
-    let run = Arc::new(Run::new(Stop::on_signals()?, args.count));
-    let consumer = if let Some(script) = args.exec.clone() {
-        let run = run.clone();
-        builder.start(move |message| exec::handle(&run, &script, message))?
-    } else {
-        let output = Output::new(&run, args.format)?;
-        builder.start_with(move || output.clone())?
+    let access = args.connect.access()?;
+    let run = Arc::new(Run::new(
+        Stop::on_signals()?,
+        args.count,
+        args.drain_timeout,
+    ));
+    let mut builder = builder(args, &access)?;
+    let idle = args.idle_exit.map(|limit| {
+        let group = (!args.membership.broadcast).then_some(&*args.group);
+        IdleExit::new(limit, &access, group, &args.topic)
+    });
+    if let Some(idle) = &idle {
+        builder = builder.on_queue_event(idle.listener());
+    }
+    let (consumer, output) = match &args.exec {
+        Some(script) => (start_commands(args, builder, &run, script)?, None),
+        None => {
+            let durability = match args.no_sync {
+                true => Durability::Written,
+                false => Durability::Synced,
+            };
+            let output = Output::new(&run, args.format, durability)?;
+            (start_printing(args, builder, output.clone())?, Some(output))
+        }
     };
     tracing::info!(id = consumer.client_id(), "joined the group");
 
-    wait(&run, args.idle_exit);
-    run.stop.request();
-    // A failed commit comes first, since a closed pipe alone is no failure.
-    consumer.shutdown(args.drain_timeout)?;
-    run.take_failure().map_or(Ok(()), Err)
-}
-
-fn wait(run: &Run, idle_exit: Option<Duration>) {
-    let (mut mark, mut since) = (run.quiet_mark(), Instant::now());
-    while !run.stop.wait(idle_exit.map_or(SLOW_TICK, |_| IDLE_TICK)) {
-        let now = run.quiet_mark();
-        if now.is_none() || now != mark {
-            (mark, since) = (now, Instant::now());
-        } else if idle_exit.is_some_and(|limit| since.elapsed() >= limit) {
-            return;
-        }
+    if let Some(idle) = idle {
+        idle.watch(&run, &consumer)?;
     }
+    run.await_end(&consumer.monitor());
+    let stopped = consumer.shutdown(args.drain_timeout);
+    output.iter().for_each(Output::finish);
+    // What ended the run is often why its last commit failed too, and the consumer has logged that.
+    run.take_failure().map_or_else(|| Ok(stopped?), Err)
 }
 
-fn builder(args: &Args) -> anyhow::Result<Builder> {
-    let mut builder = connect::consumer(&args.connect.access()?, &args.group);
+fn start_printing(args: &Args, mut builder: Builder, output: Output) -> Result<Consumer, Error> {
+    // A line is acknowledged some time after it is printed, so the next must not wait for that.
+    // One thread keeps each queue's order by itself. Ordering by a key that no message has adds
+    // the broker's lock, and nothing else.
+    if args.threads.workers > 1 {
+        builder = builder.workers(1);
+    }
+    if args.membership.orderly {
+        builder = builder.order_by_key(|_| None);
+    }
+    if output.confirms_later() {
+        let (least, most) = UNCONFIRMED_MESSAGES;
+        builder = builder.max_buffered(args.count.unwrap_or(most).clamp(least, most));
+    }
+    builder.start_with(move || output.clone())
+}
+
+fn start_commands(
+    args: &Args,
+    mut builder: Builder,
+    run: &Arc<Run>,
+    script: &str,
+) -> Result<Consumer, Error> {
+    let MembershipArgs {
+        orderly, broadcast, ..
+    } = args.membership;
+    let limit = (args.max_retries).or((!orderly && !broadcast).then_some(DEFAULT_RETRIES));
+    if let Some(count) = limit {
+        builder = builder.max_retries(count);
+    }
+    let exec = Arc::new(Exec {
+        run: run.clone(),
+        script: script.to_owned(),
+        timeout: args.exec_timeout,
+        retries: match limit {
+            None => Retries::Unlimited,
+            Some(count) if broadcast => Retries::ThenSkip(count),
+            Some(count) => Retries::ThenDeadLetter(count),
+        },
+    });
+    let order = match args.threads.workers {
+        _ if orderly => Order::Orderly,
+        2.. => Order::Concurrent,
+        _ => Order::Serial,
+    };
+    builder.order(order).start_with(move || exec.handler())
+}
+
+fn builder(args: &Args, access: &Access) -> anyhow::Result<Builder> {
+    let mut builder = connect::consumer(access, &args.group);
     for topic in &args.topic {
         builder = match args.filter.filter() {
             Filter::Tags(tags) => builder.subscribe(topic, &tags),
             Filter::Sql(condition) => builder.subscribe_sql(topic, &condition),
         };
     }
-    if let Some(count) = args.max_retries {
-        builder = builder.max_retries(count);
-    }
-    let order = match (&args.exec, args.threads.workers) {
-        _ if args.membership.orderly => Order::Orderly,
-        (Some(_), 2..) => Order::Concurrent,
-        // One thread keeps each queue's order by itself, and need not ask the loop for every reply.
-        // A reader that pauses must not time our lines out.
-        (None, ..=1) => {
-            builder = builder.consume_timeout(Duration::MAX);
-            Order::Concurrent
-        }
-        _ => Order::Serial,
-    };
     let start = match args.from {
         Start::First => StartFrom::First,
         Start::Last => StartFrom::Last,
@@ -199,8 +255,9 @@ fn builder(args: &Args) -> anyhow::Result<Builder> {
                 .try_into()?,
         ),
     };
+    // A reader that pauses must not time our lines out, and commands have a time-out of their own.
     let builder = builder
-        .order(order)
+        .consume_timeout(Duration::MAX)
         .start_from(start)
         .drain_timeout(args.drain_timeout);
     Ok(args.membership.apply(args.threads.apply(builder)))

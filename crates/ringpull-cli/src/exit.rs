@@ -3,9 +3,10 @@
 use std::{io, process::ExitCode};
 
 use ringpull::{
-    Error,
+    Error, Problem, Stall,
     tools::{self, ErrorKind},
 };
+use ringpull_core::wire::code::response;
 
 /// The end of `--help`.
 pub(crate) const HELP: &str = "\
@@ -30,25 +31,51 @@ pub(crate) enum Failure {
 #[error("{0}")]
 pub(crate) struct Usage(pub(crate) String);
 
+/// A broker is known to be missing, though no request to it failed.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Unreachable(pub(crate) String);
+
 impl Failure {
     pub(crate) fn of(error: &anyhow::Error) -> Self {
         if error.is::<Usage>() {
             return Self::Usage;
         }
-        match error.downcast_ref() {
-            Some(Error::Invalid { .. } | Error::FilterRefused { .. }) => return Self::Usage,
-            Some(Error::NameServerUnreachable(_)) => return Self::Unreachable,
-            Some(
-                Error::CredentialsRefused(_)
-                | Error::GroupRefused { .. }
-                | Error::TopicRefused { .. },
-            ) => return Self::Denied,
-            _ => {}
+        if error.is::<Unreachable>() {
+            return Self::Unreachable;
+        }
+        if let Some(error) = error.downcast_ref() {
+            return Self::of_consumer(error);
+        }
+        if let Some(problem) = error.downcast_ref() {
+            return Self::of_problem(problem);
         }
         match error.downcast_ref().map(tools::Error::kind) {
             Some(ErrorKind::Invalid) => Self::Usage,
             Some(ErrorKind::Unreachable) => Self::Unreachable,
             Some(ErrorKind::Denied) => Self::Denied,
+            _ => Self::Other,
+        }
+    }
+
+    fn of_consumer(error: &Error) -> Self {
+        match error {
+            Error::Invalid { .. } | Error::FilterRefused { .. } => Self::Usage,
+            Error::NameServerUnreachable(_) => Self::Unreachable,
+            Error::CredentialsRefused(_)
+            | Error::GroupRefused { .. }
+            | Error::TopicRefused { .. } => Self::Denied,
+            _ => Self::Other,
+        }
+    }
+
+    fn of_problem(problem: &Problem) -> Self {
+        match problem {
+            Problem::Refused(error) => Self::of_consumer(error),
+            Problem::NoNameServer(_)
+            | Problem::BrokerUnavailable(_)
+            | Problem::Queue(_, Stall::Unreachable) => Self::Unreachable,
+            Problem::Queue(_, Stall::Refused(response::NO_PERMISSION)) => Self::Denied,
             _ => Self::Other,
         }
     }

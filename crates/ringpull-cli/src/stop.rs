@@ -3,7 +3,7 @@
 use std::{
     sync::{Arc, Condvar, Mutex, PoisonError},
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::Context;
@@ -13,8 +13,9 @@ use signal_hook::{
     low_level::emulate_default_handler,
 };
 
+/// Holds the time of the first request.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Stop(Arc<(Mutex<bool>, Condvar)>);
+pub(crate) struct Stop(Arc<(Mutex<Option<Instant>>, Condvar)>);
 
 impl Stop {
     /// The first SIGINT or SIGTERM requests a stop. The second kills the process.
@@ -36,11 +37,16 @@ impl Stop {
 
     pub(crate) fn request(&self) {
         let (requested, changed) = &*self.0;
-        *requested.lock().unwrap_or_else(PoisonError::into_inner) = true;
+        let mut requested = requested.lock().unwrap_or_else(PoisonError::into_inner);
+        requested.get_or_insert_with(Instant::now);
         changed.notify_all();
     }
 
     pub(crate) fn is_requested(&self) -> bool {
+        self.requested_at().is_some()
+    }
+
+    pub(crate) fn requested_at(&self) -> Option<Instant> {
         *self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -48,7 +54,7 @@ impl Stop {
     pub(crate) fn wait(&self, timeout: Duration) -> bool {
         let (requested, changed) = &*self.0;
         let guard = requested.lock().unwrap_or_else(PoisonError::into_inner);
-        let waited = changed.wait_timeout_while(guard, timeout, |requested| !*requested);
-        *waited.unwrap_or_else(PoisonError::into_inner).0
+        let waited = changed.wait_timeout_while(guard, timeout, |requested| requested.is_none());
+        waited.unwrap_or_else(PoisonError::into_inner).0.is_some()
     }
 }

@@ -47,6 +47,8 @@ pub(super) fn into_file(bench: &mut Bench<'_>) -> Result<()> {
                 &job.topic,
             ]);
             command.args(["--from", "first", "--count", &job.count().to_string()]);
+            // The Java contestant does not sync its file either.
+            command.arg("--no-sync");
             let log = File::create(bench.launcher.log("command"))?;
             command
                 .stdin(Stdio::null())

@@ -12,6 +12,7 @@ mod broadcast;
 mod chaos;
 mod command;
 mod consume;
+mod endings;
 mod figures;
 mod filters;
 mod fleet;

@@ -8,7 +8,7 @@ use ringpull::Credentials;
 
 use self::file::Values;
 
-const VARIABLES: [&str; 3] = [
+pub(crate) const VARIABLES: [&str; 3] = [
     "ROCKETMQ_ACCESS_KEY",
     "ROCKETMQ_SECRET_KEY",
     "ROCKETMQ_SECURITY_TOKEN",

@@ -1,67 +1,105 @@
-//! The handler that prints: a message is acknowledged once stdout has taken all of its line.
+//! The handler that prints. A message is acknowledged once its line can no longer be lost.
+//!
+//! ```text
+//! Writer ── write ──> Unconfirmed ── the file is synced, or the reader has used the line ──> Ack
+//!    │                    └───────── the sync fails, or the reader has gone ───────────> Release
+//!    └───── write to a terminal, or to a file that is not to be synced ────────────────────> Ack
+//! ```
+
+mod destination;
+mod reader;
+mod unconfirmed;
+mod writer;
 
 use std::{
     borrow::Cow,
-    collections::VecDeque,
-    fs::File,
-    io::{self, ErrorKind, Write},
+    io,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
 };
 
-use ringpull::{Batch, Handler, Message, Outcome, Ticket};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use anyhow::Context;
+use ringpull::{Batch, Handler, Message, Outcome};
+use signal_hook::consts::SIGXFSZ;
 
+use self::{
+    destination::{Destination, Kind},
+    unconfirmed::Unconfirmed,
+    writer::Writer,
+};
 use super::run::Run;
-use crate::print::{self, Format, Metadata, Printable, Printer};
+use crate::print::{Format, Metadata, Printable, Printer};
 
-const BUFFER_BYTES: usize = 128 * 1024;
-/// A pipe that polls as writable takes this much at once, without blocking.
-const PIPE_BYTES: usize = 4096;
-/// How long a full pipe delays the end of a run.
-const FULL_PIPE_WAIT: Timespec = Timespec {
-    tv_sec: 0,
-    tv_nsec: 200_000_000,
-};
+/// When a line in a file counts as kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Durability {
+    Synced,
+    Written,
+}
 
-/// All workers share one buffer, so that each queue's lines stay in order.
+/// All threads share one writer, so that each queue's lines stay in order.
 #[derive(Clone)]
 pub(super) struct Output {
     run: Arc<Run>,
-    printer: Printer,
-    buffer: Arc<Mutex<Buffer>>,
-}
-
-struct Buffer {
-    stdout: File,
-    /// A file never makes us wait for a reader.
-    is_file: bool,
-    /// After a line was left out, no later one may be printed.
-    is_closed: bool,
-    bytes: Vec<u8>,
-    /// Each with the end of its line in `bytes`.
-    tickets: VecDeque<(Ticket, usize)>,
+    writer: Arc<Mutex<Writer>>,
+    unconfirmed: Option<Arc<Unconfirmed>>,
 }
 
 impl Output {
-    pub(super) fn new(run: &Arc<Run>, format: Format) -> io::Result<Self> {
-        let stdout = print::raw_stdout()?;
-        let buffer = Buffer {
-            is_file: stdout.metadata()?.is_file(),
-            stdout,
-            is_closed: false,
-            bytes: Vec::new(),
-            tickets: VecDeque::new(),
+    pub(super) fn new(
+        run: &Arc<Run>,
+        format: Format,
+        durability: Durability,
+    ) -> anyhow::Result<Self> {
+        let destination = Arc::new(Destination::stdout().context("cannot use stdout")?);
+        // At a limit on the size of files, this signal would kill us in the middle of a line.
+        // While it is caught, the write fails as on a full disk.
+        signal_hook::flag::register(SIGXFSZ, Arc::default()).context("cannot catch signals")?;
+        end_half_a_line(&destination).context("cannot write to stdout")?;
+        let unconfirmed = match (destination.kind(), durability) {
+            (Kind::Device, _) | (Kind::File, Durability::Written) => None,
+            _ => Some(Unconfirmed::start(run, &destination).context("cannot start a thread")?),
         };
+        let printer = Printer::for_stdout(format);
+        let writer = Writer::new(run.clone(), printer, destination, unconfirmed.clone());
         Ok(Self {
             run: run.clone(),
-            printer: Printer::for_stdout(format),
-            buffer: Arc::new(buffer.into()),
+            writer: Arc::new(writer.into()),
+            unconfirmed,
         })
     }
 
-    fn buffer(&self) -> MutexGuard<'_, Buffer> {
-        self.buffer.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Whether messages stay unfinished for a while after their lines are written.
+    pub(super) fn confirms_later(&self) -> bool {
+        self.unconfirmed.is_some()
     }
+
+    /// Says what will repeat. Call it once the consumer has stopped.
+    pub(super) fn finish(&self) {
+        if let Some(count @ 1..) = self.unconfirmed.as_ref().map(|lines| lines.abandon()) {
+            tracing::warn!(
+                "{count} printed messages may not have been read or kept; the next run will repeat them"
+            );
+        }
+    }
+
+    fn writer(&self) -> MutexGuard<'_, Writer> {
+        self.writer.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A power cut can leave half a line, to which `>>` would glue our first. The half stays, because
+/// it may be another program's.
+fn end_half_a_line(destination: &Destination) -> io::Result<()> {
+    match destination.follows_half_a_line() {
+        Ok(false) => {}
+        Ok(true) => {
+            tracing::warn!("stdout ends in half a line; starting a new one");
+            destination.write(b"\n")?;
+        }
+        Err(error) => tracing::warn!("cannot tell whether stdout ends in half a line: {error}"),
+    }
+    Ok(())
 }
 
 impl Handler for Output {
@@ -71,84 +109,29 @@ impl Handler for Output {
 
     fn handle(&mut self, batch: &Batch<'_>) -> Outcome {
         let _busy = self.run.busy();
-        let buffer = &mut *self.buffer();
+        let mut writer = self.writer();
         let allowed = self.run.claim(batch.len());
-        for (index, message) in batch.iter().take(allowed).enumerate() {
-            if buffer.is_closed {
+        for index in 0..allowed {
+            if writer.is_closed() {
                 break;
             }
             if let Some(ticket) = batch.ticket(index) {
-                self.printer.print(&message, &mut buffer.bytes);
-                buffer.tickets.push_back((ticket, buffer.bytes.len()));
-            }
-            if buffer.bytes.len() >= BUFFER_BYTES {
-                buffer.write_out(&self.run);
+                writer.print(ticket);
             }
         }
         if allowed < batch.len() {
-            buffer.write_out(&self.run);
+            writer.flush();
+            drop(writer);
+            // The count is printed, and the run ends once that is confirmed. Returning sooner
+            // would have the backlog fetched and released again and again until then.
+            self.run.stop.wait(Duration::MAX);
         }
         Outcome::Release
     }
 
     fn flush(&mut self) {
         let _busy = self.run.busy();
-        self.buffer().write_out(&self.run);
-    }
-}
-
-impl Buffer {
-    fn write_out(&mut self, run: &Run) {
-        let lines = self.tickets.len();
-        if let Err(error) = self.write_lines(run) {
-            run.fail(anyhow::Error::new(error).context("cannot write to stdout"));
-        }
-        run.finish(lines - self.tickets.len());
-        self.is_closed |= !self.tickets.is_empty();
-        for (ticket, _) in self.tickets.drain(..) {
-            ticket.settle(Outcome::Release);
-        }
-        self.bytes.clear();
-    }
-
-    /// A pipe gets whole lines, and only when it has room, so that a stop cuts no line short.
-    fn write_lines(&mut self, run: &Run) -> io::Result<()> {
-        let mut written = 0;
-        let mut is_between_lines = true;
-        while let Some(&(_, first_end)) = self.tickets.front() {
-            let mut end = self.bytes.len();
-            if !self.is_file {
-                if !self.wait_for_room()? {
-                    if is_between_lines && run.stop.is_requested() {
-                        break;
-                    }
-                    continue;
-                }
-                let ends = self.tickets.iter().map(|&(_, end)| end);
-                let fitting = ends.take_while(|end| end - written <= PIPE_BYTES);
-                end = fitting.last().unwrap_or(first_end);
-            }
-            match self.stdout.write(&self.bytes[written..end]) {
-                Ok(0) => return Err(ErrorKind::WriteZero.into()),
-                Ok(len) => written += len,
-                Err(error)
-                    if matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock) =>
-                {
-                    continue;
-                }
-                Err(error) => return Err(error),
-            }
-            is_between_lines = written == end;
-            while let Some((ticket, _)) = self.tickets.pop_front_if(|(_, end)| *end <= written) {
-                ticket.ack();
-            }
-        }
-        Ok(())
-    }
-
-    fn wait_for_room(&self) -> io::Result<bool> {
-        let mut watched = [PollFd::new(&self.stdout, PollFlags::OUT)];
-        Ok(rustix::io::retry_on_intr(|| poll(&mut watched, Some(&FULL_PIPE_WAIT)))? > 0)
+        self.writer().flush();
     }
 }
 

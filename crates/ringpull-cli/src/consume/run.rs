@@ -1,14 +1,25 @@
 //! What the handlers of one run share with the thread that ends it.
 
-use std::sync::{
-    Mutex, PoisonError,
-    atomic::{AtomicU64, Ordering::Relaxed},
+use std::{
+    sync::{
+        Mutex, PoisonError,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
 };
+
+use ringpull::Monitor;
 
 use crate::stop::Stop;
 
+/// How soon a consumer that has failed for good is noticed.
+const FAILURE_TICK: Duration = Duration::from_millis(500);
+/// Ample for the pull loops to hear of released messages.
+const RELEASE_TIME: Duration = Duration::from_secs(1);
+
 pub(super) struct Run {
     pub(super) stop: Stop,
+    drain_timeout: Duration,
     /// How many more messages may start.
     unclaimed: AtomicU64,
     /// How many more must succeed.
@@ -22,13 +33,14 @@ pub(super) struct Run {
 pub(super) struct Busy<'a>(&'a Run);
 
 impl Run {
-    pub(super) fn new(stop: Stop, count: Option<u64>) -> Self {
+    pub(super) fn new(stop: Stop, count: Option<u64>, drain_timeout: Duration) -> Self {
         let count = count.unwrap_or(u64::MAX);
         if count == 0 {
             stop.request();
         }
         Self {
             stop,
+            drain_timeout,
             unclaimed: count.into(),
             unfinished: count.into(),
             began: 0.into(),
@@ -54,6 +66,26 @@ impl Run {
         if self.unfinished.fetch_sub(count as u64, Relaxed) == count as u64 {
             self.stop.request();
         }
+    }
+
+    /// Waits until a stop is requested, or the consumer has ended by itself.
+    pub(super) fn await_end(&self, consumer: &Monitor) {
+        while consumer.wait(Duration::ZERO).is_none() && !self.stop.wait(FAILURE_TICK) {}
+        self.stop.request();
+    }
+
+    /// Whether the run is ending, and started messages have had their time to finish.
+    pub(super) fn is_overdue(&self) -> bool {
+        self.has_drained_for(self.drain_timeout)
+    }
+
+    /// Whether there is just enough time left to release messages, and so end cleanly.
+    pub(super) fn is_nearly_overdue(&self) -> bool {
+        self.has_drained_for(self.drain_timeout - RELEASE_TIME.min(self.drain_timeout / 2))
+    }
+
+    fn has_drained_for(&self, duration: Duration) -> bool {
+        (self.stop.requested_at()).is_some_and(|time| time.elapsed() >= duration)
     }
 
     /// Ends the run. The first error is the one reported.
@@ -85,4 +117,21 @@ impl Drop for Busy<'_> {
     fn drop(&mut self) {
         self.0.ended.fetch_add(1, Relaxed);
     }
+}
+
+#[test]
+fn a_consumer_that_ends_by_itself_ends_the_run() {
+    let mock = ringpull_mock::Mock::start().unwrap();
+    let consumer = ringpull::Consumer::builder("g")
+        .name_server(mock.name_server())
+        .subscribe("T", "*")
+        .start(|_: &ringpull::Message<'_>| ringpull::Outcome::Ack)
+        .unwrap();
+    let (run, monitor) = (
+        Run::new(Stop::default(), None, Duration::ZERO),
+        consumer.monitor(),
+    );
+    std::thread::spawn(move || drop(consumer));
+    run.await_end(&monitor);
+    assert!(run.stop.is_requested() && monitor.wait(Duration::ZERO).is_some());
 }

@@ -1,19 +1,9 @@
-use std::{
-    collections::BTreeMap,
-    fs::{self, File},
-    io::{BufRead, BufReader, Read},
-    process::Stdio,
-};
+use std::{collections::BTreeMap, fs};
 
-use ringpull_mock::{Message, Mock, model::code};
-use ringpull_tests::{Child, PATIENCE, Signal, wait_for, wait_until};
-use rustix::process::{Pid, kill_process};
+use ringpull_mock::{Message, model::code};
+use ringpull_tests::{Child, PATIENCE, Signal, wait_until};
 
 use crate::support::*;
-
-fn consume(mock: &Mock, options: &str) -> std::process::Command {
-    against(mock, &format!("consume -g g -t T --from first {options}"))
-}
 
 #[test]
 fn count_is_exact_and_the_next_run_goes_on_from_there() {
@@ -39,12 +29,20 @@ fn count_is_exact_and_the_next_run_goes_on_from_there() {
 
 #[test]
 fn each_queue_prints_in_order_with_any_number_of_workers() {
-    [0, 1, 4].into_iter().for_each(prints_in_order);
+    for options in [
+        "--workers 0",
+        "",
+        "--workers 4",
+        "--orderly --workers 4",
+        "--orderly --workers 0",
+    ] {
+        prints_in_order(options);
+    }
 }
 
-fn prints_in_order(workers: usize) {
+fn prints_in_order(options: &str) {
     let mock = mock_with(3, 9000);
-    let options = format!("--count 9000 --workers {workers} --format json");
+    let options = format!("--count 9000 {options} --format json");
     let objects = run(&mut consume(&mock, &options)).succeeds().objects();
     let mut next = BTreeMap::new();
     for object in &objects {
@@ -69,115 +67,6 @@ fn it_starts_at_the_end_prints_at_once_and_stops_on_a_signal() {
         child.wait_for_success(PATIENCE);
         assert_eq!((mock.backlog("g", "T"), mock.members("g").len()), (0, 0));
     }
-}
-
-#[test]
-fn idle_exit_ends_a_run_and_a_missing_topic_is_a_warning() {
-    let mock = mock_with(2, 100);
-    let run = run(&mut consume(&mock, "-t absent --idle-exit 3")).succeeds();
-    assert_eq!(
-        (run.numbers(), mock.backlog("g", "T")),
-        (Vec::from_iter(0..100), 0)
-    );
-    assert!(run.stderr.contains("absent"), "{run:?}");
-}
-
-#[test]
-fn a_signal_with_a_full_pipe_commits_exactly_what_the_pipe_took() {
-    let mock = mock_with(2, 60_000);
-    let mut child = consume(&mock, "").stdout(Stdio::piped()).spawn().unwrap();
-    assert!(mock.wait_until(PATIENCE, |mock| mock.backlog("g", "T") < 59_000));
-    kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
-    assert!(wait_for("the exit", PATIENCE, || child.try_wait().unwrap()).success());
-    let mut taken = String::new();
-    child
-        .stdout
-        .take()
-        .unwrap()
-        .read_to_string(&mut taken)
-        .unwrap();
-
-    let left = mock.backlog("g", "T");
-    assert!(left > 0 && taken.ends_with('\n'));
-    let mut rest = run(&mut consume(&mock, &format!("--count {left}"))).succeeds();
-    rest.stdout += &taken;
-    assert_eq!(rest.numbers(), Vec::from_iter(0..60_000));
-}
-
-#[test]
-fn a_closed_pipe_ends_the_run_and_retries_nothing() {
-    let mock = mock_with(2, 60_000);
-    let mut child = consume(&mock, "").stdout(Stdio::piped()).spawn().unwrap();
-    BufReader::new(child.stdout.take().unwrap())
-        .lines()
-        .next()
-        .unwrap()
-        .unwrap();
-    assert!(wait_for("the exit", PATIENCE, || child.try_wait().unwrap()).success());
-    assert!((30_000..60_000).contains(&mock.backlog("g", "T")));
-    assert_eq!(mock.request_count(code::SEND_BACK), 0);
-}
-
-#[test]
-fn a_full_disk_is_an_error_and_acknowledges_nothing() {
-    let mock = mock_with(1, 10);
-    let full = File::options().write(true).open("/dev/full").unwrap();
-    let output = consume(&mock, "").stdout(full).output().unwrap();
-    assert!(String::from_utf8_lossy(&output.stderr).contains("cannot write to stdout"));
-    assert_eq!(
-        (output.status.code(), mock.backlog("g", "T")),
-        (Some(1), 10)
-    );
-}
-
-#[test]
-fn a_file_gets_large_and_binary_bodies_unchanged() {
-    let mock = mock_with(1, 0);
-    let bodies = [vec![0xff, 0, b'\x1b'], vec![b'x'; 3 << 20], vec![b'y']];
-    for body in &bodies {
-        mock.publish("T", &Message::new(body.clone())).unwrap();
-    }
-    let file = tempfile::NamedTempFile::new().unwrap();
-    assert!(
-        consume(&mock, "--count 3")
-            .stdout(file.reopen().unwrap())
-            .status()
-            .unwrap()
-            .success()
-    );
-    assert!(fs::read(file.path()).unwrap() == [bodies.join(&b'\n'), vec![b'\n']].concat());
-}
-
-#[test]
-fn exec_gets_the_message_as_data_and_a_failure_is_retried() {
-    let mock = mock_with(1, 0);
-    let message = Message::new("$(echo body)")
-        .with_tag("$(echo tag)\0")
-        .with_keys("a b");
-    mock.publish("T", &message).unwrap();
-    let script = r#"echo "$RINGPULL_RECONSUME_TIMES $RINGPULL_TOPIC $RINGPULL_TAG $RINGPULL_KEYS $(cat)"
-                    [ "$RINGPULL_RECONSUME_TIMES" = 1 ]"#;
-    let run = run(consume(&mock, "--count 1 --exec").arg(script)).succeeds();
-    let rest = "T $(echo tag)\u{fffd} a b $(echo body)";
-    assert_eq!(run.stdout, format!("0 {rest}\n1 {rest}\n"));
-    assert_eq!(mock.backlog("g", "T") + mock.backlog("g", "%RETRY%g"), 0);
-}
-
-#[test]
-fn orderly_exec_retries_in_place_and_then_dead_letters() {
-    let mock = mock_with(1, 3);
-    let script = r#"body=$(cat); echo "$body"; [ "$body" != 1 ]"#;
-    let run =
-        run(consume(&mock, "--orderly --max-retries 1 --count 2 --exec").arg(script)).succeeds();
-    assert_eq!(run.stdout, "0\n1\n1\n2\n");
-    assert_eq!(mock.messages("%DLQ%g")[0].body(), b"1");
-}
-
-#[test]
-fn a_slow_command_is_not_idleness() {
-    let mock = mock_with(1, 2);
-    let run = run(consume(&mock, "--idle-exit 2 --exec").arg("sleep 2.5; cat")).succeeds();
-    assert_eq!(run.stdout, "01");
 }
 
 #[test]
@@ -254,7 +143,4 @@ fn bad_settings_are_named() {
     run(&mut consume(&mock, "--offset-dir x")).fails(2, "--broadcast");
     run(&mut consume(&mock, "--sql a>1")).fails(1, "enablePropertyFilter");
     run(&mut consume(&mock, &format!("-n {silent}"))).fails(3, &silent);
-    run(&mut ringpull("consume --help"))
-        .succeeds()
-        .prints("--count, not head");
 }

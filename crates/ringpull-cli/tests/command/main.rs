@@ -3,8 +3,11 @@
 mod bench;
 mod consume;
 mod doctor;
+mod exec;
+mod idle;
 mod lag;
 mod options;
+mod output;
 mod produce;
 mod support;
 mod tail;

@@ -26,6 +26,23 @@ pub(crate) fn against(mock: &Mock, arguments: &str) -> Command {
     command
 }
 
+pub(crate) fn consume(mock: &Mock, options: &str) -> Command {
+    against(mock, &format!("consume -g g -t T --from first {options}"))
+}
+
+/// Runs `script` in a shell, in which `"$@"` is `command`.
+pub(crate) fn in_shell(script: &str, command: &Command) -> Command {
+    let mut shell = Command::new("/bin/sh");
+    let variables = command.get_envs();
+    shell
+        .env_clear()
+        .envs(variables.filter_map(|(name, value)| Some((name, value?))))
+        .args(["-c", script, "sh"])
+        .arg(command.get_program())
+        .args(command.get_args());
+    shell
+}
+
 /// A mock whose topic `T` has `queues` queues, and the messages "0", "1" and so on.
 pub(crate) fn mock_with(queues: u32, messages: u64) -> Mock {
     let mock = Mock::start().unwrap();
