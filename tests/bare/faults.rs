@@ -10,7 +10,7 @@ use crate::rig::{Fate, GROUP, NAME_SERVER, Rig, address, config, rigs};
 fn once(code: i32, fate: impl FnOnce(&Frame) -> Fate + 'static) -> Box<dyn FnMut(&Frame) -> Fate> {
     let mut fate = Some(fate);
     Box::new(move |request| {
-        let fate = fate.take_if(|_| request.code == code && request.field("queueId") != Some("-1"));
+        let fate = fate.take_if(|_| request.code == code && request.field("sysFlag") != Some("0"));
         fate.map_or(Fate::Pass, |fate| fate(request))
     })
 }

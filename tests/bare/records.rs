@@ -107,7 +107,14 @@ fn a_message_is_dead_lettered_at_the_limit_or_on_request() {
 #[test]
 fn a_refused_send_back_holds_the_offset_and_is_repeated() {
     for mut rig in rigs() {
-        rig.store((0..40).map(numbered));
+        // This one fits the receive buffer, but its copy would not fit the send buffer.
+        let large = numbered(5).with_property("note", &"x".repeat(1560));
+        rig.store(
+            (0..5)
+                .map(numbered)
+                .chain([large])
+                .chain((6..40).map(numbered)),
+        );
         rig.cluster.intercept = Box::new(|request| match request.code {
             code::SEND_BACK => Fate::Reply(Frame::new(code::SYSTEM_ERROR)),
             _ => Fate::Pass,
@@ -191,19 +198,24 @@ fn an_entry_whose_copy_is_refused_is_fetched_again() {
 }
 
 #[test]
-fn an_oversized_batch_is_passed_only_if_the_policy_is_to_skip() {
+fn an_oversized_batch_is_skipped_or_leaves_a_notice_among_the_dead_letters() {
     let cases = [
-        (Undeliverable::Skip, vec![0, 51], 52),
+        (Undeliverable::Skip, vec![]),
         // A broker refuses to send a batch back.
-        (Undeliverable::DeadLetter, vec![0], 1),
+        (Undeliverable::DeadLetter, vec!["commands broker-a 0 1"]),
     ];
-    for (policy, handled, committed) in cases {
+    for (policy, notices) in cases {
         let mut rig = Rig::new(1);
         rig.store([numbered(0), batch(1..51), numbered(51)]);
         rig.join(config("a").undeliverable(policy), "*");
-        rig.run_for(30_000);
-        rig.assert_exactly_once(handled);
-        assert_eq!(rig.committed(), Some(committed));
+        rig.drain();
+        rig.assert_exactly_once([0, 51]);
+        assert_eq!(rig.committed(), Some(52));
         assert_eq!(rig.events("TooLarge").len(), 1);
+        let dead = rig.cluster.model.messages("%DLQ%devices");
+        let origins = dead
+            .iter()
+            .filter_map(|(_, _, it)| it.property("RINGPULL_ORIGIN"));
+        assert_eq!(Vec::from_iter(origins), notices);
     }
 }

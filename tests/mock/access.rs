@@ -110,7 +110,7 @@ fn a_refused_fence_is_reported_and_consumption_goes_on() {
     });
     rig.publish(0..10);
     rig.finish(rig.record(rig.builder()), 0..10);
-    log::wait_for_line(&["billing-ringpull-fence", "no permission for the fence"]);
+    log::wait_for_line(&["fence is refused", "no permission for the fence"]);
 }
 
 #[test]

@@ -215,5 +215,5 @@ fn a_failure_is_retried_in_place_and_given_up_with_a_report() {
     rig.wait_for_queue(&consumer, |queue| queue.committed_offset == Some(10));
     rig.finish(consumer, 1..10);
     assert_eq!(attempts.all(), [0, 1, 2]);
-    assert_eq!(rig.mock.request_count(code::SEND_BACK), 0);
+    assert_eq!(rig.mock.request_count(code::SEND), 0);
 }

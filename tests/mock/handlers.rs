@@ -6,6 +6,7 @@ use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use ringpull::{Batch, Builder, Consumer, Error, Handler, Message, Order, Outcome, Stall, Ticket};
+use ringpull_core::wire::Properties;
 use ringpull_mock::{Action, code};
 use ringpull_tests::{Ledger, PATIENCE, wait_until};
 
@@ -69,10 +70,15 @@ fn a_message_is_dead_lettered_after_max_retries() {
 fn each_outcome_asks_for_its_delay_level() {
     let rig = Rig::new(1);
     rig.publish(0..3);
-    let (levels, note) = pair::<Notes<i32>>();
+    let (levels, note) = pair::<Notes<Option<i32>>>();
     rig.mock.intercept(move |_, request| {
-        if request.code == code::SEND_BACK {
-            note.push(request.number("delayLevel").unwrap());
+        if request.code == code::SEND {
+            let properties = Properties::new(request.field("i").unwrap().as_bytes());
+            note.push(
+                properties
+                    .get_str("DELAY")
+                    .map(|level| level.parse().unwrap()),
+            );
         }
         Action::Pass
     });
@@ -86,7 +92,10 @@ fn each_outcome_asks_for_its_delay_level() {
         _ => Outcome::Ack,
     });
     rig.finish(consumer, 1..3);
-    assert_eq!(HashSet::from_iter(levels.all()), HashSet::from([-1, 0, 7]));
+    assert_eq!(
+        HashSet::from_iter(levels.all()),
+        HashSet::from([None, Some(3), Some(7)])
+    );
     assert_eq!(rig.numbers_in(DEAD_LETTERS), [0]);
 }
 
@@ -102,7 +111,7 @@ fn a_released_message_comes_again_and_counts_no_attempt() {
     });
     rig.finish(consumer, 0..1);
     assert_eq!(attempts.all(), [0; 3]);
-    assert_eq!(rig.mock.request_count(code::SEND_BACK), 0);
+    assert_eq!(rig.mock.request_count(code::SEND), 0);
 }
 
 #[test]
@@ -182,7 +191,7 @@ fn the_commit_waits_for_the_lowest_open_ticket() {
         open.ack();
         rig.wait_for_commit(100);
         consumer.shutdown(PATIENCE).unwrap();
-        assert_eq!(rig.mock.request_count(code::SEND_BACK), 0);
+        assert_eq!(rig.mock.request_count(code::SEND), 0);
     }
 }
 

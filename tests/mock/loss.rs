@@ -10,7 +10,7 @@ use crate::rig::sync::{Notes, linger, pair};
 use crate::rig::wire::{is_about_topic, refusal};
 use crate::rig::{RETRIES, Rig, log, number, numbered, process, queue, retry_if};
 
-fn survives_a_kill_after_a_failed_send_back(test: &str, fate: Action) {
+fn survives_a_kill_after_a_failed_copy(test: &str, fate: Action) {
     if let Some(builder) = process::as_member() {
         let builder = builder.request_timeout(Duration::from_millis(1500));
         let member = builder.start(|message| match number(message) {
@@ -27,12 +27,12 @@ fn survives_a_kill_after_a_failed_send_back(test: &str, fate: Action) {
             note.push(request.number("commitOffset").unwrap());
         }
         match request.code {
-            code::SEND_BACK | code::SEND => fate.clone(),
+            code::SEND => fate.clone(),
             _ => Action::Pass,
         }
     });
     let member = process::spawn(test, &rig, None);
-    member.wait_for("the fallback send", PATIENCE, || {
+    member.wait_for("the copy", PATIENCE, || {
         (rig.mock.request_count(code::SEND) > 0 && rig.ledger.distinct() == 19).then_some(())
     });
     rig.wait_for_commit(5);
@@ -48,26 +48,25 @@ fn survives_a_kill_after_a_failed_send_back(test: &str, fate: Action) {
 }
 
 #[test]
-fn a_refused_send_back_holds_the_commit_through_a_kill() {
-    survives_a_kill_after_a_failed_send_back(
-        "loss::a_refused_send_back_holds_the_commit_through_a_kill",
+fn a_refused_copy_holds_the_commit_through_a_kill() {
+    survives_a_kill_after_a_failed_copy(
+        "loss::a_refused_copy_holds_the_commit_through_a_kill",
         refusal(code::SERVICE_NOT_AVAILABLE, "the disk is full"),
     );
 }
 
 #[test]
-fn an_unanswered_send_back_holds_the_commit_through_a_kill() {
-    survives_a_kill_after_a_failed_send_back(
-        "loss::an_unanswered_send_back_holds_the_commit_through_a_kill",
+fn an_unanswered_copy_holds_the_commit_through_a_kill() {
+    survives_a_kill_after_a_failed_copy(
+        "loss::an_unanswered_copy_holds_the_commit_through_a_kill",
         Action::Drop,
     );
 }
 
 #[test]
-fn a_refused_send_back_falls_back_to_sending_a_copy() {
+fn a_retry_is_a_copy_with_the_messages_own_properties() {
     let rig = Rig::new(1);
     rig.send(&numbered(0).with_tag("paid").with_property("shop", "7"));
-    (rig.mock).intercept_once(code::SEND_BACK, refusal(code::SYSTEM_ERROR, "no"));
     let (seen, note) = pair::<Notes<String>>();
     let consumer = rig.start(rig.builder(), move |message| {
         let (tag, shop) = (message.tag().unwrap(), message.property("shop").unwrap());

@@ -347,3 +347,13 @@ fn metrics_follow_the_consumer_to_its_end() {
         assert!(manual.contains(name), "{name} is not in the manual");
     }
 }
+
+#[test]
+fn dead_letters_are_a_metric() {
+    let rig = Rig::new(1);
+    rig.publish(0..3);
+    let _consumer = rig.start(metered(&rig, "hopeless"), |_| Outcome::DeadLetter);
+    wait_until("the count", PATIENCE, || {
+        SERIES.get("ringpull_dead_lettered_total hopeless 0 orders") == Some(3)
+    });
+}

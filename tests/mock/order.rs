@@ -128,7 +128,7 @@ fn nothing_starts_while_the_lock_is_lost() {
             code::LOCK => answer.clone(),
             _ => Action::Pass,
         });
-        rig.wait_for_log(&["lock is lost"]);
+        rig.wait_for_log(&["lock or fence is lost"]);
         rig.wait_for_queue(&consumer, |queue| {
             matches!(queue.stall, Some(Stall::LockRefused | Stall::Refused(_)))
         });

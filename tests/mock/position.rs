@@ -149,12 +149,12 @@ fn an_offset_below_the_minimum_moves_up_and_the_gap_is_reported() {
 }
 
 #[test]
-fn an_offset_past_the_end_moves_back_with_a_warning() {
+fn an_offset_past_the_end_restarts_at_the_oldest_message() {
     let rig = Rig::logged(1);
     rig.publish(0..10);
     rig.set_committed(500);
     let consumer = rig.record(rig.builder());
-    rig.wait_for_log(&["moving back", "from=500 to=10"]);
+    rig.wait_for_log(&["replaced or cut short", "from=500 to=0"]);
     rig.publish(10..20);
-    rig.finish(consumer, 10..20);
+    rig.finish(consumer, 0..20);
 }

@@ -4,7 +4,7 @@ mod wire_support;
 
 use proptest::{collection::vec, prelude::*};
 use ringpull_core::wire::{
-    Error, MembersReader, Str,
+    Error, FactReader, MembersReader, Str, TopicKind,
     json::{Token, Tokenizer, Writer},
 };
 use serde_json::Value;
@@ -95,14 +95,12 @@ fn both_forms_of_a_reset_agree() {
 }
 
 #[test]
-fn members_locks_stats_and_subscriptions_are_read() {
+fn members_stats_and_subscriptions_are_read() {
     assert_reads(
         invariants::members,
         MEMBERS,
         &[r#""10.0.0.1@a""#, r#""主机@😀""#],
     );
-    assert_reads(invariants::locks, LOCKS, &["2"]);
-    assert_reads(invariants::locks, r#"{"lockOKMQSet":[]}"#, &["0"]);
     assert_reads(
         invariants::stats,
         STATS,
@@ -274,4 +272,40 @@ proptest! {
     fn damaged_bodies_keep_the_invariants(bytes in damaged(prop::sample::select(BODIES).prop_map(Vec::from))) {
         invariants::bodies(&bytes);
     }
+}
+
+#[test]
+fn locks_kinds_of_topics_and_missing_offsets_are_read() {
+    let read = |mut reader: FactReader, body: &str| {
+        invariants::bodies(body.as_bytes());
+        reader.feed(&mut body.as_bytes()).unwrap();
+        reader.facts().unwrap()
+    };
+    let facts = |body: &str| read(FactReader::default(), body);
+    assert!(facts(LOCKS).is_locked && !facts(r#"{"lockOKMQSet":[]}"#).is_locked);
+
+    for (attributes, kind) in [
+        ("", TopicKind::Plain),
+        (r#""queue.type":"SimpleCQ""#, TopicKind::Plain),
+        (r#""queue.type":"BatchCQ""#, TopicKind::Batched),
+        (
+            r#""cleanup.policy":"COMPACTION","queue.type":"BatchCQ""#,
+            TopicKind::Compacted,
+        ),
+    ] {
+        let body = format!(r#"{{"attributes":{{{attributes}}},"topicName":"BatchCQ"}}"#);
+        assert_eq!(facts(&body).kind, kind);
+    }
+
+    let spans = r#"{"consumeTimeSpanSet":[
+        {"delayTime":1798610869415,"messageQueue":{"brokerName":"b","queueId":0,"topic":"T"}},
+        {"delayTime":555,"messageQueue":{"brokerName":"b","queueId":1,"topic":"T"}}]}"#;
+    let offsets = |reader| {
+        let facts = read(reader, spans);
+        (facts.has_offset, facts.lacks_offset)
+    };
+    assert_eq!(offsets(FactReader::default()), (true, true));
+    assert_eq!(offsets(FactReader::about_queue(0)), (false, true));
+    assert_eq!(offsets(FactReader::about_queue(1)), (true, false));
+    assert_eq!(offsets(FactReader::about_queue(2)), (false, false));
 }

@@ -246,9 +246,9 @@ fn a_send_is_single_or_a_batch() {
         (
             false,
             &b"k\x01v"[..],
-            "310 i=k:v a=g b=T c=TBW102 d=4 e=1 f=2 g=3 h=4",
+            "310 i=k:v b=T a=g c=TBW102 d=4 e=1 f=2 g=3 h=4",
         ),
-        (true, b"", "320 a=g b=T c=TBW102 d=4 e=1 f=2 g=3 h=4 m=true"),
+        (true, b"", "320 b=T a=g c=TBW102 d=4 e=1 f=2 g=3 h=4 m=true"),
     ] {
         let properties = Properties::new(properties);
         let send = Request::Send {
@@ -266,51 +266,89 @@ fn a_send_is_single_or_a_batch() {
     }
 }
 
-#[test]
-fn a_retry_copy_drops_stale_properties_and_keeps_its_origin() {
+/// Checks the copy of a message with this body and these properties, and returns the copy's body.
+fn assert_copy(
+    (body, properties): (&[u8], &str),
+    adjust: impl Fn(&mut RetryCopy<'_>),
+    expected: &str,
+) -> Vec<u8> {
     let mut stored = Buffer::new();
-    NewRecord {
+    let record = NewRecord {
         born_ms: 8,
         commit_log_offset: 1,
         ..NewRecord::default()
-    }
-    .encode(&mut stored)
-    .unwrap();
-    for (before, delay_level, after) in [
+    };
+    record.encode(&mut stored).unwrap();
+    let properties = properties.replace(':', "\x01").replace(';', "\x02");
+    let mut copy = RetryCopy {
+        group: "g",
+        retry_queue: Some(3),
+        origin: Origin {
+            topic: "T",
+            broker: "b",
+            queue_id: 1,
+            offset: 40,
+        },
+        content: Some(Content {
+            record: Record::parse(&stored).unwrap(),
+            flag: 7,
+            body,
+            properties: Properties::new(properties.as_bytes()),
+            sys_flag: 0x1F9,
+        }),
+        extent: Extent::Whole,
+        reconsume_times: 2,
+        delay_level: Some(4),
+    };
+    adjust(&mut copy);
+    assert_header(Request::RetryCopy(&copy), expected).to_vec()
+}
+
+#[test]
+fn a_retry_copy_drops_stale_properties_and_keeps_its_origin() {
+    for (before, after) in [
         (
             "",
-            0,
-            "RETRY_TOPIC:T;ORIGIN_MESSAGE_ID:7F000001000000000000000000000001;",
+            "RETRY_TOPIC:T;ORIGIN_MESSAGE_ID:7F000001000000000000000000000001;DELAY:4;",
         ),
         (
             "UNIQ_KEY:u;TRAN_MSG:true;INNER_NUM:2;TIMER_OUT_MS:1;TIMER_NAME:mine;REAL_QID:0",
-            3,
-            "UNIQ_KEY:u;TIMER_NAME:mine;RETRY_TOPIC:T;ORIGIN_MESSAGE_ID:u;DELAY:3;",
+            "RETRY_TOPIC:T;ORIGIN_MESSAGE_ID:u;DELAY:4;UNIQ_KEY:u;TIMER_NAME:mine;",
         ),
         (
             "DELAY:3;RETRY_TOPIC:first;ORIGIN_MESSAGE_ID:id;REAL_TOPIC:r;",
-            4,
-            "RETRY_TOPIC:first;ORIGIN_MESSAGE_ID:id;DELAY:4;",
+            "DELAY:4;RETRY_TOPIC:first;ORIGIN_MESSAGE_ID:id;",
         ),
     ] {
-        let before = before.replace(':', "\x01").replace(';', "\x02");
-        let copy = Request::RetryCopy {
-            group: "g",
-            retry_topic: "%RETRY%g",
-            record: Record::parse(&stored).unwrap(),
-            flag: 7,
-            body: b"x",
-            properties: Properties::new(before.as_bytes()),
-            sys_flag: 0x1F9,
-            origin_topic: "T",
-            reconsume_times: 2,
-            max_reconsume_times: 16,
-            delay_level,
-        };
         let expected =
-            format!("310 i={after} a=g b=%RETRY%g c=TBW102 d=1 e=-1 f=257 g=8 h=7 j=2 l=16");
-        assert_eq!(assert_header(copy, &expected), b"x");
+            format!("310 i={after} b=%RETRY%g a=g c=TBW102 d=1 e=3 f=257 g=8 h=7 j=2 l=2147483647");
+        assert_eq!(assert_copy((b"x", before), |_| {}, &expected), b"x");
     }
+}
+
+#[test]
+fn a_reduced_copy_keeps_what_fits_and_says_where_the_original_lies() {
+    let properties = format!("big:{};UNIQ_KEY:u;TAGS:paid", "x".repeat(32_000));
+    let kept = "RINGPULL_ORIGIN:T b 1 40;RETRY_TOPIC:T;ORIGIN_MESSAGE_ID:u;UNIQ_KEY:u;TAGS:paid;";
+    for (extent, body, sys_flag, sent) in [
+        (Extent::Reduced, "x", 257, "x"),
+        (Extent::Reduced, "", 0, "T b 1 40"),
+        (Extent::Notice, "x", 0, "T b 1 40"),
+    ] {
+        let expected =
+            format!("310 i={kept} b=%RETRY%g a=g c=TBW102 d=1 e=3 f={sys_flag} g=8 h=7 j=2 l=0");
+        let reduce = |copy: &mut RetryCopy<'_>| (copy.extent, copy.delay_level) = (extent, None);
+        let body = assert_copy((body.as_bytes(), &properties), reduce, &expected);
+        assert_eq!(body, sent.as_bytes());
+    }
+
+    let unheld = |copy: &mut RetryCopy<'_>| {
+        (copy.extent, copy.delay_level) = (Extent::Notice, None);
+        (copy.content, copy.retry_queue) = (None, None);
+    };
+    let expected = "310 i=RINGPULL_ORIGIN:T b 1 40;RETRY_TOPIC:T; \
+        b=%DLQ%g a=g c=TBW102 d=1 e=0 f=0 g=0 h=0 j=2 l=0";
+    assert_eq!(assert_copy((b"x", ""), unheld, expected), b"T b 1 40");
 }
 
 #[test]

@@ -55,6 +55,7 @@ pub(crate) struct Host;
 
 impl Storage for Host {
     const DIAGNOSTICS: bool = true;
+    const SQL: bool = true;
     type Name = String;
     type Topics<T> = Vec<T>;
     type Brokers<T> = Vec<T>;

@@ -48,6 +48,13 @@ pub enum Problem {
     /// A queue stands still because of its broker or a record. Back pressure does not count.
     #[error("queue {0}: {1}")]
     Queue(MessageQueue, Stall),
+    /// A queue's offset is not being stored, so what is handled now may be repeated. The text is the cause.
+    #[error("queue {0}: commits keep failing: {1}")]
+    CommitsFail(MessageQueue, String),
+    /// The broker stores no copy of a failed message, which holds the queue's offset back. The text is
+    /// the cause.
+    #[error("queue {0}: retries and dead letters are not being stored: {1}")]
+    CopiesFail(MessageQueue, String),
     /// Every worker has exceeded the [consume time-out](crate::Builder::consume_timeout), and no
     /// more can be replaced. It lasts until one of their handlers returns.
     #[error("every worker hangs in a handler, and no more can be replaced")]
@@ -72,10 +79,26 @@ impl Health {
         let mut problems = stage.problems.clone();
         drop(stage);
         problems.extend(shared.pool.is_starved().then_some(Problem::WorkersHung));
-        problems.extend(lock(&shared.meters).values().filter_map(|meter| {
-            let stall = meter.read().stall.filter(is_fault)?;
-            Some(Problem::Queue(meter.queue.clone(), stall))
-        }));
+        for meter in lock(&shared.meters).values() {
+            let (figures, queue) = (meter.read(), || meter.queue.clone());
+            let stall = figures.stall.filter(is_fault);
+            problems.extend(stall.map(|stall| Problem::Queue(queue(), stall)));
+            // An unreachable broker fails every request, and is reported once.
+            if stall != Some(Stall::Unreachable) {
+                if figures.faults.commits {
+                    problems.push(Problem::CommitsFail(
+                        queue(),
+                        lock(&meter.commit_failure).clone(),
+                    ));
+                }
+                if figures.faults.copies {
+                    problems.push(Problem::CopiesFail(
+                        queue(),
+                        lock(&meter.copy_failure).clone(),
+                    ));
+                }
+            }
+        }
         if problems.is_empty() {
             Self::Ready
         } else {

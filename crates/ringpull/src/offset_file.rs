@@ -126,6 +126,12 @@ impl OffsetFile {
         self.positions.get(&key).copied()
     }
 
+    /// Whether any queue of the topic has a position, on whichever broker.
+    pub(crate) fn has_topic(&self, topic: &str) -> bool {
+        let mut from_topic = self.positions.range((topic.to_owned(), String::new(), 0)..);
+        from_topic.next().is_some_and(|(key, _)| key.0 == topic)
+    }
+
     /// Notes a position, in memory. Queues are never forgotten: their broker may return.
     pub(crate) fn set(&mut self, topic: &str, broker: &str, queue_id: u32, offset: u64) {
         let key = (topic.to_owned(), broker.to_owned(), queue_id);

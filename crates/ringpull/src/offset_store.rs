@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use ringpull_core::machine::Unsent;
 use ringpull_core::wire::{Reply, Request, code::response};
 
 use crate::address::split_host_port;
+use crate::control::Note;
 use crate::handoff::Mailbox;
 use crate::offset_file::OffsetDirectory;
 use crate::pull_loop::Command;
-use crate::shared::lock;
+use crate::shared::{Shared, lock};
 use crate::{Error, MessageQueue};
 
 /// Beyond this, queues try again a little later.
@@ -19,12 +20,53 @@ const WAITING_QUESTIONS: usize = 4096;
 /// The longest host name, and a port.
 const ADDRESS_BYTES_MAX: usize = 260;
 
+/// Who gets the answer to a question.
+pub(crate) enum Asker {
+    Loop(Arc<Mailbox<Command>>),
+    /// Weak, because the store itself is shared state.
+    Control(Weak<Shared>),
+}
+
+enum Ask {
+    Offset,
+    /// Whether any queue of the topic has an offset.
+    AnyOffset,
+    Commit(u64),
+}
+
 struct Question {
     queue: MessageQueue,
     opaque: i32,
-    /// The offset to store, or `None` to ask for the stored one.
-    commit: Option<u64>,
-    reply_to: Arc<Mailbox<Command>>,
+    ask: Ask,
+    asker: Asker,
+}
+
+impl Question {
+    /// Answers as a broker does. `failure` is why the offsets could not be saved.
+    fn answer(self, offset: Option<u64>, has_topic: bool, failure: Option<&str>) {
+        let code = match (self.ask, failure) {
+            (Ask::Commit(_), Some(_)) => response::SYSTEM_ERROR,
+            (Ask::AnyOffset, _) if has_topic => response::SUCCESS,
+            _ => offset.map_or(response::OFFSET_NOT_FOUND, |_| response::SUCCESS),
+        };
+        let reply = Reply {
+            code,
+            offset,
+            ..Reply::default()
+        };
+        match self.asker {
+            Asker::Loop(mailbox) => mailbox.post(Command::Stored {
+                opaque: self.opaque,
+                reply,
+                detail: failure.unwrap_or_default().to_owned(),
+            }),
+            Asker::Control(shared) => {
+                if let Some(shared) = shared.upgrade() {
+                    shared.control.post(Note::Stored(self.opaque, reply));
+                }
+            }
+        }
+    }
 }
 
 /// The last address of each broker's replicas, by which the cluster's file is recognised.
@@ -63,18 +105,18 @@ impl OffsetStore {
         queue: &MessageQueue,
         opaque: i32,
         request: &Request<'_>,
-        reply_to: &Arc<Mailbox<Command>>,
+        asker: Asker,
     ) -> Result<(), Unsent> {
-        let commit = if let Request::Commit { offset, .. } = *request {
-            Some(offset)
-        } else {
-            None
+        let ask = match *request {
+            Request::Commit { offset, .. } => Ask::Commit(offset),
+            Request::ConsumeTimeSpan { .. } => Ask::AnyOffset,
+            _ => Ask::Offset,
         };
         let question = Question {
             queue: queue.clone(),
             opaque,
-            commit,
-            reply_to: reply_to.clone(),
+            ask,
+            asker,
         };
         self.sender.try_send(Some(question)).map_err(|_| Unsent)
     }
@@ -90,18 +132,14 @@ impl Questions {
     #[cfg(feature = "simulation")]
     pub(crate) fn answer(&self, offsets: &mut BTreeMap<MessageQueue, u64>) {
         for question in self.receiver.try_iter().flatten() {
-            offsets.extend(question.commit.map(|at| (question.queue.clone(), at)));
+            if let Ask::Commit(offset) = question.ask {
+                offsets.insert(question.queue.clone(), offset);
+            }
             let offset = offsets.get(&question.queue).copied();
-            let code = offset.map_or(response::OFFSET_NOT_FOUND, |_| response::SUCCESS);
-            question.reply_to.post(Command::Stored {
-                opaque: question.opaque,
-                reply: Reply {
-                    code,
-                    offset,
-                    ..Reply::default()
-                },
-                detail: String::new(),
-            });
+            let has_topic = offsets
+                .keys()
+                .any(|queue| queue.topic() == question.queue.topic());
+            question.answer(offset, has_topic, None);
         }
     }
 
@@ -113,41 +151,20 @@ impl Questions {
             let round: Vec<_> = std::iter::once(first)
                 .chain(self.receiver.try_iter().take(WAITING_QUESTIONS))
                 .collect();
-            for Question { queue, commit, .. } in round.iter().flatten() {
-                if let Some(offset) = *commit {
+            for Question { queue, ask, .. } in round.iter().flatten() {
+                if let Ask::Commit(offset) = *ask {
                     file.set(queue.wire_topic(), queue.broker(), queue.id(), offset);
                 }
             }
             let failure = file.save().err().map(|error| error.to_string());
             for question in round {
-                let Some(Question {
-                    queue,
-                    opaque,
-                    commit,
-                    reply_to,
-                }) = question
-                else {
+                let Some(question) = question else {
                     return Ok(());
                 };
-                let offset = file.get(queue.wire_topic(), queue.broker(), queue.id());
-                let code = match (commit, &failure, offset) {
-                    (Some(_), Some(_), _) => response::SYSTEM_ERROR,
-                    (_, _, None) => response::OFFSET_NOT_FOUND,
-                    _ => response::SUCCESS,
-                };
-                let (reply, detail) = (
-                    Reply {
-                        code,
-                        offset,
-                        ..Reply::default()
-                    },
-                    failure.clone().unwrap_or_default(),
-                );
-                reply_to.post(Command::Stored {
-                    opaque,
-                    reply,
-                    detail,
-                });
+                let (queue, topic) = (&question.queue, question.queue.wire_topic());
+                let offset = file.get(topic, queue.broker(), queue.id());
+                let has_topic = file.has_topic(topic);
+                question.answer(offset, has_topic, failure.as_deref());
             }
         }
         Ok(())

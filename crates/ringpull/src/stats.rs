@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ringpull_core::machine::Millis;
+use ringpull_core::machine::queue::Faults;
 
 use crate::shared::{Shared, lock};
 use crate::timing::{QueueRecorder, Recorder};
@@ -28,6 +29,8 @@ pub(crate) struct Figures {
     pub(crate) committed: Option<u64>,
     /// Everything below this offset is finished.
     pub(crate) finished: Option<u64>,
+    pub(crate) lag: Option<u64>,
+    pub(crate) faults: Faults,
     pub(crate) cursor: Option<u64>,
     pub(crate) end: Option<u64>,
     pub(crate) in_flight: u64,
@@ -45,6 +48,9 @@ pub(crate) struct Meter {
     pub(crate) assigned_at: Millis,
     pub(crate) recorder: Arc<QueueRecorder>,
     figures: Mutex<Figures>,
+    /// Why the last commit failed, and why the last copy of a message did.
+    pub(crate) commit_failure: Mutex<String>,
+    pub(crate) copy_failure: Mutex<String>,
 }
 
 impl Meter {
@@ -53,6 +59,8 @@ impl Meter {
             recorder: QueueRecorder::new(recorder),
             queue,
             assigned_at,
+            commit_failure: Mutex::default(),
+            copy_failure: Mutex::default(),
             figures: Mutex::new(Figures {
                 stall: Some(Stall::Starting),
                 ..Figures::default()
@@ -94,9 +102,10 @@ pub struct QueueStats {
     pub committed_offset: Option<u64>,
     /// The next offset to fetch.
     pub pull_offset: Option<u64>,
-    /// The offset after the queue's newest message, as of the last pull.
+    /// The offset after the queue's newest message, as the broker last gave it. A queue that is
+    /// paused or full asks every 4 s.
     pub end_offset: Option<u64>,
-    /// How far the oldest unfinished message is from `end_offset`.
+    /// How far the oldest unfinished message is from `end_offset`, less what the broker has deleted.
     pub lag: Option<u64>,
     /// Messages that are fetched and not finished.
     pub in_flight: u64,
@@ -138,10 +147,7 @@ impl QueueStats {
             committed_offset: figures.committed,
             pull_offset: figures.cursor,
             end_offset: figures.end,
-            lag: figures
-                .end
-                .zip(figures.finished)
-                .map(|(end, finished)| end.saturating_sub(finished)),
+            lag: figures.lag,
             in_flight: figures.in_flight,
             blocked_at: figures
                 .oldest

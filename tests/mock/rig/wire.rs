@@ -16,9 +16,12 @@ pub(crate) fn is_about_topic(request: &Frame, code: i32) -> bool {
     request.code == code && request.field("topic").is_some_and(|t| t.starts_with(TOPIC))
 }
 
-/// The offset that a pull of the rig's topic asks for. The access check at the start is no pull.
+/// The offset that a pull of the rig's topic asks for. A check of access, a probe and a look at one
+/// record do not count: each asks for one message, and does not wait.
 pub(crate) fn pulled_offset(request: &Frame) -> Option<u64> {
-    let is_pull = is_about_topic(request, code::PULL) && request.field("queueId") != Some("-1");
+    let is_check = request.field("maxMsgNums") == Some("1")
+        && request.field("suspendTimeoutMillis") == Some("0");
+    let is_pull = is_about_topic(request, code::PULL) && !is_check;
     is_pull.then(|| request.number("queueOffset").unwrap())
 }
 

@@ -6,9 +6,6 @@ use crate::allocation::{Average, Strategy};
 use crate::machine::{Settings, StartFrom, Undeliverable};
 use crate::wire::{self, Signer};
 
-/// The end of the year 9999. A search for it finds a queue's end.
-const END_OF_TIME_MS: i64 = 253_402_300_799_000;
-
 /// Why a consumer or a subscription was not set up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -106,7 +103,7 @@ impl<'a> Config<'a> {
     }
 
     /// The time of day at [`Consumer::new`](super::Consumer::new), in milliseconds since the Unix
-    /// epoch. Without it, [`StartFrom::Last`] is a queue's end at the moment that it becomes ours.
+    /// epoch. It dates subscriptions: of two members' filters, a broker gives Java members the newer.
     pub const fn wall_clock_ms(self, epoch_ms: i64) -> Self {
         Self {
             wall_clock_ms: Some(epoch_ms),
@@ -183,10 +180,7 @@ impl<'a> Config<'a> {
 
     pub(super) fn settings(&self) -> Settings {
         Settings {
-            start_from: match (self.start_from, self.wall_clock_ms) {
-                (StartFrom::Last, None) => StartFrom::Timestamp(END_OF_TIME_MS),
-                (start_from, _) => start_from,
-            },
+            start_from: self.start_from,
             undeliverable: Some(self.undeliverable),
             max_retries: Some(self.max_retries),
             pull_batch: self.pull_batch,

@@ -55,9 +55,9 @@ impl<'o, S: Storage> Engine<'o, S> {
     }
 }
 
-fn is_batch(head: &RecordHead) -> bool {
-    const BOTH: i32 = sys_flag::INNER_BATCH | sys_flag::NEED_UNWRAP;
-    head.sys_flag & BOTH == BOTH
+/// The commit log offset that a message can be sent back by. That of a batch names all its entries.
+fn own_log_offset(head: &RecordHead) -> Option<u64> {
+    (!head.is_inner_batch()).then_some(head.commit_log_offset)
 }
 
 impl<'a, S: Storage> Lent<'a, '_, S> {
@@ -105,7 +105,7 @@ impl<'a, S: Storage> Lent<'a, '_, S> {
         } else if head.sys_flag & sys_flag::COMPRESSED != 0 {
             Some(Defect::Compressed)
         } else {
-            let is_bad = is_batch(head) && !matches!(entries().last(), Some(Ok(_)));
+            let is_bad = head.is_inner_batch() && !matches!(entries().last(), Some(Ok(_)));
             is_bad.then_some(Defect::BadBatch)
         };
         if let Some(defect) = defect {
@@ -120,7 +120,7 @@ impl<'a, S: Storage> Lent<'a, '_, S> {
             body: record.body(),
             properties: record.properties(),
         };
-        if !is_batch(head) {
+        if !head.is_inner_batch() {
             return self.deliver(head, &message);
         }
         for entry in entries().flatten() {
@@ -161,18 +161,16 @@ impl<'a, S: Storage> Lent<'a, '_, S> {
         };
         let failure = Failure {
             offset,
-            commit_log_offset: head.commit_log_offset,
+            commit_log_offset: own_log_offset(head),
             reconsume_times: head.reconsume_times,
             wish,
-            is_in_batch: is_batch(head),
+            is_empty: message.body.is_empty(),
         };
         self.machine
             .handle_failure(&self.scope, tenure, failure, &mut self.port);
-        if failure.is_in_batch {
-            // An entry goes back as a copy, and this is the last moment at which we have it.
-            self.port.in_hand = Some(*message);
-            self.machine.poll(&self.scope, ONE_PULL, &mut self.port);
-        }
+        // It goes back as a copy, and this is the last moment at which we have it.
+        self.port.in_hand = Some(*message);
+        self.machine.poll(&self.scope, ONE_PULL, &mut self.port);
         Continue(())
     }
 
@@ -182,7 +180,7 @@ impl<'a, S: Storage> Lent<'a, '_, S> {
         properties: Properties<'_>,
         defect: Defect,
     ) -> ControlFlow<Ending> {
-        let count = if is_batch(head) {
+        let count = if head.is_inner_batch() {
             let count = properties.get_str(property::INNER_NUM).map(Str::from);
             count.and_then(|count| u32::try_from(count.number()?).ok())
         } else {
@@ -207,7 +205,7 @@ impl<'a, S: Storage> Lent<'a, '_, S> {
         });
         let may_go_on = self
             .machine
-            .refuse(&self.scope, offset..end, head.commit_log_offset);
+            .refuse(&self.scope, offset..end, own_log_offset(head));
         if may_go_on {
             Continue(())
         } else {

@@ -10,7 +10,7 @@ use super::send::{Outside, State, link_of};
 use crate::machine::group::Peer;
 use crate::machine::queue::{Allowance, Scope};
 use crate::machine::{Group, Millis, NEVER, Queue, QueueKey, Storage};
-use crate::wire::Subscription;
+use crate::wire::{Subscription, TopicKind};
 
 /// How soon bytes that the network did not take are offered again.
 const WRITE_AGAIN_MS: Millis = 5;
@@ -22,6 +22,7 @@ pub(super) const ONE_PULL: Allowance = Allowance::Pulls(1);
 pub(super) struct Slot<S: Storage> {
     pub(super) machine: Queue<S>,
     pub(super) key: QueueKey,
+    pub(super) kind: TopicKind,
     pub(super) mail: Mail,
 }
 
@@ -30,6 +31,7 @@ impl<S: Storage> Slot<S> {
         Self {
             machine: Queue::new(slot),
             key: QueueKey::default(),
+            kind: TopicKind::Plain,
             mail: Mail::default(),
         }
     }
@@ -129,8 +131,8 @@ impl<'o, S: Storage> Engine<'o, S> {
             port,
         } = &mut self.lend_queue(slot)?;
         let now = scope.now;
-        if let Some(offset) = port.mail.reset_to.take() {
-            machine.handle_reset(offset, port);
+        if let Some(notice) = port.mail.notice.take() {
+            machine.handle_notice(notice, port);
         }
         if take(&mut port.mail.is_revoked) {
             machine.handle_release(now + scope.settings.drain_timeout_ms, false, port);
@@ -164,7 +166,12 @@ impl<'o, S: Storage> Engine<'o, S> {
     }
 
     pub(super) fn lend_queue(&mut self, slot: u16) -> Option<Lent<'_, 'o, S>> {
-        let Slot { machine, key, mail } = self.slots.get_mut(usize::from(slot))?;
+        let Slot {
+            machine,
+            key,
+            kind,
+            mail,
+        } = self.slots.get_mut(usize::from(slot))?;
         let group = &*self.group;
         let identity = group.identity();
         // A machine that is giving its queue up may outlive the route.
@@ -175,7 +182,12 @@ impl<'o, S: Storage> Engine<'o, S> {
             settings: group.settings(),
             client_id: &identity.client_id,
             group: &identity.group,
-            fence_group: &identity.fence_group,
+            retry_topic: &identity.retry_topic,
+            kind: *kind,
+            queue_id: key.id,
+            retry_queues: group
+                .retry_queues()
+                .find_map(|(broker, queues)| (broker == key.broker).then_some(queues)),
             subscription,
             broker,
             replicas,

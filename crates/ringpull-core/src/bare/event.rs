@@ -147,6 +147,7 @@ impl<'a> Event<'a> {
             Group::AllocationFailed { error, .. } => return Some(Self::AllocationFailed(error)),
             Group::NoNameServer => ("no name server answers", ""),
             Group::TopicMissing { topic } => ("the topic does not exist", topic),
+            Group::EndUnknown { topic } => ("the end is unknown; history may be read", topic),
             Group::NotListed { broker } => ("the broker does not list this member", broker),
             Group::ListedTwice { broker } => ("the broker lists this member twice", broker),
             Group::Mismatch { topic, .. } => ("members subscribe differently", topic),
@@ -155,7 +156,7 @@ impl<'a> Event<'a> {
                     Refusal::Credentials => "the broker refuses the credentials",
                     Refusal::Group => "the broker refuses the group",
                     Refusal::Topic => "the broker refuses the topic",
-                    Refusal::Filter | Refusal::SqlDisabled => "the broker refuses the filter",
+                    _ => "the broker refuses the filter",
                 };
                 (text, topic.unwrap_or(""))
             }
@@ -187,8 +188,10 @@ impl<'a> Event<'a> {
             Of::BadReply { cursor } => ("a pull's reply is unusable", cursor),
             Of::Gap(gap) => ("the broker has no messages before the offset", gap.end),
             Of::Reset { to, .. } => ("an operator moved the offset", to),
-            Of::SteppedBack { to, .. } => ("the queue has shrunk", to),
-            Of::Drift { committed, .. } => ("the stored offset changed; rewriting", committed),
+            Of::Replaced { to, .. } => ("the queue was replaced or cut short", to),
+            Of::FellBack { committed, .. } => ("the stored offset fell; rewriting", committed),
+            Of::Overtaken { stored } => ("another has stored a later offset", stored),
+            Of::DeadLettered { offset, .. } => ("the message is dead-lettered", offset),
             Of::FenceTimedOut => ("the previous owner did not let go", committed),
             Of::LockLost => ("the lock is lost", committed),
             Of::Expired => ("no pull is answered; starting afresh", committed),

@@ -29,7 +29,7 @@ const NAME_SERVER_SEND: usize = 304;
 /// | `BROKERS` | The brokers that the topics are on |
 /// | `MEMBERS` | The members of the group |
 /// | `TOPICS` | The topics subscribed to, plus one for the retry topic |
-/// | `NAME` | The bytes of any topic, filter, broker name, address, or member's id, and of the group's name plus 15 |
+/// | `NAME` | The bytes of any topic, filter, broker name, address, or member's id, and of the group's name plus 7 |
 /// | `SEND` | The bytes of each broker's send buffer: twice the largest request. At least 1,024 |
 pub struct Memory<
     const QUEUES: usize = 5,
@@ -54,6 +54,7 @@ impl<const Q: usize, const B: usize, const M: usize, const T: usize, const N: us
     for Fixed<Q, B, M, T, N>
 {
     const DIAGNOSTICS: bool = false;
+    const SQL: bool = false;
     type Name = String<N>;
     type Topics<I> = Vec<I, T>;
     type Brokers<I> = Vec<I, B>;

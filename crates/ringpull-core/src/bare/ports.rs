@@ -5,14 +5,18 @@ use super::send::{Outside, link_of};
 use super::{Event, Message};
 use crate::allocation::{self, AllocationError, Share};
 use crate::machine::group::{self, Peer};
-use crate::machine::queue::{self, Resend};
-use crate::machine::{Assignment, Group, MASTER, Millis, QueueKey, Storage, Unsent};
-use crate::wire::{Request, Subscription};
+use crate::machine::queue::{self, Uncopied};
+use crate::machine::{Assignment, Group, MASTER, Millis, Notice, QueueKey, Storage, Unsent};
+use crate::wire::{Content, Request, RetryCopy, Subscription};
+
+/// What the request for a retry copy has beside the message and the names: its header, the properties
+/// that we add, and a signature.
+const COPY_OVERHEAD_BYTES: usize = 480;
 
 /// What one machine has said to the other while that could not be called.
 #[derive(Default)]
 pub(super) struct Mail {
-    pub(super) reset_to: Option<u64>,
+    pub(super) notice: Option<Notice>,
     pub(super) is_revoked: bool,
     pub(super) is_released: bool,
     pub(super) wants_heartbeat: bool,
@@ -63,7 +67,7 @@ impl<S: Storage> group::Port for GroupPort<'_, '_, S> {
 
     fn assign(&mut self, assignment: &Assignment, _: Subscription<'_>, _: &str) {
         if let Some(slot) = self.slots.get_mut(usize::from(assignment.slot)) {
-            slot.key = assignment.key;
+            (slot.key, slot.kind) = (assignment.key, assignment.kind);
             slot.machine.handle_assignment(assignment, self.outside.now);
         }
     }
@@ -74,9 +78,12 @@ impl<S: Storage> group::Port for GroupPort<'_, '_, S> {
         }
     }
 
-    fn reset(&mut self, slot: u16, offset: u64) {
-        if let Some(slot) = self.slots.get_mut(usize::from(slot)) {
-            slot.mail.reset_to = Some(offset);
+    fn notify(&mut self, slot: u16, notice: Notice) {
+        // A reset that waits there makes a gap in the route no news.
+        if let Some(Slot { mail, .. }) = self.slots.get_mut(usize::from(slot))
+            && (mail.notice.is_none() || notice != Notice::RouteGap)
+        {
+            mail.notice = Some(notice);
         }
     }
 
@@ -116,20 +123,29 @@ impl<S: Storage> queue::Port for QueuePort<'_, '_, S> {
         )
     }
 
-    fn resend(&mut self, opaque: i32, resend: &Resend) -> Result<(), Unsent> {
+    fn send_copy(&mut self, opaque: i32, copy: &RetryCopy<'_>) -> Result<(), Uncopied> {
+        let room = self.outside.send_capacity(link_of(self.key.broker));
+        let fits = |message: &Message<'_>| {
+            let names = 2 * copy.group.len() + copy.origin.topic.len();
+            message.body.len() + message.properties.as_bytes().len() + names + COPY_OVERHEAD_BYTES
+                <= room
+        };
+        let is_it = |message: &Message<'_>| message.offset == copy.origin.offset;
         let message = self
             .in_hand
-            .filter(|message| message.offset == resend.offset)
-            .ok_or(Unsent)?;
-        let identity = self.group.identity();
-        let request = resend.request(
-            (&identity.group, &identity.retry_topic),
-            message.topic(),
-            message.record,
-            (message.flag, message.body, message.properties),
-            0,
-        );
+            .filter(is_it)
+            .filter(fits)
+            .ok_or(Uncopied::NotHeld)?;
+        let content = Some(Content {
+            record: message.record,
+            flag: message.flag,
+            body: message.body,
+            properties: message.properties,
+            sys_flag: 0,
+        });
+        let request = Request::RetryCopy(&RetryCopy { content, ..*copy });
         self.send(MASTER, opaque, &request)
+            .map_err(|_| Uncopied::Unsent)
     }
 
     fn suspect(&mut self, replica: u8, since: Millis) {

@@ -11,7 +11,8 @@ use crate::machine::queue::{self, Ending};
 use crate::machine::{Addressee, Group, Storage};
 use crate::wire::code::response;
 use crate::wire::{
-    Error, Format, FrameWriter, Head, Header, LockReader, MAX_FRAME_BYTES, Prefix, Reply,
+    Error, FactReader, Format, FrameWriter, Head, Header, MAX_FRAME_BYTES, Prefix, RecordHead,
+    Reply,
 };
 
 /// Bounds one poll, so that a busy connection leaves time for commits and for the rest of the loop.
@@ -22,10 +23,14 @@ const READS_PER_POLL: usize = 16;
 enum Reading<S: Storage> {
     Header,
     Group(group::Body<S>),
-    Grant {
+    Facts {
         slot: u16,
         opaque: i32,
-        reader: LockReader,
+        reader: FactReader,
+    },
+    FirstRecord {
+        slot: u16,
+        opaque: i32,
     },
     Records(Pulled),
 }
@@ -193,13 +198,14 @@ impl<S: Storage> Engine<'_, S> {
                 queue::Body::Records => {
                     *reading = Reading::Records(Pulled::new(slot, machine.tenure()));
                 }
-                queue::Body::Grant => {
-                    *reading = Reading::Grant {
+                queue::Body::Facts(reader) => {
+                    *reading = Reading::Facts {
                         slot,
                         opaque,
-                        reader: LockReader::default(),
-                    };
+                        reader,
+                    }
                 }
+                queue::Body::FirstRecord => *reading = Reading::FirstRecord { slot, opaque },
             }
         } else {
             let (group, mut port) = self.lend_group();
@@ -215,7 +221,22 @@ impl<S: Storage> Engine<'_, S> {
         match reading {
             Reading::Header => return Step::Done,
             Reading::Records(pulled) => return self.take_records(window, pulled),
-            Reading::Grant { reader, .. } => error = reader.feed(&mut tail).err(),
+            &mut Reading::FirstRecord { slot, opaque } => match RecordHead::parse(window.bytes) {
+                Ok(head) => {
+                    if let Some(lent) = &mut self.lend_queue(slot) {
+                        lent.machine.handle_first_record(
+                            lent.scope.now,
+                            opaque,
+                            &head,
+                            &mut lent.port,
+                        );
+                    }
+                    return Step::Done;
+                }
+                Err(Error::RecordTruncated) if !window.is_last() => return Step::Pass(0),
+                Err(defect) => error = Some(defect),
+            },
+            Reading::Facts { reader, .. } => error = reader.feed(&mut tail).err(),
             Reading::Group(body) => {
                 let (group, mut port) = self.lend_group();
                 group.handle_body_part(body, &mut tail, &mut port);
@@ -244,15 +265,14 @@ impl<S: Storage> Engine<'_, S> {
                 let (group, mut port) = self.lend_group();
                 group.handle_body_end(now, body, &mut port);
             }
-            Reading::Grant {
+            Reading::Facts {
                 slot,
                 opaque,
                 reader,
-            } if reader.is_complete() => {
+            } if reader.facts().is_some() => {
                 if let Some(lent) = &mut self.lend_queue(slot) {
-                    let is_granted = reader.granted() > 0;
                     lent.machine
-                        .handle_grant(&lent.scope, opaque, is_granted, &mut lent.port);
+                        .handle_facts(&lent.scope, opaque, reader.facts(), &mut lent.port);
                 }
             }
             _ => self

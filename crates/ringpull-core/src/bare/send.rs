@@ -190,6 +190,11 @@ impl Outside<'_> {
         out.len
     }
 
+    /// The largest request that a link takes.
+    pub(super) fn send_capacity(&mut self, link: usize) -> usize {
+        self.links.get(link).map_or(0, |out| out.bytes.len())
+    }
+
     /// Whether a machine should wait before it asks for more. That is better than a failed send,
     /// and cannot last: a link whose bytes do not move is closed.
     pub(super) fn is_congested(&mut self, link: usize) -> bool {

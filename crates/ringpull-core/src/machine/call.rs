@@ -6,6 +6,11 @@ use crate::wire::Reply;
 /// The replica id of a master.
 pub const MASTER: u8 = 0;
 
+/// Stands where a replica id would, for the member's own offset store when broadcasting. It is sent
+/// `QueryOffset` and `Commit`, and answers as a broker does. To `ConsumeTimeSpan` it answers with
+/// success if it has an offset for any queue of the topic.
+pub const LOCAL_STORE: u8 = u8::MAX;
+
 /// The code that stands for a time-out, a lost connection or a request that could not be sent.
 pub const NO_ANSWER: i32 = -1;
 
@@ -149,6 +154,11 @@ impl Backoff {
     pub(super) fn is_failing(&self) -> bool {
         self.failures > 0
     }
+
+    /// How many attempts in a row have failed.
+    pub(super) fn failures(&self) -> u8 {
+        self.failures
+    }
 }
 
 /// A kind of request of which one is in flight at a time.
@@ -170,6 +180,11 @@ impl<P> Default for Exchange<P> {
 impl<P: Copy + PartialEq> Exchange<P> {
     pub(super) fn awaits(&self, opaque: i32) -> bool {
         self.call.is_some_and(|call| call.opaque == opaque)
+    }
+
+    /// Ends the call with this `opaque`, if it is the one in flight.
+    pub(super) fn take(&mut self, opaque: i32) -> Option<Call<P>> {
+        self.call.take_if(|call| call.opaque == opaque)
     }
 
     pub(super) fn overdue(&self, now: Millis) -> Option<Call<P>> {

@@ -10,7 +10,7 @@ pub mod group;
 pub mod queue;
 mod settings;
 
-pub use call::{Addressee, MASTER, NO_ANSWER, Replicas, Unsent};
+pub use call::{Addressee, LOCAL_STORE, MASTER, NO_ANSWER, Replicas, Unsent};
 pub use group::Group;
 pub use queue::Queue;
 pub use settings::{Exclusion, Settings};
@@ -18,6 +18,7 @@ pub use settings::{Exclusion, Settings};
 pub use crate::{Order, StartFrom, Undeliverable};
 
 use crate::storage::{List, Text};
+use crate::wire::TopicKind;
 
 /// Milliseconds on a clock that never steps back.
 pub type Millis = u64;
@@ -36,14 +37,13 @@ pub const MAX_TOPICS: usize = 4096;
 
 /// Client ids that contain this belong to members that honour the handover fence.
 pub const FENCE_MARKER: &str = "@ringpull-";
-/// Follows the group's name in the name that fences are locked under. A lock under the group's own
-/// name would make a 5.x broker dead-letter the retry copies of every member.
-pub const FENCE_SUFFIX: &str = "-ringpull-fence";
 
 /// The containers that the machines keep their tables in.
 pub trait Storage {
     /// Whether to spend code and requests on checks that only produce warnings.
     const DIAGNOSTICS: bool;
+    /// Whether subscriptions may be SQL92. Without it, the code that checks them is not linked.
+    const SQL: bool;
     /// A topic, group, broker, address, client id or filter expression.
     type Name: Text;
     /// One item for each topic, the retry topic included.
@@ -71,9 +71,9 @@ pub struct Identity<T> {
     pub client_id: T,
     /// The consumer group.
     pub group: T,
-    /// The group that fences are locked under.
-    pub fence_group: T,
-    /// The group's retry topic.
+    /// The group's retry topic. Fences are locked under this name, as if it were a group's: a lock
+    /// under the group's own name would make a 5.x broker dead-letter every member's retry copies,
+    /// and access control counts this one as the group itself, so it needs no further right.
     pub retry_topic: T,
 }
 
@@ -83,14 +83,13 @@ impl<T: Text> Identity<T> {
         Ok(Self {
             client_id: T::try_concat(&[client_id])?,
             group: T::try_concat(&[group])?,
-            fence_group: T::try_concat(&[group, FENCE_SUFFIX])?,
             retry_topic: T::try_concat(&[crate::name::RETRY_PREFIX, group])?,
         })
     }
 }
 
 /// Who else may have been reading a queue that is now ours.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Company {
     /// Another member honours fences, so a refused fence is worth waiting for.
     pub fenced: bool,
@@ -118,8 +117,19 @@ pub struct Assignment {
     pub key: QueueKey,
     /// Whether the slot last served another queue, or none.
     pub is_new_to_slot: bool,
-    /// Where to start if nothing is stored, in epoch milliseconds. `None` is the first message.
+    /// Where to start if nothing is stored, in epoch milliseconds. `None` is the oldest message.
     pub start_time_ms: Option<i64>,
+    /// How the queue's broker stores its topic.
+    pub kind: TopicKind,
     /// Who else is in the group.
     pub company: Company,
+}
+
+/// News from the group machine for the machine of a queue that it holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// An operator reset the offset to this.
+    Reset(u64),
+    /// The topic left the name servers, or came back. It may have been deleted and made again.
+    RouteGap,
 }

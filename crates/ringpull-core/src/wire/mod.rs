@@ -25,6 +25,7 @@ mod batch;
 pub mod code;
 mod cursor;
 mod error;
+mod facts;
 mod found;
 mod frame;
 mod frame_writer;
@@ -59,19 +60,21 @@ pub use record::{Compression, OffsetId, Record, Records, body_crc};
 pub use string::{Chars, Str};
 #[doc(hidden)]
 pub use {
+    facts::{FactReader, Facts, TopicKind},
     found::Found,
     frame::{FrameReader, Part, Prefix},
     frame_writer::PROTOCOL_VERSION,
     header::Language,
     plain::PlainRecord,
     readers::{
-        LockReader, MembersReader, ResetItem, ResetReader, RouteItem, RouteReader, StatsItem,
-        StatsReader, SubscriptionItem, SubscriptionTableReader,
+        MembersReader, ResetItem, ResetReader, RouteItem, RouteReader, StatsItem, StatsReader,
+        SubscriptionItem, SubscriptionTableReader,
     },
     record::{Layout, RecordHead, RecordTail},
     record_writer::{NewRecord, encode_batch_entry, encode_property},
     reply::Reply,
     request::{ConsumeFrom, Envelope, Request, Subscription, Subscriptions},
     request_body::write_queue,
+    retry_copy::{Content, Extent, Origin, RetryCopy},
     sign::{Credentials, SIGNATURE_BYTES, Signer, without_line_end},
 };

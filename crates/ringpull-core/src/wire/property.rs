@@ -17,6 +17,9 @@ pub const DELAY: &str = "DELAY";
 pub const RETRY_TOPIC: &str = "RETRY_TOPIC";
 /// The id that a retried message first had.
 pub const ORIGIN_MESSAGE_ID: &str = "ORIGIN_MESSAGE_ID";
+/// On a dead letter that a broker would not store whole: where the original lies, as its topic,
+/// broker, queue id and offset, with a space between them.
+pub const ORIGIN: &str = "RINGPULL_ORIGIN";
 /// The topic that a delayed message was bound for.
 pub const REAL_TOPIC: &str = "REAL_TOPIC";
 /// The queue that a delayed message was bound for.

@@ -140,32 +140,6 @@ impl MembersReader {
     }
 }
 
-/// Counts the locks that a broker granted.
-#[derive(Clone, Debug, Default)]
-pub struct LockReader {
-    walker: Walker,
-    granted: u32,
-}
-
-impl LockReader {
-    is_complete!();
-
-    /// Counts the locks that `input` completes.
-    pub fn feed(&mut self, input: &mut &[u8]) -> Result<(), Error> {
-        while let Some(found) = self.walker.next(input)? {
-            if let ([Locked, _], End) = found {
-                self.granted = self.granted.saturating_add(1);
-            }
-        }
-        Ok(())
-    }
-
-    /// How many locks were listed so far.
-    pub fn granted(&self) -> u32 {
-        self.granted
-    }
-}
-
 /// The name of a queue, as its parts arrive.
 #[derive(Clone, Debug, Default)]
 struct QueueName<T> {

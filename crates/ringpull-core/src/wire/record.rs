@@ -51,6 +51,12 @@ fn store_ms_at(sys_flag: i32) -> usize {
     at::BORN_HOST + host_len(sys_flag, sys_flag::BORN_HOST_V6)
 }
 
+#[inline]
+fn is_inner_batch(flag: i32) -> bool {
+    const BOTH: i32 = sys_flag::INNER_BATCH | sys_flag::NEED_UNWRAP;
+    flag & BOTH == BOTH
+}
+
 /// The checksum that a broker stores for `body`: CRC-32 without its top bit.
 #[inline]
 pub fn body_crc(body: &[u8]) -> u32 {
@@ -163,6 +169,11 @@ impl RecordHead {
             store_ms: i64::from_be_bytes(read(head, store_ms_at(sys_flag))),
             is_v2,
         })
+    }
+
+    /// See [`Record::is_inner_batch`].
+    pub fn is_inner_batch(&self) -> bool {
+        is_inner_batch(self.sys_flag)
     }
 
     /// The size of what follows the body.
@@ -444,8 +455,7 @@ impl<'a> Record<'a> {
     /// Whether the body, once expanded, holds [entries](super::BatchEntries) with an offset each.
     #[inline]
     pub fn is_inner_batch(&self) -> bool {
-        const BOTH: i32 = sys_flag::INNER_BATCH | sys_flag::NEED_UNWRAP;
-        self.sys_flag() & BOTH == BOTH
+        is_inner_batch(self.sys_flag())
     }
 
     /// The id by which a broker finds the record.

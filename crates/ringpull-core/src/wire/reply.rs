@@ -1,4 +1,9 @@
-use super::{Header, Str};
+use super::{Header, Str, code::response};
+
+/// The version that 5.0.0 brokers give.
+const BROKER_5: i32 = 413;
+/// What a broker says, under a general error code, of a send-back that it can never carry out.
+const HOPELESS_SEND_BACKS: [&str; 3] = ["_ILLEGAL", "_SIZE_EXCEEDED", "by offset failed"];
 
 /// All that a consumer needs from a response's header.
 ///
@@ -23,9 +28,21 @@ pub struct Reply {
     pub forbidden_type: Option<u8>,
     /// An operator moved the offset.
     pub is_reset: bool,
+    /// The broker will never store this message, as opposed to storing none just now.
+    pub refuses_message: bool,
 }
 
 impl Reply {
+    /// Whether the server is older than 5.0.
+    pub fn is_from_4x(&self) -> bool {
+        self.server_version < BROKER_5
+    }
+
+    /// The answer to a question about an offset, if that succeeded.
+    pub fn found_offset(&self) -> Option<u64> {
+        self.offset.filter(|_| self.code == response::SUCCESS)
+    }
+
     /// Reads the fields in one pass.
     pub fn from_header(header: &Header<'_>) -> Self {
         fn unsigned<N: TryFrom<i64>>(value: Str<'_>) -> Option<N> {
@@ -35,6 +52,12 @@ impl Reply {
             code: header.code(),
             server_version: header.version(),
             is_reset: header.remark().is("OFFSET_RESET"),
+            refuses_message: match header.code() {
+                response::SYSTEM_ERROR => HOPELESS_SEND_BACKS
+                    .iter()
+                    .any(|words| header.remark().contains(words)),
+                code => code == response::MESSAGE_ILLEGAL,
+            },
             ..Self::default()
         };
         for (name, value) in header.fields() {

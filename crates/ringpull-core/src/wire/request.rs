@@ -3,8 +3,8 @@
 use core::fmt;
 
 use super::{
-    Error, Format, FrameWriter, Head, Properties, Record, Signer, code::request as code,
-    request_body, retry_copy, sys_flag,
+    Error, Format, FrameWriter, Head, Properties, RetryCopy, Signer, code::request as code,
+    request_body,
 };
 use crate::storage::List;
 
@@ -152,27 +152,21 @@ pub enum Request<'a> {
         delay_level: i32,
         max_reconsume_times: i32,
     },
-    /// Sends a copy to the retry topic, where `SendBack` failed or cannot name the message.
+    RetryCopy(&'a RetryCopy<'a>),
+    /// A pull that reads nothing, and is refused if the group may not read the topic.
     ///
-    /// `flag`, `body` and `properties` are the record's own, or those of one of its batch entries.
-    RetryCopy {
+    /// A broker applies its bans only to pulls that carry no filter. This one names a version that no
+    /// subscription has, so the broker stops right after those checks, with `SUBSCRIPTION_STALE`, and
+    /// leaves an operator's pending reset alone.
+    CheckAccess {
         group: &'a str,
-        retry_topic: &'a str,
-        record: Record<'a>,
-        flag: i32,
-        body: &'a [u8],
-        properties: Properties<'a>,
-        /// Describes `body`. Only the bits of compression are sent.
-        sys_flag: i32,
-        origin_topic: &'a str,
-        /// The count that the copy will have: one more than the message's.
-        reconsume_times: i32,
-        /// A limit below the count dead-letters the copy.
-        max_reconsume_times: i32,
-        /// A level below 1 means no delay.
-        delay_level: i32,
+        topic: &'a str,
     },
-    /// `queue_ids` is the first id and a count. Answered for [`LockReader`](super::LockReader).
+    /// Answered with a body for [`FactReader`](super::FactReader). 4.9 does not know it.
+    TopicConfig {
+        topic: &'a str,
+    },
+    /// `queue_ids` is the first id and a count. Answered for [`FactReader`](super::FactReader).
     Lock {
         group: &'a str,
         client_id: &'a str,
@@ -228,7 +222,8 @@ impl Request<'_> {
             Self::Members { .. } => code::MEMBERS,
             Self::Connections { .. } => code::CONNECTIONS,
             Self::CheckFilter { .. } => code::CHECK_FILTER,
-            Self::Pull { .. } => code::PULL,
+            Self::Pull { .. } | Self::CheckAccess { .. } => code::PULL,
+            Self::TopicConfig { .. } => code::TOPIC_CONFIG,
             Self::QueryOffset { .. } => code::QUERY_OFFSET,
             Self::Commit { .. } => code::COMMIT,
             Self::MaxOffset { .. } => code::MAX_OFFSET,
@@ -238,7 +233,7 @@ impl Request<'_> {
             Self::Lock { .. } => code::LOCK,
             Self::Unlock { .. } => code::UNLOCK,
             Self::Send { batch: true, .. } => code::SEND_BATCH,
-            Self::Send { .. } | Self::RetryCopy { .. } => code::SEND,
+            Self::Send { .. } | Self::RetryCopy(_) => code::SEND,
             Self::ConsumeStats { .. } => code::CONSUME_STATS,
             Self::ConsumeTimeSpan { .. } => code::CONSUME_TIME_SPAN,
             Self::CreateTopic { .. } => code::CREATE_TOPIC,
@@ -264,7 +259,7 @@ impl Request<'_> {
             | Self::CheckFilter { .. }
             | Self::Lock { .. }
             | Self::Unlock { .. } => frame,
-            Self::Route { topic } => frame.field("topic", topic),
+            Self::Route { topic } | Self::TopicConfig { topic } => frame.field("topic", topic),
             Self::Unregister { client_id, group } => {
                 frame.group(group).field("clientID", client_id)
             }
@@ -276,20 +271,21 @@ impl Request<'_> {
                 offset,
                 max_messages,
                 hold_ms,
-            } => frame
-                .group(group)
-                .queue(subscription.topic, queue_id.into())
-                .offset("queueOffset", offset)
-                .number("maxMsgNums", max_messages.min(i32::MAX as u32).into())
-                .number(
-                    "sysFlag",
-                    PULL_HAS_FILTER | if hold_ms > 0 { PULL_HOLDS } else { 0 },
-                )
-                .field("commitOffset", "0")
-                .number("suspendTimeoutMillis", hold_ms.into())
-                .number("subVersion", subscription.version)
-                .field("subscription", subscription.expression)
-                .field("expressionType", subscription.expression_type()),
+            } => {
+                let flags = PULL_HAS_FILTER | if hold_ms > 0 { PULL_HOLDS } else { 0 };
+                frame
+                    .group(group)
+                    .queue(subscription.topic, queue_id.into())
+                    .pull(offset, max_messages, flags, hold_ms, subscription.version)
+                    .field("subscription", subscription.expression)
+                    .field("expressionType", subscription.expression_type())
+            }
+            Self::CheckAccess { group, topic } => {
+                frame
+                    .group(group)
+                    .queue(topic, 0)
+                    .pull(0, 1, 0, 0, i64::MAX)
+            }
             Self::QueryOffset {
                 group,
                 topic,
@@ -329,27 +325,7 @@ impl Request<'_> {
                 .offset("offset", commit_log_offset)
                 .number("delayLevel", delay_level.into())
                 .number("maxReconsumeTimes", max_reconsume_times.into()),
-            Self::RetryCopy {
-                group,
-                retry_topic,
-                record,
-                flag,
-                properties,
-                sys_flag,
-                origin_topic,
-                reconsume_times,
-                max_reconsume_times,
-                delay_level,
-                ..
-            } => {
-                retry_copy::write_properties(frame, &record, properties, origin_topic, delay_level);
-                let sys_flag = sys_flag & (sys_flag::COMPRESSED | sys_flag::CODEC_MASK);
-                frame
-                    .destination(group, retry_topic, 1, -1)
-                    .message(sys_flag, record.born_ms(), flag)
-                    .number("j", reconsume_times.into())
-                    .number("l", max_reconsume_times.into())
-            }
+            Self::RetryCopy(copy) => return copy.write_fields(frame),
             Self::Send {
                 group,
                 topic,
@@ -367,7 +343,8 @@ impl Request<'_> {
                     frame.end_field(value_at);
                 }
                 frame
-                    .destination(group, topic, 4, queue_id.into())
+                    .field("b", topic)
+                    .destination(group, 4, queue_id)
                     .message(sys_flag, born_ms, flag)
                     .field("m", if batch { "true" } else { "" })
             }
@@ -402,22 +379,37 @@ impl<B: List<u8>> FrameWriter<'_, B> {
         self.field("topic", topic).number("queueId", queue_id)
     }
 
-    /// Where a send goes. A negative `queue_id` lets the broker choose.
-    fn destination(
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    fn pull(
         &mut self,
-        group: &str,
-        topic: &str,
-        queues_if_new: i64,
-        queue_id: i64,
+        offset: u64,
+        most: u32,
+        flags: i64,
+        hold_ms: u32,
+        version: i64,
     ) -> &mut Self {
-        self.field("a", group)
-            .field("b", topic)
-            .field("c", TEMPLATE_TOPIC)
-            .number("d", queues_if_new)
-            .number("e", queue_id)
+        self.offset("queueOffset", offset)
+            .number("maxMsgNums", most.min(i32::MAX as u32).into())
+            .number("sysFlag", flags)
+            .field("commitOffset", "0")
+            .number("suspendTimeoutMillis", hold_ms.into())
+            .number("subVersion", version)
     }
 
-    fn message(&mut self, sys_flag: i32, born_ms: i64, flag: i32) -> &mut Self {
+    /// Where a send goes, but for its topic.
+    pub(super) fn destination(
+        &mut self,
+        group: &str,
+        queues_if_new: i64,
+        queue_id: u32,
+    ) -> &mut Self {
+        self.field("a", group)
+            .field("c", TEMPLATE_TOPIC)
+            .number("d", queues_if_new)
+            .number("e", queue_id.into())
+    }
+
+    pub(super) fn message(&mut self, sys_flag: i32, born_ms: i64, flag: i32) -> &mut Self {
         self.number("f", sys_flag.into())
             .number("g", born_ms)
             .number("h", flag.into())

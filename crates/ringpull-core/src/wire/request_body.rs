@@ -4,8 +4,10 @@ use super::{ConsumeFrom, Error, Request, Subscription, json::Writer};
 use crate::{filter, storage::List};
 
 pub(super) fn write(request: &Request<'_>, out: &mut impl List<u8>) -> Result<(), Error> {
-    if let Request::Send { body, .. } | Request::RetryCopy { body, .. } = request {
-        return Ok(out.try_extend(body)?);
+    match request {
+        Request::Send { body, .. } => return Ok(out.try_extend(body)?),
+        Request::RetryCopy(copy) => return copy.write_body(out),
+        _ => {}
     }
     let mut json = Writer::new(out);
     match *request {

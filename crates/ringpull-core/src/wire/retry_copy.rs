@@ -1,10 +1,8 @@
-//! The properties of a copy that the client itself sends to the retry topic.
+//! The copy of a failed message that the client itself sends to the retry or dead-letter topic.
 
-use super::{
-    FrameWriter, Properties, Record,
-    properties::{NAME_END, VALUE_END},
-    property,
-};
+use super::properties::{NAME_END, VALUE_END};
+use super::{Error, FrameWriter, Properties, Record, property, sys_flag};
+use crate::name::{DLQ_PREFIX, RETRY_PREFIX};
 use crate::storage::List;
 
 /// Properties that steered the original through the broker, and would misdirect its copy.
@@ -31,49 +29,179 @@ const STALE: &[&str] = &[
     "__CRC32#",
 ];
 
-/// Writes a send's field of properties. A `delay_level` below 1 adds no delay.
-pub(super) fn write_properties(
-    frame: &mut FrameWriter<'_, impl List<u8>>,
-    record: &Record<'_>,
-    properties: Properties<'_>,
-    origin_topic: &str,
-    delay_level: i32,
-) {
-    let value_at = frame.begin_field("i");
-    let mut put = |name: &[u8], value: &[u8]| {
-        for piece in [name, &[NAME_END], value, &[VALUE_END]] {
-            frame.value(piece);
+/// A broker stores 32,767 bytes of properties, its own included. A reduced copy takes any property
+/// up to the first of these totals, and short ones, which the ids and tags are, up to the second.
+const REDUCED_BYTES: usize = 16 * 1024;
+const REDUCED_SHORT_BYTES: usize = 28 * 1024;
+const SHORT_BYTES: usize = 256;
+
+/// A message as its consumer holds it: a whole record, or one entry of a batch.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Content<'a> {
+    pub record: Record<'a>,
+    pub flag: i32,
+    pub body: &'a [u8],
+    pub properties: Properties<'a>,
+    /// Describes `body`. Only the bits of compression are sent.
+    pub sys_flag: i32,
+}
+
+/// How much of a message its copy has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extent {
+    /// All of it.
+    Whole,
+    /// The body, and the properties that fit. [`property::ORIGIN`] says where the original lies.
+    Reduced,
+    /// Like `Reduced`, with that same text in place of the body.
+    Notice,
+}
+
+/// Where a message lies.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Origin<'a> {
+    pub topic: &'a str,
+    pub broker: &'a str,
+    pub queue_id: u32,
+    pub offset: u64,
+}
+
+impl Origin<'_> {
+    fn write(&self, put: &mut dyn FnMut(&[u8])) {
+        let (mut id, mut offset) = (itoa::Buffer::new(), itoa::Buffer::new());
+        let id = id.format(i64::from(self.queue_id));
+        let offset = offset.format(self.offset.cast_signed());
+        for piece in [self.topic, " ", self.broker, " ", id, " ", offset] {
+            put(piece.as_bytes());
         }
-    };
-    for (name, value) in properties {
-        if !STALE.iter().any(|stale| stale.as_bytes() == name) {
-            put(name, value);
+    }
+}
+
+/// A copy of a failed message.
+#[derive(Clone, Copy, Debug)]
+pub struct RetryCopy<'a> {
+    /// The consumer group.
+    pub group: &'a str,
+    /// The queue of the group's retry topic to send to. `None` sends to its dead-letter topic.
+    pub retry_queue: Option<u32>,
+    /// Where the original lies.
+    pub origin: Origin<'a>,
+    /// `None` if the consumer never held the message. The copy is then a notice.
+    pub content: Option<Content<'a>>,
+    /// How much of the content is sent.
+    pub extent: Extent,
+    /// The count that the copy will have: one more than the message's.
+    pub reconsume_times: i32,
+    /// The delay level, from 1. `None` makes the copy a dead letter.
+    pub delay_level: Option<i32>,
+}
+
+impl<'a> RetryCopy<'a> {
+    pub(super) fn write_fields(&self, frame: &mut FrameWriter<'_, impl List<u8>>) {
+        let value_at = frame.begin_field("i");
+        self.write_properties(&mut |piece| frame.value(piece));
+        frame.end_field(value_at);
+
+        let value_at = frame.begin_field("b");
+        let prefix = self.retry_queue.map_or(DLQ_PREFIX, |_| RETRY_PREFIX);
+        frame.value(prefix.as_bytes());
+        frame.value(self.group.as_bytes());
+        frame.end_field(value_at);
+
+        let sys_flag = self.with_body().map_or(0, |content| {
+            content.sys_flag & (sys_flag::COMPRESSED | sys_flag::CODEC_MASK)
+        });
+        let (born_ms, flag) = self
+            .content
+            .map_or((0, 0), |content| (content.record.born_ms(), content.flag));
+        // A broker dead-letters a copy whose count is past the limit. 4.9 and 5.x draw that line one
+        // attempt apart, so the limit is either far below the count or far above it.
+        let limit = self.delay_level.map_or(0, |_| i32::MAX);
+        frame
+            .destination(self.group, 1, self.retry_queue.unwrap_or(0))
+            .message(sys_flag, born_ms, flag)
+            .number("j", self.reconsume_times.into())
+            .number("l", limit.into());
+    }
+
+    pub(super) fn write_body(&self, out: &mut impl List<u8>) -> Result<(), Error> {
+        let mut result = Ok(());
+        let mut put = |piece: &[u8]| result = result.and_then(|()| out.try_extend(piece));
+        match self.with_body() {
+            Some(content) => put(content.body),
+            None => self.origin.write(&mut put),
+        }
+        Ok(result?)
+    }
+
+    /// The content, if its body is sent. A 5.x broker stores no empty body.
+    fn with_body(&self) -> Option<&Content<'a>> {
+        self.content.as_ref().filter(|content| match self.extent {
+            Extent::Whole => true,
+            Extent::Reduced => !content.body.is_empty(),
+            Extent::Notice => false,
+        })
+    }
+
+    fn write_properties(&self, out: &mut dyn FnMut(&[u8])) {
+        let is_whole = self.extent == Extent::Whole;
+        if !is_whole {
+            out(property::ORIGIN.as_bytes());
+            out(&[NAME_END]);
+            self.origin.write(out);
+            out(&[VALUE_END]);
+        }
+        let mut total = 0;
+        let mut put = |name: &[u8], value: &[u8]| {
+            let len = name.len() + value.len() + 2;
+            let limit = if len <= SHORT_BYTES {
+                REDUCED_SHORT_BYTES
+            } else {
+                REDUCED_BYTES
+            };
+            if is_whole || total + len <= limit {
+                total += len;
+                [name, &[NAME_END], value, &[VALUE_END]]
+                    .into_iter()
+                    .for_each(&mut *out);
+            }
+        };
+        let properties = self.content.map(|it| it.properties).unwrap_or_default();
+        if properties.get(property::RETRY_TOPIC).is_none() {
+            put(
+                property::RETRY_TOPIC.as_bytes(),
+                self.origin.topic.as_bytes(),
+            );
+        }
+        if let Some(content) = &self.content
+            && properties.get(property::ORIGIN_MESSAGE_ID).is_none()
+        {
+            let mut offset_id = [0; 56];
+            let id = content.record.offset_id();
+            let len = offset_id
+                .iter_mut()
+                .zip(id.digits())
+                .map(|(slot, digit)| *slot = digit)
+                .count();
+            let id = properties.get(property::UNIQ_KEY).or(offset_id.get(..len));
+            put(
+                property::ORIGIN_MESSAGE_ID.as_bytes(),
+                id.unwrap_or_default(),
+            );
+        }
+        if let Some(level) = self.delay_level {
+            let mut digits = itoa::Buffer::new();
+            put(
+                property::DELAY.as_bytes(),
+                digits.format(i64::from(level)).as_bytes(),
+            );
+        }
+        for (name, value) in properties {
+            if !STALE.iter().any(|stale| stale.as_bytes() == name) {
+                put(name, value);
+            }
         }
     }
-    if properties.get(property::RETRY_TOPIC).is_none() {
-        put(property::RETRY_TOPIC.as_bytes(), origin_topic.as_bytes());
-    }
-    if properties.get(property::ORIGIN_MESSAGE_ID).is_none() {
-        let mut offset_id = [0; 56];
-        let id = record.offset_id();
-        let len = offset_id
-            .iter_mut()
-            .zip(id.digits())
-            .map(|(slot, digit)| *slot = digit)
-            .count();
-        let id = properties.get(property::UNIQ_KEY).or(offset_id.get(..len));
-        put(
-            property::ORIGIN_MESSAGE_ID.as_bytes(),
-            id.unwrap_or_default(),
-        );
-    }
-    if delay_level > 0 {
-        put(
-            property::DELAY.as_bytes(),
-            itoa::Buffer::new()
-                .format(i64::from(delay_level))
-                .as_bytes(),
-        );
-    }
-    frame.end_field(value_at);
 }

@@ -36,6 +36,9 @@ pub(super) enum Step {
     Expression,
     ExpressionType,
     Version,
+    Attributes,
+    Spans,
+    Delay,
 }
 
 const KEYS: &[(&str, Step)] = &[
@@ -60,6 +63,9 @@ const KEYS: &[(&str, Step)] = &[
     ("subString", Step::Expression),
     ("expressionType", Step::ExpressionType),
     ("subVersion", Step::Version),
+    ("attributes", Step::Attributes),
+    ("consumeTimeSpanSet", Step::Spans),
+    ("delayTime", Step::Delay),
 ];
 
 /// What was found at a path.

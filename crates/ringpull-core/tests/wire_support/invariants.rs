@@ -127,20 +127,20 @@ macro_rules! body_readers {
 body_readers!(route: RouteReader<Name>, members: MembersReader, reset: ResetReader<Name>,
     stats: StatsReader<Name>, subscriptions: SubscriptionTableReader<Name>);
 
-pub fn locks(bytes: &[u8]) -> Outcome {
+pub fn facts(bytes: &[u8]) -> Outcome {
     at_any_split(|step| {
-        let mut reader = LockReader::default();
+        let mut reader = FactReader::default();
         let end = drip(bytes, step, |input| reader.feed(input));
         (
-            vec![reader.granted().to_string()],
-            end.map(|()| reader.is_complete()),
+            vec![format!("{:?}", reader.facts())],
+            end.map(|()| reader.facts().is_some()),
         )
     })
 }
 
 /// No reader of a body depends on splits.
 pub fn bodies(bytes: &[u8]) {
-    for read in [route, members, reset, stats, subscriptions, locks] {
+    for read in [route, members, reset, stats, subscriptions, facts] {
         let _ = read(bytes);
     }
 }

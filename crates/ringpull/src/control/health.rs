@@ -31,7 +31,8 @@ impl Control {
             };
             standing.extend(self.refusals.remove_entry(&subject));
         }
-        problems.extend(standing.values().cloned().map(Problem::Refused));
+        let refusals = standing.values().chain(self.late_refusals.values());
+        problems.extend(refusals.cloned().map(Problem::Refused));
         self.refusals = standing;
         let mut stage = self.port.shared.life.stage();
         (stage.problems, stage.has_joined) = (problems, self.port.has_started);

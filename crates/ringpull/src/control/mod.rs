@@ -11,6 +11,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use ringpull_core::machine::{Group, Millis, QueueKey};
+use ringpull_core::wire::Reply;
 
 use self::port::GroupPort;
 use crate::config::Host;
@@ -39,6 +40,8 @@ pub(crate) enum Note {
         verdict: mpsc::Sender<Result<(), Error>>,
     },
     Unsubscribe(String),
+    /// The local offset store's answer.
+    Stored(i32, Reply),
     Credentials(Credentials),
     /// With the time to drain.
     Shutdown(Millis),
@@ -48,8 +51,8 @@ pub(crate) enum Note {
 /// A subscription made while running, whose maker waits to hear that a broker accepts it.
 struct Pending {
     verdict: mpsc::Sender<Result<(), Error>>,
-    /// What to go back to after a refusal.
-    former: Option<(Subscription, i64)>,
+    /// The topic was not subscribed to before, so a refusal ends the subscription.
+    is_new: bool,
     /// The loops may still be reading the topic through another filter.
     replaces_filter: bool,
 }
@@ -61,6 +64,11 @@ pub(crate) struct Control {
     factory: Option<RunnerFactory>,
     refusals: health::Refusals,
     pending: BTreeMap<String, Pending>,
+    /// By topic, the refusals that came after `subscribe` had returned. Each stands in `health` until
+    /// the user next changes that subscription.
+    late_refusals: BTreeMap<String, Error>,
+    /// The retry topic's queues on each broker, as the loops were last told.
+    retry_route: Vec<(u16, u32)>,
     scratch: Vec<u8>,
     operators: operator::Operators,
     /// The zero of the engines' clock, in epoch milliseconds.
@@ -94,6 +102,8 @@ impl Control {
             factory,
             refusals: health::Refusals::new(),
             pending,
+            late_refusals: BTreeMap::new(),
+            retry_route: Vec::new(),
             scratch,
             operators: operator::Operators::default(),
             started_at: epoch_ms,
@@ -126,7 +136,12 @@ impl Control {
             } => self.subscribe(&subscription, epoch_ms, verdict),
             Note::Unsubscribe(topic) => {
                 self.pending.remove(&topic);
+                self.late_refusals.remove(&topic);
                 self.group.unsubscribe(&topic);
+            }
+            Note::Stored(opaque, reply) => {
+                self.group
+                    .handle_local_reply(now, opaque, &reply, &mut self.port)
             }
             Note::Credentials(credentials) => self.port.dialer.credentials = Some(credentials),
             Note::Shutdown(timeout) => {
@@ -147,16 +162,17 @@ impl Control {
         epoch_ms: i64,
         verdict: mpsc::Sender<Result<(), Error>>,
     ) {
-        let former = self
+        let is_known = self
             .group
             .subscriptions()
-            .find(|known| known.topic == subscription.topic);
-        let former = former.map(|known| {
-            (
-                Subscription::new(known.topic, known.expression, known.sql),
-                known.version,
-            )
-        });
+            .any(|known| known.topic == subscription.topic);
+        let is_new = !is_known
+            || self
+                .pending
+                .get(&subscription.topic)
+                .is_some_and(|earlier| earlier.is_new);
+        self.late_refusals.remove(&subscription.topic);
+        self.refusals.remove(&Some(subscription.topic.clone()));
         let wanted = subscription.made_at(epoch_ms);
         // A topic that was just unsubscribed counts too.
         let replaces_filter = (0..)
@@ -172,7 +188,7 @@ impl Control {
         } else {
             let pending = Pending {
                 verdict,
-                former,
+                is_new,
                 replaces_filter,
             };
             self.pending.insert(subscription.topic.clone(), pending);
@@ -186,8 +202,10 @@ impl Control {
             if !self.port.has_started {
                 return self.port.shared.stop(Err(error));
             }
-            let is_concerned = |topic: &String, _: &mut Pending| {
+            // A change of tags needs no verdict, and is in force already.
+            let is_concerned = |topic: &String, pending: &mut Pending| {
                 refused.topic.as_ref().is_none_or(|named| named == topic)
+                    && (pending.is_new || self.group.proposal(topic).is_some())
             };
             let concerned: Vec<_> = self.pending.extract_if(.., is_concerned).collect();
             if concerned.is_empty() {
@@ -195,15 +213,21 @@ impl Control {
                 self.refusals.insert(refused.topic.clone(), error.clone());
             }
             for (topic, pending) in concerned {
-                if let Some((former, since_ms)) = pending.former {
-                    // It has its place in the table still.
-                    let _ = self.group.subscribe(former.made_at(since_ms));
-                } else {
+                if pending.is_new {
                     self.group.unsubscribe(&topic);
+                } else {
+                    self.group.withdraw_proposal(&topic);
                 }
-                let _ = pending.verdict.send(Err(error.clone()));
+                if pending.verdict.send(Err(error.clone())).is_err() {
+                    self.port.log_refusal(&error);
+                    self.late_refusals.insert(topic, error.clone());
+                }
             }
         }
+    }
+
+    /// Call it after the machine's poll, which has then revoked the queues of a changed filter.
+    fn confirm_subscriptions(&mut self) {
         for (_, pending) in self
             .pending
             .extract_if(.., |topic, _| self.group.is_checked(topic))
@@ -216,6 +240,25 @@ impl Control {
                 let _ = pending.verdict.send(Ok(()));
             }
         }
+    }
+
+    fn share_retry_route(&mut self) {
+        if self
+            .group
+            .retry_queues()
+            .eq(self.retry_route.iter().copied())
+        {
+            return;
+        }
+        self.retry_route = self.group.retry_queues().collect();
+        let mut by_broker = Vec::new();
+        for &(broker, queues) in &self.retry_route {
+            by_broker.resize(by_broker.len().max(usize::from(broker) + 1), None);
+            by_broker[usize::from(broker)] = Some(queues);
+        }
+        self.port
+            .shared
+            .tell_loops(|| Command::RetryQueues(by_broker.clone()));
     }
 
     fn outcome(&self) -> Result<(), Error> {
@@ -237,6 +280,7 @@ impl Engine for Control {
             }
         }
         let has_more = self.read_links(net);
+        self.share_retry_route();
         // Before the machine is polled, since that is what ends the start.
         self.handle_refusals();
         if shared.pool.is_closed() {
@@ -244,6 +288,7 @@ impl Engine for Control {
         }
         let deadline = self.group.poll(self.port.now, &mut self.port);
         self.handle_refusals();
+        self.confirm_subscriptions();
         let deadline = deadline
             .min(self.poll_operators())
             .min(self.flush_links(net));

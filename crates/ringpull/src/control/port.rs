@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use ringpull_core::allocation::{AllocationError, Share};
 use ringpull_core::machine::group::{Event, Peer, Port};
-use ringpull_core::machine::{Assignment, Millis, Unsent};
+use ringpull_core::machine::{Assignment, LOCAL_STORE, Millis, Notice, Unsent};
 use ringpull_core::wire::{Request, Subscription};
 
 use super::links::PeerLink;
 use super::report::Refused;
 use crate::net::Dialer;
+use crate::offset_store::Asker;
 use crate::pull_loop::{Binding, Command};
 use crate::shared::{Shared, lock};
 use crate::stats::Meter;
@@ -87,6 +88,25 @@ impl GroupPort {
         }
     }
 
+    fn ask_offset_store(
+        &self,
+        broker: &str,
+        opaque: Option<i32>,
+        request: &Request<'_>,
+    ) -> Option<()> {
+        let (topic, id) = match *request {
+            Request::Commit {
+                topic, queue_id, ..
+            } => (topic, queue_id),
+            Request::ConsumeTimeSpan { topic, .. } => (topic, 0),
+            _ => return None,
+        };
+        let queue = MessageQueue::new(&self.shared.config.namespace, topic, broker, id);
+        let asker = Asker::Control(Arc::downgrade(&self.shared));
+        let store = self.shared.offset_store.as_ref()?;
+        store.ask(&queue, opaque?, request, asker).ok()
+    }
+
     fn tell(&self, slot: u16, command: Command) {
         if let Some(&index) = self.loop_of.get(&slot) {
             self.shared.loops[index].post(command);
@@ -98,10 +118,15 @@ impl Port for GroupPort {
     fn send(
         &mut self,
         peer: Peer,
-        _address: &str,
+        address: &str,
         opaque: Option<i32>,
         request: &Request<'_>,
     ) -> Result<(), Unsent> {
+        if let Peer::Broker(_, LOCAL_STORE) = peer {
+            return self
+                .ask_offset_store(address, opaque, request)
+                .ok_or(Unsent);
+        }
         self.links
             .get_mut(&peer)
             .ok_or(Unsent)?
@@ -170,6 +195,7 @@ impl Port for GroupPort {
             expression: subscription.expression.to_owned(),
             is_sql,
             version,
+            kind: assignment.kind,
             meter,
         };
         self.tell(slot, Command::Assign(*assignment, binding));
@@ -179,8 +205,8 @@ impl Port for GroupPort {
         self.tell(slot, Command::Revoke(slot));
     }
 
-    fn reset(&mut self, slot: u16, offset: u64) {
-        self.tell(slot, Command::Reset { slot, offset });
+    fn notify(&mut self, slot: u16, notice: Notice) {
+        self.tell(slot, Command::Notify(slot, notice));
     }
 
     fn report(&mut self, event: Event<'_>) {

@@ -12,6 +12,7 @@ use crate::config::Host;
 /// A condition that stands is logged again after this long.
 const REPEAT_WARNING_MS: Millis = 600_000;
 const MAX_REMEMBERED_WARNINGS: usize = 1024;
+const SQL_ON_BATCHES: &str = "the topic has queue.type=BatchCQ, where the broker would skip whole batches without looking at their messages; filter by tags, or in the handler";
 
 pub(super) struct Refused {
     /// `None` if the topic's route is what stands in the way.
@@ -53,9 +54,13 @@ impl Refused {
                 remark,
             },
             Refusal::Topic => Error::TopicRefused { topic, remark },
-            Refusal::Filter => {
+            Refusal::Filter | Refusal::SqlOnBatches => {
+                let remark = match refusal {
+                    Refusal::SqlOnBatches => SQL_ON_BATCHES.to_owned(),
+                    _ => remark,
+                };
                 let expression = concerned()
-                    .map(|subscription| subscription.expression)
+                    .map(|known| group.proposal(known.topic).unwrap_or(known).expression)
                     .collect();
                 Error::FilterRefused {
                     topic,
@@ -138,6 +143,10 @@ impl GroupPort {
             Event::TopicMissing { topic } => warn!(
                 topic,
                 "the topic does not exist; it will be consumed when it appears"
+            ),
+            Event::EndUnknown { topic } => warn!(
+                topic,
+                "not every broker said in time where the topic ends; queues in which the group has no offset will be read from their oldest message"
             ),
             Event::NotListed { broker } => {
                 warn!(

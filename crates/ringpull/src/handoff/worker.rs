@@ -110,7 +110,7 @@ impl<H: Handler> Runner for Running<H> {
 #[cold]
 fn retry_after_panic(batch: &Batch<'_>) -> Outcome {
     if let Some(message) = batch.get(0) {
-        tracing::error!(queue = %message.queue(), offset = message.queue_offset(), "the handler panicked; retrying");
+        tracing::error!(queue = %message.queue(), offset = message.queue_offset(), "the handler panicked; the attempt has failed");
     }
     Outcome::Retry
 }

@@ -1,5 +1,7 @@
 //! From the bytes of a reply to the index of its messages: checked, expanded and unpacked.
 
+use std::ops::Range;
+
 use ringpull_core::machine::Queue;
 use ringpull_core::machine::queue::{Ending, Scope, Screening};
 use ringpull_core::wire::{
@@ -91,16 +93,21 @@ impl Intake<'_, '_> {
             self.machine.plain_run(self.scope),
             self.port.shared.config.max_message_size,
         );
+        let first = entries.len();
+        let mut last_at = at;
         while !run.is_empty()
             && let Some(record) = PlainRecord::check(&reply[at..])
             && record.queue_offset == run.start
             && record.layout.body_range().len() <= limit
         {
             entries.push(Entry::plain(record, at));
-            at += record.layout.size();
+            (last_at, at) = (at, at + record.layout.size());
             run.start += 1;
         }
-        self.machine.admit_run(run.start);
+        if let Some(last) = entries[first..].last() {
+            let store_ms = last.layout.view(&reply[last_at..]).store_ms();
+            self.machine.admit_run(run.start, store_ms);
+        }
         at
     }
 
@@ -127,7 +134,11 @@ impl Intake<'_, '_> {
         let body = match self.body(record, at, expansion) {
             Ok(body) => body,
             Err(defect) => {
-                return self.refuse(offset, offset + 1, record.commit_log_offset(), &defect);
+                return self.refuse(
+                    offset..offset + 1,
+                    Some(record.commit_log_offset()),
+                    &defect,
+                );
             }
         };
         if self
@@ -179,7 +190,7 @@ impl Intake<'_, '_> {
                 );
                 let is_new = first < end && self.is_new(first)?;
                 return if is_new {
-                    self.refuse(first, end, record.commit_log_offset(), &defect)
+                    self.refuse(first..end, None, &defect)
                 } else {
                     Ok(())
                 };
@@ -217,31 +228,44 @@ impl Intake<'_, '_> {
         checked_body(record, at, limit, &mut self.port.hub.expander, expansion)
     }
 
-    /// A record that no buffer would ever hold must not be pulled again for ever.
+    /// A record that no buffer would ever hold must not be pulled again for ever. The count of a
+    /// batch lies behind its body, so each of its offsets is refused by a pull of its own.
     #[cold]
     fn cut_record(&mut self, start: &[u8]) -> Ending {
+        let cursor = self
+            .machine
+            .progress()
+            .map_or(0, |progress| progress.cursor());
         if let Ok(head) = RecordHead::parse(start)
             && head.body_len > self.port.shared.config.max_message_size
-            && self.is_new(head.queue_offset) == Ok(true)
         {
-            let (offset, defect) = (head.queue_offset, Defect::TooLarge(head.body_len));
-            let _ = self.refuse(offset, offset + 1, head.commit_log_offset, &defect);
+            let offset = head
+                .queue_offset
+                .max(if head.is_inner_batch() { cursor } else { 0 });
+            let commit_log_offset = (!head.is_inner_batch()).then_some(head.commit_log_offset);
+            if self.is_new(offset) == Ok(true) {
+                let defect = Defect::TooLarge(head.body_len);
+                let _ = self.refuse(offset..offset + 1, commit_log_offset, &defect);
+            }
         }
         Ending::Cut
     }
 
     #[cold]
-    fn refuse(&mut self, offset: u64, end: u64, commit_log_offset: u64, defect: &Defect) -> Step {
+    fn refuse(
+        &mut self,
+        offsets: Range<u64>,
+        commit_log_offset: Option<u64>,
+        defect: &Defect,
+    ) -> Step {
+        let offset = offsets.start;
         let (queue, policy) = (
             &self.port.binding.queue,
             self.scope.settings.undeliverable(),
         );
         tracing::error!(%queue, offset, commit_log_offset, ?policy, "a record cannot be delivered: {defect}");
         self.port.work.counts.undeliverable += 1;
-        if self
-            .machine
-            .refuse(self.scope, offset..end, commit_log_offset)
-        {
+        if self.machine.refuse(self.scope, offsets, commit_log_offset) {
             Ok(())
         } else {
             Err(Ending::Cut)

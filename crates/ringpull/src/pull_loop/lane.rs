@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use ringpull_core::machine::queue::{Body, Ending, Event, LOCAL_STORE, Port, Resend, Scope};
-use ringpull_core::machine::{MASTER, Millis, NEVER, Queue, QueueKey, Unsent};
-use ringpull_core::wire::{LockReader, Reply, Request, Subscription, sys_flag};
+use ringpull_core::machine::queue::{Body, Ending, Event, Port, Scope, Uncopied};
+use ringpull_core::machine::{LOCAL_STORE, MASTER, Millis, NEVER, Queue, QueueKey, Unsent};
+use ringpull_core::wire::{
+    Content, Extent, RecordHead, Reply, Request, RetryCopy, Subscription, TopicKind,
+};
 
 use super::Hub;
 use super::buffers::Unshared;
@@ -14,9 +16,13 @@ use super::work::{Harvest, Work};
 use crate::config::Host;
 use crate::control::Note;
 use crate::handoff::Tenure;
+use crate::offset_store::Asker;
 use crate::shared::Shared;
 use crate::stats::Meter;
 use crate::{Message, MessageQueue};
+
+/// A broker closes the connection on a frame of over 16 MiB. This leaves room for the header.
+const MAX_COPY_BYTES: usize = 15 << 20;
 
 /// Which queue a lane serves, and under which filter.
 pub(crate) struct Binding {
@@ -26,6 +32,7 @@ pub(crate) struct Binding {
     pub(crate) expression: String,
     pub(crate) is_sql: bool,
     pub(crate) version: i64,
+    pub(crate) kind: TopicKind,
     pub(crate) meter: Arc<Meter>,
 }
 
@@ -103,7 +110,14 @@ impl Lane {
             settings: &shared.config.machine,
             client_id: &identity.client_id,
             group: &identity.group,
-            fence_group: &identity.fence_group,
+            retry_topic: &identity.retry_topic,
+            kind: binding.kind,
+            queue_id: binding.key.id,
+            retry_queues: hub
+                .retry_queues
+                .get(usize::from(binding.key.broker))
+                .copied()
+                .flatten(),
             subscription: Subscription {
                 topic: binding.queue.wire_topic(),
                 expression: &binding.expression,
@@ -156,11 +170,22 @@ impl Lane {
         }) {
             Body::Ignore => delivery.discard(hub, shared),
             Body::Hold => self.held.push((opaque, delivery)),
-            Body::Grant => {
-                let is_granted = delivery.grants_lock(hub, shared);
+            Body::Facts(mut reader) => {
+                let facts = reader
+                    .feed(&mut &hub.small_body[..])
+                    .ok()
+                    .and(reader.facts());
+                delivery.discard(hub, shared);
                 self.drive(hub, shared, |machine, scope, port| {
-                    machine.handle_grant(scope, opaque, is_granted, port)
+                    machine.handle_facts(scope, opaque, facts, port)
                 });
+            }
+            Body::FirstRecord => {
+                if let Some(head) = delivery.first_record(hub, shared) {
+                    self.drive(hub, shared, |machine, scope, port| {
+                        machine.handle_first_record(scope.now, opaque, &head, port)
+                    });
+                }
             }
             Body::Records => self.accept(delivery, hub, shared),
         }
@@ -245,11 +270,14 @@ impl Delivery {
         }
     }
 
-    fn grants_lock(self, hub: &mut Hub, shared: &Shared) -> bool {
-        let mut reader = LockReader::default();
-        let is_granted = reader.feed(&mut &hub.small_body[..]).is_ok() && reader.granted() > 0;
+    /// A reply that the budget had no room for left its first bytes in the hub.
+    fn first_record(mut self, hub: &mut Hub, shared: &Shared) -> Option<RecordHead> {
+        let head = match self.parcel.as_mut().map(Unshared::get) {
+            Some(parcel) => RecordHead::parse(&parcel.reply[..parcel.filled]),
+            None => RecordHead::parse(&hub.small_body),
+        };
         self.discard(hub, shared);
-        is_granted
+        head.ok()
     }
 }
 
@@ -257,7 +285,8 @@ impl Port for LanePort<'_> {
     fn send(&mut self, replica: u8, opaque: i32, request: &Request<'_>) -> Result<(), Unsent> {
         if replica == LOCAL_STORE {
             let store = self.shared.offset_store.as_ref().ok_or(Unsent)?;
-            return store.ask(&self.binding.queue, opaque, request, &self.hub.mailbox);
+            let asker = Asker::Loop(self.hub.mailbox.clone());
+            return store.ask(&self.binding.queue, opaque, request, asker);
         }
         let link = self
             .hub
@@ -275,36 +304,32 @@ impl Port for LanePort<'_> {
         Ok(())
     }
 
-    fn resend(&mut self, opaque: i32, resend: &Resend) -> Result<(), Unsent> {
-        let (parcel, index) = self.work.find(resend.offset).ok_or(Unsent)?;
-        let (message, identity) = (
-            Message::new(parcel, &parcel.entries[index]),
-            &self.shared.identity,
-        );
+    fn send_copy(&mut self, opaque: i32, copy: &RetryCopy<'_>) -> Result<(), Uncopied> {
+        let (parcel, index) = self
+            .work
+            .find(copy.origin.offset)
+            .ok_or(Uncopied::NotHeld)?;
+        let message = Message::new(parcel, &parcel.entries[index]);
         let record = message.record();
         // A whole record goes as it was stored, since it might exceed the broker's limit expanded.
-        let (body, flags) = match record.is_inner_batch() {
+        let (body, sys_flag) = match record.is_inner_batch() {
             true => (message.body(), 0),
-            false => (
-                record.body(),
-                record.sys_flag() & (sys_flag::COMPRESSED | sys_flag::CODEC_MASK),
-            ),
+            false => (record.body(), record.sys_flag()),
         };
-        let content = (message.flag(), body, message.raw_properties());
-        let names = (&*identity.group, &*identity.retry_topic);
-        let request = resend.request(
-            names,
-            self.binding.queue.wire_topic(),
+        if body.len() > MAX_COPY_BYTES && copy.extent != Extent::Notice {
+            return Err(Uncopied::TooLarge);
+        }
+        let content = Some(Content {
             record,
-            content,
-            flags,
-        );
-        let link = self
-            .hub
-            .links
-            .get(self.binding.key.broker, MASTER)
-            .ok_or(Unsent)?;
-        link.send(&self.hub.dialer, Some(opaque), &request)
+            flag: message.flag(),
+            body,
+            properties: message.raw_properties(),
+            sys_flag,
+        });
+        let request = Request::RetryCopy(&RetryCopy { content, ..*copy });
+        let link = self.hub.links.get(self.binding.key.broker, MASTER);
+        link.and_then(|link| link.send(&self.hub.dialer, Some(opaque), &request).ok())
+            .ok_or(Uncopied::Unsent)
     }
 
     fn suspect(&mut self, replica: u8, since: Millis) {

@@ -3,7 +3,7 @@
 use std::io;
 
 use ringpull_core::machine::{Addressee, Millis, NEVER, Replicas};
-use ringpull_core::wire::{Part, Reply, Str, code::response};
+use ringpull_core::wire::{Part, RecordHead, Reply, Str, code::response};
 
 use super::PullLoop;
 use super::lane::{Delivery, Lane};
@@ -16,8 +16,8 @@ const DIRECT_READ_BYTES: usize = 16 * 1024;
 const LOOKAHEAD_BYTES: usize = 512;
 /// Commands, completions and other brokers get a look in after this much.
 const READ_PER_TURN_BYTES: usize = SCRATCH_BYTES;
-/// A lock's reply is the only other one with a body.
-const MAX_SMALL_BODY_BYTES: usize = 4096;
+/// The largest other body is a group's time spans, with some 320 bytes for each queue of a topic.
+const MAX_SMALL_BODY_BYTES: usize = 2 * 1024 * 1024;
 /// What a record may have beside its body, and the least that is kept of a reply.
 const RECORD_OVERHEAD_BYTES: usize = 256 * 1024;
 const MIN_KEPT_BYTES: usize = 4 * 1024 * 1024;
@@ -341,10 +341,13 @@ impl Incoming {
             let len = bytes.len().min(self.kept - parcel.filled);
             parcel.reply[parcel.filled..][..len].copy_from_slice(&bytes[..len]);
             parcel.filled += len;
-        } else if self.reply.next_offset.is_none()
-            && self.small_body.len() + bytes.len() <= MAX_SMALL_BODY_BYTES
-        {
-            self.small_body.extend_from_slice(bytes);
+        } else {
+            let most = match self.reply.next_offset {
+                Some(_) => RecordHead::MAX_BYTES,
+                None => MAX_SMALL_BODY_BYTES,
+            };
+            let room = most.saturating_sub(self.small_body.len());
+            self.small_body.extend(&bytes[..bytes.len().min(room)]);
         }
     }
 }

@@ -18,7 +18,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use ringpull_core::machine::{Assignment, Millis, NEVER};
+use ringpull_core::machine::{Assignment, Millis, NEVER, Notice};
 use ringpull_core::wire::Reply;
 
 use self::lane::{Delivery, Lane};
@@ -42,10 +42,9 @@ const MAX_SLEEP_MS: Millis = 60_000;
 pub(crate) enum Command {
     Assign(Assignment, Binding),
     Revoke(u16),
-    Reset {
-        slot: u16,
-        offset: u64,
-    },
+    Notify(u16, Notice),
+    /// By broker, how many queues of the retry topic the group reads there, where that is known.
+    RetryQueues(Vec<Option<u32>>),
     Replica {
         broker: u16,
         replica: u8,
@@ -75,6 +74,8 @@ struct Hub {
     mailbox: Arc<Mailbox<Command>>,
     dialer: Dialer,
     links: links::Links,
+    /// See [`Command::RetryQueues`].
+    retry_queues: Vec<Option<u32>>,
     buffers: buffers::Buffers,
     expander: Expander,
     stopwatch: Stopwatch,
@@ -82,7 +83,7 @@ struct Hub {
     jobs: VecDeque<Job>,
     /// How many new messages this turn brought.
     offered_messages: usize,
-    /// The body of the present reply, if it has no records.
+    /// The body of the present reply if it has no records, or its first bytes if they found no room.
     small_body: Vec<u8>,
     /// What the peer or the parser said of the present reply, for the report that may follow.
     detail: String,
@@ -113,6 +114,7 @@ impl PullLoop {
             mailbox: shared.loops[index].clone(),
             dialer: shared.config.dialer.clone(),
             links: links::Links::default(),
+            retry_queues: Vec::new(),
             buffers: buffers::Buffers::default(),
             expander: Expander::default(),
             stopwatch: Stopwatch::default(),
@@ -149,9 +151,10 @@ impl PullLoop {
             Command::Revoke(slot) => self.tell(slot, |machine, port| {
                 machine.handle_release(drain_until, false, port)
             }),
-            Command::Reset { slot, offset } => {
-                self.tell(slot, |machine, port| machine.handle_reset(offset, port))
+            Command::Notify(slot, notice) => {
+                self.tell(slot, |machine, port| machine.handle_notice(notice, port))
             }
+            Command::RetryQueues(queues) => self.hub.retry_queues = queues,
             Command::Replica {
                 broker,
                 replica,

@@ -2,12 +2,14 @@
 
 use std::sync::atomic::Ordering;
 
-use ringpull_core::machine::queue::Event;
+use ringpull_core::machine::queue::{Event, Operation};
 use ringpull_core::machine::{Millis, NO_ANSWER};
 use tracing::{debug, error, info, warn};
 
 use super::lane::LanePort;
+use crate::Message;
 use crate::control::Note;
+use crate::shared::lock;
 
 /// A broker's trouble hits all its queues at once, and each failed message too.
 const FAILURE_LOG_INTERVAL_MS: Millis = 1000;
@@ -18,17 +20,31 @@ pub(super) fn report(event: &Event, port: &mut LanePort<'_>) {
     let detail = detail.escape_debug();
     match *event {
         Event::Started { offset } => debug!(%queue, offset, "consuming"),
-        Event::Failed { operation, code } if port.hub.now < port.hub.quiet_until => {
-            debug!(%queue, ?operation, code, %detail, "a request failed");
-        }
         Event::Failed { operation, code } => {
-            port.hub.quiet_until = port.hub.now + FAILURE_LOG_INTERVAL_MS;
-            if code == NO_ANSWER {
-                let cause = port.hub.links.trouble(port.binding.key.broker);
-                warn!(%queue, ?operation, "the broker is unreachable, and will be tried again: {cause}");
+            let cause = match code {
+                NO_ANSWER => port.hub.links.trouble(port.binding.key.broker),
+                _ => detail.to_string(),
+            };
+            if port.hub.now < port.hub.quiet_until {
+                debug!(%queue, ?operation, code, cause, "a request failed");
             } else {
-                warn!(%queue, ?operation, code, "a request was refused, and will be made again: {detail}");
+                port.hub.quiet_until = port.hub.now + FAILURE_LOG_INTERVAL_MS;
+                if code == NO_ANSWER {
+                    warn!(%queue, ?operation, "the broker is unreachable, and will be tried again: {cause}");
+                } else {
+                    warn!(%queue, ?operation, code, "a request was refused, and will be made again: {cause}");
+                }
             }
+            let meter = &port.binding.meter;
+            let place = match operation {
+                Operation::Commit => &meter.commit_failure,
+                Operation::RetryCopy | Operation::SendBack => &meter.copy_failure,
+                _ => return,
+            };
+            *lock(place) = match code {
+                NO_ANSWER => cause,
+                _ => format!("code {code}: {cause}"),
+            };
         }
         Event::BadReply { cursor } => {
             error!(%queue, cursor, %detail, "a pull's reply is malformed; pulling again")
@@ -40,18 +56,33 @@ pub(super) fn report(event: &Event, port: &mut LanePort<'_>) {
         Event::Reset { to, is_ours: false } => {
             warn!(%queue, to, "an operator reset a queue that is no longer ours; committing it")
         }
-        Event::SteppedBack { from, to } => {
-            warn!(%queue, from, to, "the master's queue ends before our position; moving back")
+        Event::Replaced { from, to } => {
+            warn!(%queue, from, to, "the queue was replaced or cut short; moving back to the first message that may be new")
         }
-        Event::Drift { stored, committed } => {
-            warn!(%queue, ?stored, committed, "the stored offset differs from our last commit; overwriting it");
+        Event::FellBack { stored, committed } => {
+            warn!(%queue, ?stored, committed, "the stored offset fell below our last commit, and not by a reset; writing ours again");
+        }
+        Event::Overtaken { stored } => {
+            warn!(%queue, stored, "another member or an operator has stored a later offset; going on from there");
+        }
+        Event::DeadLettered { offset, is_whole } => {
+            port.work.counts.dead_lettered += 1;
+            // An undeliverable record was never unpacked, so only its place is known.
+            let id = port.work.find(offset).map(|(parcel, index)| {
+                let id = Message::new(parcel, &parcel.entries[index]).id();
+                tracing::field::display(id.escape_debug().to_string())
+            });
+            if is_whole {
+                warn!(%queue, offset, id, "a message was dead-lettered");
+            } else {
+                warn!(%queue, offset, id, "a message was dead-lettered as a reduced copy, since the broker will not store all of it");
+            }
         }
         Event::FenceDenied { code } => {
             if !shared.has_warned_of_fence.swap(true, Ordering::Relaxed) {
-                let group = &shared.identity.fence_group;
                 warn!(
                     code,
-                    "the handover fence is refused, so a rebalance may repeat messages; allow subscribing to group {group}: {detail}"
+                    "the handover fence is refused, so a rebalance may repeat messages: {detail}"
                 );
             }
         }
@@ -59,7 +90,7 @@ pub(super) fn report(event: &Event, port: &mut LanePort<'_>) {
             warn!(%queue, "the previous owner keeps the fence; consuming without it")
         }
         Event::LockLost => {
-            warn!(%queue, "the queue's lock is lost; stopping until it is granted again")
+            warn!(%queue, "the queue's lock or fence is lost; stopping until it is granted again")
         }
         Event::Expired => {
             warn!(%queue, "no pull has been answered for two minutes; starting the queue afresh")

@@ -81,6 +81,7 @@ impl Schedule {
         lane.machine.set_thrift(Thrift {
             pull_batch: (REPLY_BYTES / lane.record_bytes.max(1)).max(32) as u32,
             commit_interval_ms: (self.backlogged / COMMITS_PER_MS) as u32,
+            record_bytes: lane.record_bytes as u32,
         });
         let mut wake_at = lane.drive(hub, shared, |machine, scope, port| {
             machine.poll(scope, allowance, port)
@@ -213,6 +214,8 @@ impl Lane {
         self.binding.meter.try_write(crate::stats::Figures {
             committed: self.machine.committed(),
             finished: progress.map(|progress| progress.committable()),
+            lag: self.machine.lag(),
+            faults: self.machine.faults(),
             cursor: progress.map(|progress| progress.cursor()),
             end: self.machine.known_end(),
             in_flight: progress.map_or(0, |progress| progress.len()),

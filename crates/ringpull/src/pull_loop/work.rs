@@ -334,7 +334,7 @@ impl Work {
                 if seen != 0 && order != Order::Concurrent {
                     tracing::warn!(%queue, offset, "a handler has exceeded the consume time-out; order makes us wait");
                 } else if seen != 0 && entry.state.advance(state, Stage::Retry(0)).is_some() {
-                    tracing::warn!(%queue, offset, "a handler has exceeded the consume time-out; retrying");
+                    tracing::warn!(%queue, offset, "a handler has exceeded the consume time-out; the attempt has failed");
                     if let Some(tracer) = &shared.tracer {
                         let message = Message::new(&open.parcel, entry);
                         tracer.note(
@@ -430,10 +430,10 @@ fn collect_parcel(open: &mut Open, order: Order, harvest: &mut Harvest, counts: 
         let record = open.parcel.record(entry);
         harvest.failed.push(Failure {
             offset: entry.offset,
-            commit_log_offset: record.commit_log_offset(),
+            commit_log_offset: (!record.is_inner_batch()).then(|| record.commit_log_offset()),
             reconsume_times: entry.reconsume_times.load(Ordering::Relaxed),
             wish,
-            is_in_batch: record.is_inner_batch(),
+            is_empty: entry.body.range().is_empty(),
         });
     }
 }

@@ -81,7 +81,7 @@ impl State {
         out: &mut Vec<u8>,
     ) -> Result<Option<i32>> {
         let (mut topic, mut queue, mut offset) = ("", -1, 0);
-        let (mut max_messages, mut flags, mut hold_ms) = (0, 0, 0);
+        let (mut max_messages, mut flags, mut hold_ms, mut version) = (0, 0, 0, 0);
         // One pass over the fields, because this is the hot path.
         for (name, value) in header.fields() {
             let slot = match name.as_bytes().unwrap_or_default() {
@@ -90,6 +90,8 @@ impl State {
                 b"maxMsgNums" => &mut max_messages,
                 b"sysFlag" => &mut flags,
                 b"suspendTimeoutMillis" => &mut hold_ms,
+                // Only in a pull that does not carry its filter, which none on the hot path is.
+                b"subVersion" if value.is("9223372036854775807") => &mut version,
                 b"topic" => {
                     topic = value.as_str().unwrap_or_default();
                     continue;
@@ -103,6 +105,10 @@ impl State {
         };
         if !(0..topic.shape.queues.into()).contains(&queue) {
             return Ok(Some(response::INVALID_PARAMETER));
+        }
+        if version == i64::MAX {
+            // No subscription is that new. ringpull asks so to learn whether its group is banned.
+            return Ok(Some(response::SUBSCRIPTION_STALE));
         }
         let pull = Pull {
             client,

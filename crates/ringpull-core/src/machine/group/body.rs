@@ -4,14 +4,18 @@ use super::routes::StagedRoute;
 use super::{Event, Group, Peer, Port};
 use crate::allocation::java_order;
 use crate::machine::call::Call;
-use crate::machine::{MAX_MEMBERS, Millis, NO_ANSWER, QueueKey, Storage};
+use crate::machine::{MAX_MEMBERS, Millis, NO_ANSWER, Notice, QueueKey, Storage};
 use crate::storage::List;
-use crate::wire::{Error, MembersReader, ResetReader, RouteReader, SubscriptionTableReader};
+use crate::wire::{
+    Error, FactReader, MembersReader, Reply, ResetReader, RouteReader, SubscriptionTableReader,
+    TopicKind,
+};
 
 enum Content<S: Storage> {
     Route(RouteReader<S::Name>, StagedRoute<S>),
     Members(MembersReader, S::Members<S::Name>),
     Reset(ResetReader<S::Name>),
+    Facts(FactReader),
     /// With the indexes of our topics that the group's table has named so far.
     Subscriptions(SubscriptionTableReader<S::Name>, S::Topics<u16>),
 }
@@ -58,6 +62,14 @@ impl<S: Storage> Body<S> {
         )
     }
 
+    pub(super) fn facts(call: Call<Peer>) -> Self {
+        Self::new(
+            call.peer,
+            call.opaque,
+            Content::Facts(FactReader::default()),
+        )
+    }
+
     pub(super) fn reset(peer: Peer) -> Self {
         Self::new(peer, 0, Content::Reset(ResetReader::default()))
     }
@@ -84,7 +96,7 @@ impl<S: Storage> Group<S> {
             }),
             Content::Reset(reader) => reader.feed(input, |item| {
                 if let Some(slot) = self.slot_of(item.topic, item.broker, item.queue_id) {
-                    port.reset(slot, item.offset);
+                    port.notify(slot, Notice::Reset(item.offset));
                 }
                 Ok(())
             }),
@@ -92,6 +104,7 @@ impl<S: Storage> Group<S> {
                 Ok(self.compare_subscription(item.topic, item.expression, seen, port)?)
             }),
             Content::Subscriptions(..) => Ok(()),
+            Content::Facts(reader) => reader.feed(input),
         };
         body.error = body.error.or(read.err());
         if body.error.is_some() {
@@ -106,6 +119,7 @@ impl<S: Storage> Group<S> {
             Content::Members(reader, _) => ("member list", reader.is_complete()),
             Content::Reset(reader) => ("offset reset", reader.is_complete()),
             Content::Subscriptions(reader, _) => ("subscription table", reader.is_complete()),
+            Content::Facts(reader) => ("reply", reader.facts().is_some()),
         };
         let error = body
             .error
@@ -130,6 +144,15 @@ impl<S: Storage> Group<S> {
             }
             Content::Subscriptions(_, seen) if S::DIAGNOSTICS && error.is_none() => {
                 self.report_lacking(&seen, port)
+            }
+            Content::Facts(reader) if self.starter.exchange.awaits(body.opaque) => {
+                self.start_answered(now, &Reply::default(), reader.facts(), port)
+            }
+            Content::Facts(reader) if self.checker.exchange.awaits(body.opaque) => {
+                let kind = reader
+                    .facts()
+                    .map_or(TopicKind::Unknown, |facts| facts.kind);
+                self.kind_learned(now, kind, port)
             }
             _ => {}
         }

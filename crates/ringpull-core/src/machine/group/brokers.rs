@@ -2,7 +2,7 @@
 
 use super::checks::classify;
 use super::routes::Addresses;
-use super::{Event, Group, Peer, Phase, Port};
+use super::{Event, Group, Peer, Phase, Port, Topic};
 use crate::machine::call::{Exchange, NO_ANSWER, Wake};
 use crate::machine::{MAX_BROKERS, Millis, StartFrom, Storage};
 use crate::storage::{Full, List, Text};
@@ -46,6 +46,11 @@ impl<S: Storage> Broker<S> {
             .map(|replica| replica.id)
     }
 
+    /// The master, or else a slave.
+    pub(super) fn first_replica(&self) -> Option<u8> {
+        self.replicas.first().map(|replica| replica.id)
+    }
+
     pub(super) fn is_unreachable(&self) -> bool {
         self.replicas
             .iter()
@@ -55,7 +60,11 @@ impl<S: Storage> Broker<S> {
 
 impl<S: Storage> Subscriptions for Group<S> {
     fn get(&self, index: usize) -> Option<Subscription<'_>> {
-        self.subscriptions().nth(index)
+        let mut announced = self
+            .topics
+            .iter()
+            .filter(|topic| topic.is_subscribed && topic.is_announced);
+        announced.nth(index).map(Topic::subscription)
     }
 }
 
@@ -158,6 +167,12 @@ impl<S: Storage> Group<S> {
 
     pub(super) fn poll_brokers(&mut self, wake: &mut Wake, port: &mut impl Port) {
         let mut is_listed_somewhere = false;
+        // A heartbeat that lacks a topic deletes it for the whole group, so the first waits for the
+        // verdict on a filter.
+        let awaits_verdict =
+            |topic: &Topic<S>| topic.is_subscribed && !topic.is_announced && !topic.is_settled;
+        let is_held_back =
+            S::SQL && self.phase != Phase::Running && self.topics.iter().any(awaits_verdict);
         for index in 0..self.brokers.len() as u16 {
             self.retire_if_unused(index, port);
             let mut place = 0;
@@ -171,6 +186,7 @@ impl<S: Storage> Group<S> {
                 let is_due = match self.phase {
                     _ if heartbeat.call.is_some() => false,
                     Phase::Unregistering | Phase::Left => replica.is_joined,
+                    _ if is_held_back => false,
                     _ => {
                         (replica.is_outdated && !heartbeat.pace.is_failing())
                             || heartbeat.is_ready(wake)
@@ -210,7 +226,7 @@ impl<S: Storage> Group<S> {
     }
 
     fn send_heartbeat(&mut self, now: Millis, peer: Peer, port: &mut impl Port) {
-        let opaque = self.next_opaque();
+        let opaque = self.opaques.next();
         let (client_id, group) = (&*self.identity.client_id, &*self.identity.group);
         let is_last = self.phase == Phase::Unregistering;
         let from = match self.settings.start_from {

@@ -1,52 +1,78 @@
-//! Checks of a subscription: that a broker accepts it, and that the other members share it.
+//! Checks of a subscription: that a broker accepts its filter, that each broker lets the group read
+//! the topic, and how each stores it.
 
+use super::brokers::Broker;
 use super::routes::Leg;
-use super::{Event, Group, Peer, Port, Refusal, Topic};
-use crate::machine::call::{Exchange, Wake};
-use crate::machine::{Millis, Storage};
-use crate::storage::{Full, List};
-use crate::wire::{Header, Reply, Request, code::response};
+use super::{Body, Event, Group, Peer, Port, Refusal, Topic};
+use crate::machine::call::{Call, Exchange, Wake};
+use crate::machine::{Millis, NEVER, Storage};
+use crate::wire::{Header, Reply, Request, TopicKind, code::response};
 
+/// How often a broker that refuses is asked again.
 const RECHECK_MS: Millis = 3000;
-/// Long enough after a change of members for a Java member to have sent its subscription anew.
-const COMPARE_AFTER_CHANGE_MS: Millis = 2000;
-const COMPARE_INTERVAL_MS: Millis = 60_000;
+/// How often one that allows is, since a ban can be set at any time and our pulls do not meet it.
+const BAN_CHECK_MS: Millis = 10_000;
+/// After a check that got no verdict.
+const RETRY_MS: Millis = 200;
+/// How a 4.9 broker, which gives no type of refusal, words its ban on broadcasting.
+const BROADCAST_BAN: &str = "by broadcast way";
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+/// The next question to a broker about a topic.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Step {
     #[default]
-    Access,
-    Filter,
-    Passed,
+    Unchecked,
+    /// It allows reading, and is yet to say how it stores the topic.
+    Kind,
+    Allowed,
+    Refused,
 }
 
-/// How far one topic's check has come.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Check {
+/// What one broker has said about the group's reading of one topic.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Access {
     step: Step,
+    kind: TopicKind,
     due: Millis,
-    /// Whoever waited for the outcome need wait no longer.
-    pub(super) is_settled: bool,
 }
 
-impl Check {
-    pub(super) const PASSED: Self = Self {
-        step: Step::Passed,
-        due: 0,
-        is_settled: true,
+impl Access {
+    /// That of the group's own retry topic.
+    pub(super) const UNQUESTIONED: Self = Self {
+        step: Step::Allowed,
+        kind: TopicKind::Plain,
+        due: NEVER,
     };
 
-    pub(super) fn has_passed(self) -> bool {
-        self.step == Step::Passed
+    pub(super) fn kind_if_allowed(self) -> Option<TopicKind> {
+        (self.step == Step::Allowed).then_some(self.kind)
+    }
+
+    /// The topic was gone for a while, and may have been made again as another kind.
+    pub(super) fn after_gap(self) -> Self {
+        Self {
+            kind: self.kind,
+            ..Self::default()
+        }
+    }
+
+    fn is_judged(self) -> bool {
+        matches!(self.step, Step::Allowed | Step::Refused)
+    }
+
+    fn go(&mut self, step: Step, due: Millis) {
+        (self.step, self.due) = (step, due);
     }
 }
 
+/// The one check in flight.
 #[derive(Default)]
 pub(super) struct Checker {
     pub(super) exchange: Exchange<Peer>,
     topic: u16,
+    is_about_filter: bool,
+    /// Picks another broker to judge a filter.
     turn: u8,
-    pub(super) comparison: Exchange<Peer>,
 }
 
 impl Checker {
@@ -54,10 +80,6 @@ impl Checker {
         if self.topic == topic {
             self.exchange.call = None;
         }
-    }
-
-    pub(super) fn compare_soon(&mut self, now: Millis) {
-        self.comparison.pace.succeed(now + COMPARE_AFTER_CHANGE_MS);
     }
 }
 
@@ -77,23 +99,48 @@ pub(super) fn classify(header: &Header<'_>) -> Option<Refusal> {
         _ => match Reply::from_header(header).forbidden_type {
             Some(2 | 4) => Refusal::Group,
             Some(_) => Refusal::Topic,
-            None if says(&["Group:", "group:", "subscription group"]) => Refusal::Group,
+            None if says(&["Group:", "group:", "subscription group", BROADCAST_BAN]) => {
+                Refusal::Group
+            }
             None if says(&["Topic:", "topic:", "pulling message is forbidden"]) => Refusal::Topic,
             None => Refusal::Credentials,
         },
     })
 }
 
+impl<S: Storage> Topic<S> {
+    /// The brokers whose word counts. One on which the topic is write-only would refuse what the
+    /// others allow.
+    fn judges(&self) -> impl Iterator<Item = &Leg> {
+        let is_unreadable = self.route.len() == 0;
+        self.route
+            .legs
+            .iter()
+            .filter(move |leg| leg.queues > 0 || is_unreadable)
+    }
+
+    /// Whether some broker lets us read it.
+    pub(super) fn is_readable(&self) -> bool {
+        self.is_announced && self.judges().any(|leg| leg.access.step == Step::Allowed)
+    }
+
+    /// Whether it is readable, and nothing about it is refused or waits for a verdict.
+    pub(super) fn is_accepted(&self) -> bool {
+        let is_refused = self.judges().any(|leg| leg.access.step == Step::Refused);
+        self.is_readable() && !is_refused && self.proposal.is_none()
+    }
+}
+
 impl<S: Storage> Group<S> {
-    /// Whether a topic's check is over, or cannot be made now.
+    /// Whether a topic's checks are over or cannot be made now, and its start is stored.
     pub fn is_checked(&self, topic: &str) -> bool {
         self.topics
             .iter()
-            .all(|known| *known.name != *topic || known.check.is_settled)
+            .all(|known| *known.name != *topic || (known.is_settled && known.start.is_done()))
     }
 
     pub(super) fn poll_checks(&mut self, wake: &mut Wake, port: &mut impl Port) {
-        for index in 0..self.topics.len() {
+        for index in 0..self.topics.len() as u16 {
             self.poll_check(index, wake, port);
         }
         if S::DIAGNOSTICS && !self.settings.broadcast {
@@ -101,192 +148,245 @@ impl<S: Storage> Group<S> {
         }
     }
 
-    fn poll_check(&mut self, index: usize, wake: &mut Wake, port: &mut impl Port) {
+    fn poll_check(&mut self, index: u16, wake: &mut Wake, port: &mut impl Port) {
         let Some(topic) = self
             .topics
-            .get(index)
-            .filter(|topic| topic.is_subscribed && !topic.check.has_passed())
+            .get(usize::from(index))
+            .filter(|topic| topic.is_subscribed)
         else {
             return;
         };
-        // A broker on which the topic is write-only would refuse what the others allow.
-        let is_readable = topic.route.legs.iter().any(|leg| leg.queues > 0);
-        let may_judge = |leg: &Leg| leg.queues > 0 || !is_readable;
-        let Some(peer) = self.joined_peer(topic, self.checker.turn, may_judge) else {
-            let mut brokers = topic
-                .route
-                .legs
-                .iter()
-                .filter_map(|leg| self.brokers.get(usize::from(leg.broker)));
-            if topic.route.is_missing
-                || (topic.route.is_known && brokers.all(|broker| broker.is_unreachable()))
-            {
-                self.settle(index, port);
+        let is_settled = topic.is_settled || self.has_heard_enough(topic);
+        let (client_id, group) = (&*self.identity.client_id, &*self.identity.group);
+        let mut check = None;
+        if self.checker.exchange.call.is_none() {
+            for leg in topic.judges().filter(|_| topic.is_announced) {
+                let broker = self.brokers.get(usize::from(leg.broker));
+                if let Some(replica) = broker.and_then(Broker::joined_replica)
+                    && wake.reached(leg.access.due)
+                {
+                    let topic = &*topic.name;
+                    let request = match leg.access.step {
+                        Step::Kind => Request::TopicConfig { topic },
+                        _ => Request::CheckAccess { group, topic },
+                    };
+                    check = check.or(Some((Peer::Broker(leg.broker, replica), request)));
+                }
             }
-            return;
-        };
-        if self.checker.exchange.call.is_some() || !wake.reached(topic.check.due) {
-            return;
+            if let Some(proposal) = topic.proposal.as_ref().filter(|_| S::SQL)
+                && let Some(peer) = self.peer_of(topic, self.checker.turn, Broker::first_replica)
+                && wake.reached(proposal.due)
+            {
+                let subscription = proposal.filter.subscription(&topic.name);
+                let request = Request::CheckFilter {
+                    client_id,
+                    group,
+                    subscription,
+                };
+                check = Some((peer, request));
+            }
         }
-        let opaque = self.next_opaque();
-        let Some(topic) = self.topics.get(index) else {
-            return;
-        };
-        let (client_id, group, subscription) = (
-            &*self.identity.client_id,
-            &*self.identity.group,
-            topic.subscription(),
-        );
-        let request = match topic.check.step {
-            Step::Filter => Request::CheckFilter {
-                client_id,
-                group,
-                subscription,
-            },
-            // The broker checks every permission before it finds that no queue has this id. A pull
-            // of a real queue could swallow an operator's reset.
-            _ => Request::Pull {
-                group,
-                subscription,
-                queue_id: -1,
-                offset: 0,
-                max_messages: 1,
-                hold_ms: 0,
-            },
-        };
-        self.checker.exchange.call = Some(self.call(wake.now, peer, opaque, &request, port));
-        self.checker.topic = index as u16;
+        if let Some((peer, request)) = check {
+            self.checker.is_about_filter = matches!(request, Request::CheckFilter { .. });
+            self.checker.topic = index;
+            let opaque = self.opaques.next();
+            self.checker.exchange.call = Some(self.call(wake.now, peer, opaque, &request, port));
+        }
+        if is_settled {
+            self.settle(index, port);
+        }
     }
 
-    pub(super) fn check_answered(
-        &mut self,
-        now: Millis,
-        header: Option<&Header<'_>>,
-        port: &mut impl Port,
-    ) {
-        self.checker.exchange.call = None;
-        let index = usize::from(self.checker.topic);
-        let Some(topic) = self.topics.get_mut(index) else {
-            return;
-        };
-        let code = header
-            .map(Header::code)
-            .filter(|&code| code != response::BUSY);
-        if let Some(refusal) = header.and_then(classify) {
-            topic.check.due = now + RECHECK_MS;
-            port.report(Event::Refused {
-                refusal,
-                topic: Some(&topic.name),
-            });
-        } else if code.is_none()
-            || (topic.check.step == Step::Filter && code != Some(response::SUCCESS))
-        {
-            topic.check.due = now + 200;
-            self.checker.turn = self.checker.turn.wrapping_add(1);
-            return;
-        } else if topic.check.step == Step::Access && topic.is_sql {
-            // A filter that does not parse would match everything.
-            topic.check.step = Step::Filter;
-            return;
-        } else {
-            topic.check.step = Step::Passed;
+    /// Whether every broker that lists us has judged the topic, or none can.
+    fn has_heard_enough(&self, topic: &Topic<S>) -> bool {
+        let broker = |leg: &Leg| self.brokers.get(usize::from(leg.broker));
+        let is_out_of_reach = |leg: &Leg| broker(leg).is_none_or(Broker::is_unreachable);
+        if topic.route.is_missing && !topic.route.is_known {
+            return true;
         }
-        self.settle(index, port);
+        if topic.route.is_known && topic.judges().all(is_out_of_reach) {
+            return true;
+        }
+        let is_awaited = |leg: &Leg| {
+            !leg.access.is_judged() && broker(leg).and_then(Broker::joined_replica).is_some()
+        };
+        topic.proposal.is_none()
+            && topic.judges().any(|leg| leg.access.is_judged())
+            && !topic.judges().any(is_awaited)
     }
 
-    fn settle(&mut self, index: usize, port: &mut impl Port) {
-        if let Some(topic) = self
-            .topics
-            .get_mut(index)
-            .filter(|topic| !topic.check.is_settled)
+    fn settle(&mut self, index: u16, port: &mut impl Port) {
+        if let Some(topic) = self.topics.get_mut(usize::from(index))
+            && !core::mem::replace(&mut topic.is_settled, true)
         {
-            topic.check.is_settled = true;
             port.report(Event::Checked { topic: &topic.name });
         }
     }
 
-    /// One of the topic's brokers that lists us. Another `turn` gives another, if there is one.
-    pub(super) fn joined_peer(
+    /// `header` is `None` if no answer will come.
+    pub(super) fn check_answered(
+        &mut self,
+        now: Millis,
+        call: Call<Peer>,
+        header: Option<&Header<'_>>,
+        port: &mut impl Port,
+    ) -> Option<Body<S>> {
+        let header = header.filter(|header| header.code() != response::BUSY);
+        let is_about_filter = S::SQL && self.checker.is_about_filter;
+        let step = self.checked_access().map(|access| access.step);
+        let Some(header) = header else {
+            self.check_failed(now);
+            return None;
+        };
+        match (header.code(), step) {
+            _ if is_about_filter => self.filter_judged(now, header, port),
+            (response::SUCCESS, Some(Step::Kind)) => return Some(Body::facts(call)),
+            (response::TOPIC_NOT_FOUND, Some(Step::Kind)) => self.check_failed(now),
+            (response::UNSUPPORTED, Some(Step::Kind)) => {
+                self.kind_learned(now, TopicKind::Plain, port)
+            }
+            // ACL 2.0 tells only a user who has the right to get.
+            (_, Some(Step::Kind)) => self.kind_learned(now, TopicKind::Unknown, port),
+            _ => self.access_judged(now, header, port),
+        }
+        None
+    }
+
+    /// What the check in flight is about, unless that broker has left the topic's route.
+    fn checked_access(&mut self) -> Option<&mut Access> {
+        let Peer::Broker(broker, _) = self.checker.exchange.call?.peer else {
+            return None;
+        };
+        let legs = &mut self
+            .topics
+            .get_mut(usize::from(self.checker.topic))?
+            .route
+            .legs;
+        Some(&mut legs.iter_mut().find(|leg| leg.broker == broker)?.access)
+    }
+
+    fn check_failed(&mut self, now: Millis) {
+        let topic = self.topics.get_mut(usize::from(self.checker.topic));
+        if S::SQL && self.checker.is_about_filter {
+            self.checker.turn = self.checker.turn.wrapping_add(1);
+            if let Some(proposal) = topic.and_then(|topic| topic.proposal.as_mut()) {
+                proposal.due = now + RETRY_MS;
+            }
+        } else if let Some(access) = self.checked_access() {
+            access.due = now
+                + if access.is_judged() {
+                    RECHECK_MS
+                } else {
+                    RETRY_MS
+                };
+        }
+        self.checker.exchange.call = None;
+        self.checker.exchange.pace.fail(now);
+    }
+
+    /// Ends the check in flight, which a broker has answered, and returns that broker.
+    fn end_check(&mut self) -> Option<u16> {
+        self.checker.exchange.pace.succeed(0);
+        self.slots.reconsider();
+        match self.checker.exchange.call.take()?.peer {
+            Peer::Broker(broker, _) => Some(broker),
+            Peer::NameServer(_) => None,
+        }
+    }
+
+    fn refuse(&mut self, refusal: Refusal, port: &mut impl Port) {
+        let topic = self.topics.get(usize::from(self.checker.topic));
+        let topic = topic.map(|topic| &*topic.name);
+        port.report(Event::Refused { refusal, topic });
+    }
+
+    fn access_judged(&mut self, now: Millis, header: &Header<'_>, port: &mut impl Port) {
+        let reply = Reply::from_header(header);
+        let is_ban = matches!(reply.forbidden_type, Some(4 | 5))
+            || (reply.code == response::NO_PERMISSION && header.remark().contains(BROADCAST_BAN));
+        let mut refusal = classify(header);
+        if let Some(access) = self.checked_access() {
+            // Any other refusal reaches the queues' own pulls. They keep their place through it, as
+            // when a key has expired and is about to be replaced.
+            refusal = refusal.filter(|_| is_ban || access.step != Step::Allowed);
+            match refusal {
+                Some(_) => access.go(Step::Refused, now + RECHECK_MS),
+                None if access.step == Step::Allowed || reply.is_from_4x() => {
+                    access.go(Step::Allowed, now + BAN_CHECK_MS)
+                }
+                None => access.go(Step::Kind, 0),
+            }
+        }
+        if let (Some(broker), Some(refusal)) = (self.end_check(), refusal) {
+            self.slots.reassign(self.checker.topic, Some(broker));
+            self.refuse(refusal, port);
+        }
+    }
+
+    pub(super) fn kind_learned(&mut self, now: Millis, kind: TopicKind, port: &mut impl Port) {
+        let index = self.checker.topic;
+        let is_sql = self
+            .topics
+            .get(usize::from(index))
+            .is_some_and(|topic| topic.filter.is_sql);
+        let is_refused = S::SQL && is_sql && kind == TopicKind::Batched;
+        let former = self.checked_access().map(|access| {
+            match is_refused {
+                true => access.go(Step::Refused, now + RECHECK_MS),
+                false => access.go(Step::Allowed, now + BAN_CHECK_MS),
+            }
+            core::mem::replace(&mut access.kind, kind)
+        });
+        if let Some(broker) = self.end_check().filter(|_| former != Some(kind)) {
+            self.slots.reassign(index, Some(broker));
+        }
+        if is_refused {
+            self.refuse(Refusal::SqlOnBatches, port);
+        }
+    }
+
+    /// A broker that could not parse a filter would match everything by it, so nothing is pulled
+    /// with one that it has not accepted.
+    fn filter_judged(&mut self, now: Millis, header: &Header<'_>, port: &mut impl Port) {
+        let index = self.checker.topic;
+        let Some(topic) = self.topics.get_mut(usize::from(index)) else {
+            return;
+        };
+        let has_batches = topic
+            .route
+            .legs
+            .iter()
+            .any(|leg| leg.access.kind == TopicKind::Batched);
+        match classify(header).or(has_batches.then_some(Refusal::SqlOnBatches)) {
+            Some(refusal) => {
+                if let Some(proposal) = &mut topic.proposal {
+                    proposal.due = now + RECHECK_MS;
+                }
+                self.refuse(refusal, port);
+                self.settle(index, port);
+            }
+            None if header.code() != response::SUCCESS => return self.check_failed(now),
+            None => {
+                if let Some(proposal) = topic.proposal.take() {
+                    self.adopt_filter(index, proposal.filter);
+                }
+            }
+        }
+        self.end_check();
+    }
+
+    /// One of the topic's brokers that has a fit replica. Another `turn` gives another, if there is one.
+    pub(super) fn peer_of(
         &self,
         topic: &Topic<S>,
         turn: u8,
-        is_fit: impl Fn(&Leg) -> bool,
+        replica_of: fn(&Broker<S>) -> Option<u8>,
     ) -> Option<Peer> {
         let legs = &topic.route.legs;
         (0..legs.len()).find_map(|step| {
-            let leg = legs.get((step + usize::from(turn)) % legs.len());
-            let broker = leg.filter(|leg| is_fit(leg))?.broker;
-            Some(Peer::Broker(
-                broker,
-                self.brokers.get(usize::from(broker))?.joined_replica()?,
-            ))
+            let broker = legs.get((step + usize::from(turn)) % legs.len())?.broker;
+            let replica = replica_of(self.brokers.get(usize::from(broker))?)?;
+            Some(Peer::Broker(broker, replica))
         })
-    }
-
-    fn poll_comparison(&mut self, wake: &mut Wake, port: &mut impl Port) {
-        let mut shared = (0..)
-            .zip(self.brokers.iter())
-            .filter(|(_, broker)| broker.members.len() > 1);
-        let peer =
-            shared.find_map(|(index, broker)| Some(Peer::Broker(index, broker.joined_replica()?)));
-        if let Some(peer) = peer.filter(|_| self.checker.comparison.is_ready(wake)) {
-            let opaque = self.next_opaque();
-            let request = Request::Connections {
-                group: &self.identity.group,
-            };
-            self.checker.comparison.call = Some(self.call(wake.now, peer, opaque, &request, port));
-        }
-    }
-
-    pub(super) fn comparison_answered(&mut self, now: Millis) {
-        self.checker.comparison.call = None;
-        self.checker
-            .comparison
-            .pace
-            .succeed(now + COMPARE_INTERVAL_MS);
-    }
-
-    pub(super) fn compare_subscription(
-        &self,
-        name: &str,
-        theirs: &str,
-        seen: &mut S::Topics<u16>,
-        port: &mut impl Port,
-    ) -> Result<(), Full> {
-        let known = (0..)
-            .zip(self.topics.iter())
-            .find(|(_, topic)| topic.is_subscribed && *topic.name == *name);
-        let is_same = known.is_some_and(|(_, topic)| {
-            let within = |a: &str, b: &str| {
-                crate::filter::tags(a).all(|tag| crate::filter::tags(b).any(|other| other == tag))
-            };
-            let ours = &*topic.expression;
-            ours == theirs || (!topic.is_sql && within(ours, theirs) && within(theirs, ours))
-        });
-        if !is_same {
-            let ours = known.map(|(_, topic)| &*topic.expression);
-            port.report(Event::Mismatch {
-                topic: name,
-                ours,
-                theirs: Some(theirs),
-            });
-        }
-        match known {
-            Some((index, _)) if !seen.contains(&index) => seen.try_push(index),
-            _ => Ok(()),
-        }
-    }
-
-    /// Any member's heartbeat deletes the topics that it lacks from the group's table.
-    pub(super) fn report_lacking(&self, seen: &[u16], port: &mut impl Port) {
-        for (index, topic) in (0..).zip(self.topics.iter()) {
-            if topic.is_subscribed && !seen.contains(&index) {
-                port.report(Event::Mismatch {
-                    topic: &topic.name,
-                    ours: Some(&topic.expression),
-                    theirs: None,
-                });
-            }
-        }
     }
 }

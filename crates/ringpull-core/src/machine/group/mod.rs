@@ -3,19 +3,24 @@
 mod body;
 mod brokers;
 mod checks;
+mod comparison;
+mod last;
 mod port;
 mod rebalance;
 mod routes;
 mod slots;
+mod starts;
 mod troubles;
 
 pub use body::Body;
 pub use port::{Event, Peer, Port, Refusal, Table};
 pub use troubles::Trouble;
 
+use self::last::StartAtEnd;
 use super::call::{Call, Exchange, NO_ANSWER, Wake};
 use super::{
-    Addressee, Company, Identity, MAX_TOPICS, Millis, Replicas, Settings, StartFrom, Storage,
+    Addressee, Company, Identity, LOCAL_STORE, MAX_TOPICS, Millis, Replicas, Settings, StartFrom,
+    Storage,
 };
 use crate::storage::{Full, List, Text};
 use crate::wire::{Header, Request, Subscription, code};
@@ -25,29 +30,75 @@ use crate::wire::{Header, Request, Subscription, code};
 const START_BOUND_MS: Millis = 2800;
 /// What is left of a request time-out for the driver to start and to report.
 const START_MARGIN_MS: Millis = 200;
+/// How long the start waits at most for the ends of topics to be stored.
+const START_LIMIT_MS: Millis = 60_000;
+
+struct Filter<S: Storage> {
+    expression: S::Name,
+    is_sql: bool,
+    /// A broker keeps the subscription with the greatest version.
+    version: i64,
+}
+
+impl<S: Storage> Filter<S> {
+    fn of(subscription: Subscription<'_>) -> Result<Self, Full> {
+        Ok(Self {
+            expression: S::Name::try_concat(&[subscription.expression])?,
+            is_sql: subscription.sql,
+            version: subscription.version,
+        })
+    }
+
+    fn subscription<'a>(&'a self, topic: &'a str) -> Subscription<'a> {
+        Subscription {
+            topic,
+            expression: &self.expression,
+            sql: self.is_sql,
+            version: self.version,
+        }
+    }
+}
+
+/// An SQL92 filter that no broker has accepted yet. A broker would keep it from a heartbeat even if
+/// it does not parse, and then refuse the pulls of the group's Java members.
+struct Proposal<S: Storage> {
+    filter: Filter<S>,
+    /// When a broker is next asked.
+    due: Millis,
+}
 
 struct Topic<S: Storage> {
     /// Empty while the entry is free.
     name: S::Name,
-    expression: S::Name,
-    is_sql: bool,
+    filter: Filter<S>,
+    /// It replaces `filter` once it is accepted.
+    proposal: Option<Proposal<S>>,
     is_subscribed: bool,
-    /// When the subscription was made, in epoch milliseconds. It is also its version.
-    since_ms: i64,
+    /// Heartbeats carry it. They do not while its first filter is only proposed.
+    is_announced: bool,
+    /// Whoever waited for the brokers' checks need wait no longer.
+    is_settled: bool,
     route: routes::Route<S>,
-    check: checks::Check,
+    start: StartAtEnd<S>,
     needs_rebalance: bool,
-    company: Company,
+    /// The other members, once a broker has listed them.
+    company: Option<Company>,
 }
 
 impl<S: Storage> Topic<S> {
     fn subscription(&self) -> Subscription<'_> {
-        Subscription {
-            topic: &self.name,
-            expression: &self.expression,
-            sql: self.is_sql,
-            version: self.since_ms,
-        }
+        self.filter.subscription(&self.name)
+    }
+}
+
+/// Numbers the group's requests.
+#[derive(Default)]
+struct Opaques(u16);
+
+impl Opaques {
+    fn next(&mut self) -> i32 {
+        self.0 = self.0.wrapping_add(1);
+        Addressee::Group.opaque(self.0)
     }
 }
 
@@ -70,12 +121,14 @@ pub struct Group<S: Storage> {
     settings: Settings,
     identity: Identity<S::Name>,
     phase: Phase,
-    sequence: u16,
+    opaques: Opaques,
     topics: S::Topics<Topic<S>>,
     brokers: S::Brokers<brokers::Broker<S>>,
     slots: slots::Slots<S>,
     lookup: routes::Lookup,
     checker: checks::Checker,
+    starter: starts::Starter,
+    comparison: Exchange<Peer>,
     roll_call: rebalance::RollCall,
 }
 
@@ -91,18 +144,22 @@ impl<S: Storage> Group<S> {
             settings,
             identity,
             phase: Phase::Starting { since: now },
-            sequence: 0,
+            opaques: Opaques::default(),
             topics: Default::default(),
             brokers: Default::default(),
             slots: slots::Slots::default(),
             lookup: routes::Lookup::new(name_servers),
             checker: checks::Checker::default(),
+            starter: starts::Starter::default(),
+            comparison: Exchange::default(),
             roll_call: rebalance::RollCall::default(),
         }
     }
 
     /// Subscribes to a topic, or changes its filter. `subscription.version` is the present, in epoch
     /// milliseconds. A clustering member is subscribed to its retry topic along with the first.
+    ///
+    /// An SQL92 filter takes effect once a broker accepts it. Until then the former one serves.
     pub fn subscribe(&mut self, subscription: Subscription<'_>) -> Result<(), Full> {
         if self.topics.is_empty() && !self.settings.broadcast {
             let topic = self.identity.retry_topic.clone();
@@ -122,9 +179,28 @@ impl<S: Storage> Group<S> {
             return false;
         };
         topic.is_subscribed = false;
+        topic.start.cancel();
+        self.forget_calls_about(index);
         self.slots.disown(index);
         self.subscriptions_changed();
         true
+    }
+
+    /// Drops a filter that no broker has accepted. The topic keeps its former one, if it has one.
+    pub fn withdraw_proposal(&mut self, topic: &str) {
+        if let Some((index, topic)) = self.subscribed_mut(topic) {
+            topic.proposal = None;
+            self.checker.forget(index);
+        }
+    }
+
+    /// The filter of a topic that waits for a broker to accept it.
+    pub fn proposal(&self, topic: &str) -> Option<Subscription<'_>> {
+        let known = self
+            .topics
+            .iter()
+            .find(|known| known.is_subscribed && *known.name == *topic)?;
+        Some(known.proposal.as_ref()?.filter.subscription(&known.name))
     }
 
     /// Gives up every queue and then leaves the group. [`Event::Left`] follows.
@@ -133,7 +209,11 @@ impl<S: Storage> Group<S> {
             self.phase = Phase::Releasing;
             // A member list that is on its way would give us our share again.
             self.roll_call.exchange.call = None;
-            (0..self.topics.len()).for_each(|topic| self.slots.disown(topic as u16));
+            self.starter.exchange.call = None;
+            for (index, topic) in (0..).zip(self.topics.iter_mut()) {
+                topic.start.cancel();
+                self.slots.disown(index);
+            }
         }
     }
 
@@ -186,11 +266,10 @@ impl<S: Storage> Group<S> {
         if !self.is_leaving() {
             self.poll_routes(&mut wake, port);
             self.poll_checks(&mut wake, port);
-            self.poll_start(&mut wake, port);
-        }
-        if self.phase == Phase::Running {
             self.poll_rebalance(&mut wake, port);
         }
+        self.poll_starts(&mut wake, port);
+        self.poll_start(&mut wake, port);
         self.poll_slots(now, port);
         if self.phase == Phase::Releasing && !self.slots.holds_any(|_| true) {
             self.phase = Phase::Unregistering;
@@ -243,50 +322,66 @@ impl<S: Storage> Group<S> {
     }
 
     fn put_topic(&mut self, subscription: Subscription<'_>) -> Result<(), Full> {
-        let expression = S::Name::try_concat(&[subscription.expression])?;
-        let known = self
-            .topics
-            .iter()
-            .position(|topic| *topic.name == *subscription.topic);
-        if let Some(topic) = known.and_then(|index| self.topics.get(index))
-            && topic.is_subscribed
-            && (&*topic.expression, topic.is_sql) == (subscription.expression, subscription.sql)
-        {
-            return Ok(());
+        let filter = Filter::of(subscription)?;
+        let index = match self.subscribed_mut(subscription.topic) {
+            Some((index, _)) => index,
+            None => self.add_topic(subscription)?,
+        };
+        self.checker.forget(index);
+        let topic = self.topics.get_mut(usize::from(index)).ok_or(Full)?;
+        topic.proposal = None;
+        let is_same = (&*topic.filter.expression, topic.filter.is_sql)
+            == (subscription.expression, subscription.sql);
+        if S::SQL && subscription.sql && !(is_same && topic.is_announced) {
+            topic.proposal = Some(Proposal { filter, due: 0 });
+            topic.is_settled = false;
+        } else if !(is_same && topic.is_announced) {
+            self.adopt_filter(index, filter);
         }
+        Ok(())
+    }
+
+    /// Enters a topic that is not subscribed to, and returns its index.
+    fn add_topic(&mut self, subscription: Subscription<'_>) -> Result<u16, Full> {
         let is_retry = *subscription.topic == *self.identity.retry_topic;
         let topic = Topic {
             name: S::Name::try_concat(&[subscription.topic])?,
-            expression,
-            is_sql: subscription.sql,
+            filter: Filter::of(subscription)?,
+            proposal: None,
             is_subscribed: true,
-            since_ms: subscription.version,
+            is_announced: false,
+            is_settled: is_retry,
             route: routes::Route::default(),
-            check: if is_retry {
-                checks::Check::PASSED
-            } else {
-                checks::Check::default()
+            start: match self.settings.start_from {
+                StartFrom::Last if !is_retry => StartAtEnd::new(),
+                _ => StartAtEnd::default(),
             },
             needs_rebalance: true,
-            company: Company {
-                fenced: false,
-                unfenced: false,
-            },
+            company: None,
         };
-        let index = known.or_else(|| self.topics.iter().position(|topic| topic.name.is_empty()));
-        match index {
-            Some(index) => {
-                if let Some(entry) = self.topics.get_mut(index) {
-                    *entry = topic;
-                }
-                self.slots.disown(index as u16);
-                self.forget_calls_about(index as u16);
-            }
-            None if self.topics.len() < MAX_TOPICS => self.topics.try_push(topic)?,
+        let find = |name: &str| self.topics.iter().position(|topic| *topic.name == *name);
+        let index = find(subscription.topic)
+            .or_else(|| find(""))
+            .unwrap_or(self.topics.len());
+        match self.topics.get_mut(index) {
+            Some(entry) => *entry = topic,
+            None if index < MAX_TOPICS => self.topics.try_push(topic)?,
             None => return Err(Full),
         }
+        self.forget_calls_about(index as u16);
+        self.slots.reassign(index as u16, None);
+        Ok(index as u16)
+    }
+
+    /// Makes a filter the topic's. Its queues are given up and taken anew, so that each machine reads
+    /// through one filter.
+    fn adopt_filter(&mut self, index: u16, filter: Filter<S>) {
+        if let Some(topic) = self.topics.get_mut(usize::from(index)) {
+            topic.filter = filter;
+            topic.is_announced = true;
+        }
+        self.slots.reassign(index, None);
         self.subscriptions_changed();
-        Ok(())
     }
 
     fn subscribed_mut(&mut self, name: &str) -> Option<(u16, &mut Topic<S>)> {
@@ -298,15 +393,22 @@ impl<S: Storage> Group<S> {
     fn forget_calls_about(&mut self, topic: u16) {
         self.lookup.forget(topic);
         self.checker.forget(topic);
+        self.starter.forget(topic);
     }
 
     fn start_time_ms(&self, topic: &Topic<S>) -> Option<i64> {
         match self.settings.start_from {
-            _ if *topic.name == *self.identity.retry_topic => None,
-            StartFrom::First => None,
-            StartFrom::Last => Some(topic.since_ms),
-            StartFrom::Timestamp(time_ms) => Some(time_ms),
+            StartFrom::Timestamp(time_ms) if *topic.name != *self.identity.retry_topic => {
+                Some(time_ms)
+            }
+            _ => None,
         }
+    }
+
+    /// How long the start waits for a server that fails.
+    fn start_patience_ms(&self) -> Millis {
+        let timeout = self.settings.request_timeout_ms;
+        timeout.saturating_sub(START_MARGIN_MS).max(START_BOUND_MS)
     }
 
     fn is_leaving(&self) -> bool {
@@ -324,23 +426,24 @@ impl<S: Storage> Group<S> {
         let Phase::Starting { since } = self.phase else {
             return;
         };
-        let patience = if self.lookup.has_failed_everywhere() {
-            0
-        } else {
-            self.settings
-                .request_timeout_ms
-                .saturating_sub(START_MARGIN_MS)
-        };
-        let deadline = since.saturating_add(patience.max(START_BOUND_MS));
-        let is_checked = self
-            .topics
-            .iter()
-            .all(|topic| !topic.is_subscribed || topic.check.is_settled);
-        if !is_checked && !wake.reached(deadline) {
+        let mut topics = self.topics.iter().filter(|topic| topic.is_subscribed);
+        // What is sent after the start must lie past the ends that are stored.
+        let patience =
+            if self.lookup.has_answer && topics.clone().any(|topic| !topic.start.is_done()) {
+                self.start_patience_ms().max(START_LIMIT_MS)
+            } else if topics.all(|topic| topic.is_settled) {
+                0
+            } else if self.lookup.has_failed_everywhere() {
+                START_BOUND_MS
+            } else {
+                self.start_patience_ms()
+            };
+        if !wake.reached(since.saturating_add(patience)) {
             return;
         }
         if self.lookup.has_answer || self.topics.is_empty() {
             self.phase = Phase::Running;
+            self.slots.reconsider();
             port.report(Event::Started);
         } else {
             self.phase = Phase::Searching;
@@ -372,11 +475,13 @@ impl<S: Storage> Group<S> {
                 return Some(Body::members(call));
             }
             self.roll_call_failed(now, code, port);
-        } else if self.checker.comparison.awaits(opaque) {
+        } else if self.comparison.awaits(opaque) {
             self.comparison_answered(now);
             return (S::DIAGNOSTICS && is_success).then(|| Body::subscriptions(call));
         } else if self.checker.exchange.awaits(opaque) {
-            self.check_answered(now, header, port);
+            return self.check_answered(now, call, header, port);
+        } else if self.starter.exchange.awaits(opaque) {
+            return self.start_header_arrived(now, call, header, port);
         } else {
             self.heartbeat_answered(now, call.peer, header, port);
         }
@@ -388,7 +493,8 @@ impl<S: Storage> Group<S> {
             &mut self.lookup.exchange,
             &mut self.roll_call.exchange,
             &mut self.checker.exchange,
-            &mut self.checker.comparison,
+            &mut self.starter.exchange,
+            &mut self.comparison,
         ];
         let replicas = self
             .brokers
@@ -403,11 +509,6 @@ impl<S: Storage> Group<S> {
             .find_map(|exchange| exchange.overdue(now))
     }
 
-    fn next_opaque(&mut self) -> i32 {
-        self.sequence = self.sequence.wrapping_add(1);
-        Addressee::Group.opaque(self.sequence)
-    }
-
     /// `opaque` is taken beforehand, since `request` borrows from the machine.
     fn call(
         &self,
@@ -420,6 +521,10 @@ impl<S: Storage> Group<S> {
         let (address, timeout) = match peer {
             // Short, so that a dead name server leaves time for the next.
             Peer::NameServer(_) => ("", self.settings.request_timeout_ms / 3),
+            Peer::Broker(broker, LOCAL_STORE) => (
+                self.broker(broker).map_or("", |(name, _)| name),
+                self.settings.request_timeout_ms,
+            ),
             Peer::Broker(broker, replica) => (
                 self.address(broker, replica).unwrap_or(""),
                 self.settings.request_timeout_ms,

@@ -1,7 +1,7 @@
 //! What the group machine needs from its driver, and what it tells it.
 
 use crate::allocation::{AllocationError, Share};
-use crate::machine::{Assignment, Millis, Unsent};
+use crate::machine::{Assignment, Millis, Notice, Unsent};
 use crate::wire::{self, Request, Subscription};
 
 /// A server that the group machine talks to. The driver keeps one connection to each: a broker
@@ -18,6 +18,9 @@ pub enum Peer {
 pub trait Port {
     /// Sends a request. `address` is that of a broker, and empty for a name server. No reply
     /// follows if there is no `opaque`.
+    ///
+    /// If the replica is `LOCAL_STORE`, `address` is the name of the queue's broker, and the reply
+    /// goes to `Group::handle_local_reply`.
     fn send(
         &mut self,
         peer: Peer,
@@ -45,8 +48,8 @@ pub trait Port {
     /// Has a queue machine give its queue up. Call `Group::handle_released` when it has.
     fn revoke(&mut self, slot: u16);
 
-    /// Passes an operator's reset to a queue machine.
-    fn reset(&mut self, slot: u16, offset: u64);
+    /// Passes news to a queue machine.
+    fn notify(&mut self, slot: u16, notice: Notice);
 
     /// Something that the user should hear of.
     fn report(&mut self, event: Event<'_>);
@@ -65,6 +68,8 @@ pub enum Refusal {
     Filter,
     /// The broker does not evaluate SQL92.
     SqlDisabled,
+    /// The topic holds batches. The broker would judge each by its outer record, and skip messages.
+    SqlOnBatches,
 }
 
 /// A table that has run out of room.
@@ -106,6 +111,9 @@ pub enum Event<'a> {
     },
     /// No name server knows the topic. It is consumed when it appears.
     TopicMissing { topic: &'a str },
+    /// The brokers did not say in time whether the group has read the topic, or where it ends. Queues
+    /// without an offset are read from their oldest message.
+    EndUnknown { topic: &'a str },
     /// The broker keeps leaving us out of the member list. We keep the queues that we have.
     NotListed { broker: &'a str },
     /// Our id is in the member list more than once. We take every share of it.

@@ -34,32 +34,13 @@ struct RoutedQueues<'a, S: Storage> {
     brokers: &'a [Broker<S>],
 }
 
-impl<S: Storage> RoutedQueues<'_, S> {
-    /// The broker and id of the queue at `index`.
-    fn locate(&self, index: usize) -> Option<(u16, u32)> {
-        let mut id = u32::try_from(index).ok()?;
-        for leg in self.topic.route.legs.iter() {
-            match id.checked_sub(leg.queues) {
-                Some(rest) => id = rest,
-                None => return Some((leg.broker, id)),
-            }
-        }
-        None
-    }
-}
-
 impl<S: Storage> Queues for RoutedQueues<'_, S> {
     fn len(&self) -> usize {
-        self.topic
-            .route
-            .legs
-            .iter()
-            .map(|leg| leg.queues as usize)
-            .sum()
+        self.topic.route.len() as usize
     }
 
     fn get(&self, index: usize) -> Option<Queue<'_>> {
-        let (broker, id) = self.locate(index)?;
+        let (broker, id) = self.topic.route.locate(index.try_into().ok()?)?;
         Some(Queue::new(
             &self.topic.name,
             &self.brokers.get(usize::from(broker))?.name,
@@ -82,7 +63,7 @@ impl<S: Storage> Members for Listed<'_, S> {
 
 impl<S: Storage> Topic<S> {
     fn awaits_rebalance(&self) -> bool {
-        self.needs_rebalance && self.is_subscribed && self.route.is_known && self.check.has_passed()
+        self.needs_rebalance && self.is_subscribed && self.route.is_known
     }
 }
 
@@ -112,11 +93,11 @@ impl<S: Storage> Group<S> {
             if self.settings.broadcast || topic.route.legs.is_empty() {
                 self.rebalance(index as u16, None, port);
             } else {
-                peer = peer.or(self.joined_peer(topic, self.roll_call.turn, |_| true));
+                peer = peer.or(self.peer_of(topic, self.roll_call.turn, Broker::joined_replica));
             }
         }
         if let Some(peer) = peer.filter(|_| self.roll_call.exchange.is_ready(wake)) {
-            let opaque = self.next_opaque();
+            let opaque = self.opaques.next();
             let request = Request::Members {
                 group: &self.identity.group,
             };
@@ -185,7 +166,7 @@ impl<S: Storage> Group<S> {
         }
         let former = core::mem::replace(&mut broker.members, members);
         if has_changed {
-            self.checker.compare_soon(now);
+            self.compare_soon(now);
             self.clear_fences_of_departed(index, &former, port);
         }
         for topic in 0..self.topics.len() {
@@ -215,7 +196,10 @@ impl<S: Storage> Group<S> {
         let mut is_full = false;
         self.slots.begin_share(index);
         let mut take = |position: usize| {
-            if let Some((broker, id)) = queues.locate(position) {
+            if let Some((broker, id)) = u32::try_from(position)
+                .ok()
+                .and_then(|at| topic.route.locate(at))
+            {
                 is_full |= self
                     .slots
                     .add_to_share(QueueKey {
@@ -261,7 +245,7 @@ impl<S: Storage> Group<S> {
             });
         }
         if let Some(topic) = self.topics.get_mut(usize::from(index)) {
-            topic.company = company;
+            topic.company = Some(company);
             topic.needs_rebalance = lister.is_some() && self.roll_call.is_outdated;
         }
     }
@@ -288,7 +272,7 @@ impl<S: Storage> Group<S> {
                     };
                     for first in (0..leg.queues).step_by(FENCES_PER_UNLOCK as usize) {
                         let (group, queue_ids) = (
-                            &*self.identity.fence_group,
+                            &*self.identity.retry_topic,
                             (first, FENCES_PER_UNLOCK.min(leg.queues - first)),
                         );
                         let request = Request::Unlock {

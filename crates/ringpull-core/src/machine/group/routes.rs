@@ -1,9 +1,10 @@
 //! Routes: asking the name servers in turn, and keeping the last good answer.
 
+use super::checks::Access;
 use super::{Event, Group, Peer, Port, Table};
 use crate::allocation::java_order;
 use crate::machine::call::{Exchange, Wake};
-use crate::machine::{MAX_BROKERS, MAX_QUEUES, Millis, Replicas, Storage};
+use crate::machine::{MAX_BROKERS, MAX_QUEUES, Millis, Notice, Replicas, Storage};
 use crate::storage::{List, Text};
 use crate::wire::{Error, Request, RouteItem, code::response};
 
@@ -12,16 +13,24 @@ const REFRESH_MS: Millis = 3000;
 const PERM_READ: u32 = 4;
 
 /// A broker's readable queues of one topic.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub(super) struct Leg {
     pub(super) broker: u16,
     pub(super) queues: u32,
+    pub(super) access: Access,
+}
+
+impl Leg {
+    fn shape(&self) -> (u16, u32) {
+        (self.broker, self.queues)
+    }
 }
 
 pub(super) struct Route<S: Storage> {
     /// In the order of the brokers' names.
     pub(super) legs: S::Brokers<Leg>,
     pub(super) is_known: bool,
+    /// No name server knew the topic when they were last asked. A route that it had stays in use.
     pub(super) is_missing: bool,
     pub(super) due: Millis,
     misses: u8,
@@ -40,8 +49,45 @@ impl<S: Storage> Default for Route<S> {
 }
 
 impl<S: Storage> Route<S> {
+    pub(super) fn leg(&self, broker: u16) -> Option<&Leg> {
+        self.legs.iter().find(|leg| leg.broker == broker)
+    }
+
     pub(super) fn has_broker(&self, broker: u16) -> bool {
-        self.legs.iter().any(|leg| leg.broker == broker)
+        self.leg(broker).is_some()
+    }
+
+    /// Whether the last round of questions brought no route.
+    pub(super) fn is_failing(&self) -> bool {
+        self.misses > 0
+    }
+
+    /// How many queues the topic has.
+    pub(super) fn len(&self) -> u32 {
+        self.legs.iter().map(|leg| leg.queues).sum()
+    }
+
+    /// The broker and id of the queue at `position`, in allocation order.
+    pub(super) fn locate(&self, position: u32) -> Option<(u16, u32)> {
+        let mut id = position;
+        for leg in self.legs.iter() {
+            match id.checked_sub(leg.queues) {
+                Some(rest) => id = rest,
+                None => return Some((leg.broker, id)),
+            }
+        }
+        None
+    }
+
+    /// The position after the last queue of the broker that has the queue at `position`.
+    pub(super) fn end_of_broker(&self, position: u32) -> u32 {
+        let mut end = 0;
+        for leg in self.legs.iter() {
+            if end <= position {
+                end += leg.queues;
+            }
+        }
+        end
     }
 }
 
@@ -64,7 +110,7 @@ pub(super) struct Lookup {
 
 impl Lookup {
     pub(super) fn has_failed_everywhere(&self) -> bool {
-        !self.has_answer && self.reported.count_ones() >= u32::from(self.servers)
+        !self.has_answer && self.is_cut_off()
     }
 
     pub(super) fn new(servers: u8) -> Self {
@@ -214,7 +260,7 @@ impl<S: Storage> Group<S> {
         let Some(index) = self.lookup.topic else {
             return;
         };
-        let opaque = self.next_opaque();
+        let opaque = self.opaques.next();
         if let Some(topic) = self.topics.get(usize::from(index)) {
             let (peer, request) = (
                 Peer::NameServer(self.lookup.server()),
@@ -257,10 +303,10 @@ impl<S: Storage> Group<S> {
             return;
         }
         let (was_unknown, defect) = (lookup.was_unknown, lookup.defect);
-        let Some(topic) = lookup
-            .end_round()
-            .and_then(|index| self.topics.get_mut(usize::from(index)))
-        else {
+        let Some(index) = lookup.end_round() else {
+            return;
+        };
+        let Some(topic) = self.topics.get_mut(usize::from(index)) else {
             return;
         };
         let route = &mut topic.route;
@@ -271,12 +317,12 @@ impl<S: Storage> Group<S> {
                 topic: &topic.name,
                 error,
             });
-        } else if was_unknown
-            && !route.is_known
-            && !core::mem::replace(&mut route.is_missing, true)
-            && *topic.name != *self.identity.retry_topic
-        {
-            port.report(Event::TopicMissing { topic: &topic.name });
+        } else if was_unknown && !core::mem::replace(&mut route.is_missing, true) {
+            if route.is_known {
+                self.slots.notify(index, Notice::RouteGap, port);
+            } else if *topic.name != *self.identity.retry_topic {
+                port.report(Event::TopicMissing { topic: &topic.name });
+            }
         }
     }
 
@@ -300,27 +346,48 @@ impl<S: Storage> Group<S> {
             .filter(|broker| !broker.addresses.is_empty())
         {
             let broker = self.update_broker(&staged.name, &staged.addresses, port);
-            is_whole &= broker
-                .and_then(|broker| {
-                    legs.try_push(Leg {
-                        broker,
-                        queues: staged.queues,
-                    })
-                })
-                .is_ok();
+            let leg = broker.map(|broker| Leg {
+                broker,
+                queues: staged.queues,
+                access: Access::default(),
+            });
+            is_whole &= leg.and_then(|leg| legs.try_push(leg)).is_ok();
         }
         let Some(topic) = self.topics.get_mut(usize::from(index)) else {
             return;
         };
         topic.route.due = now + REFRESH_MS;
         if !is_whole {
+            topic.route.misses = 1;
             // Allocating from part of a route would disagree with the other members.
             return port.report(Event::Full {
                 topic: &topic.name,
                 table: Table::Brokers,
             });
         }
-        topic.needs_rebalance |= !topic.route.is_known || *topic.route.legs != *legs;
+        let was_gap = topic.route.is_known && topic.route.is_missing;
+        for leg in legs.iter_mut() {
+            match topic.route.leg(leg.broker) {
+                _ if *topic.name == *self.identity.retry_topic => leg.access = Access::UNQUESTIONED,
+                Some(known) if was_gap => leg.access = known.access.after_gap(),
+                Some(known) => leg.access = known.access,
+                None => {}
+            }
+        }
+        if was_gap {
+            self.slots.notify(index, Notice::RouteGap, port);
+        }
+        let is_same = topic
+            .route
+            .legs
+            .iter()
+            .map(Leg::shape)
+            .eq(legs.iter().map(Leg::shape));
+        if !topic.route.is_known || !is_same {
+            topic.needs_rebalance = true;
+            topic.start.route_changed(self.settings.broadcast);
+            self.starter.forget(index);
+        }
         topic.route = Route {
             legs,
             is_known: true,
@@ -328,6 +395,15 @@ impl<S: Storage> Group<S> {
             due: topic.route.due,
             misses: 0,
         };
+    }
+
+    /// For each broker in the retry topic's route, how many of its queues the group reads.
+    pub fn retry_queues(&self) -> impl Iterator<Item = (u16, u32)> {
+        let retry = self.topics.first().filter(|_| !self.settings.broadcast);
+        retry
+            .map_or(&[][..], |topic| &topic.route.legs)
+            .iter()
+            .map(Leg::shape)
     }
 
     /// The first heartbeat creates the retry topic on a broker, so its route is about to change.

@@ -1,7 +1,7 @@
 //! Which queue machine serves which queue, and bringing that in line with our share.
 
-use super::{Group, Port};
-use crate::machine::{Assignment, MAX_QUEUES, Millis, QueueKey, Storage};
+use super::{Group, Phase, Port};
+use crate::machine::{Assignment, MAX_QUEUES, Millis, Notice, QueueKey, Storage};
 use crate::storage::{Full, List};
 
 /// A released queue keeps its machine this long, in case its last parked pull brings a reset.
@@ -12,6 +12,8 @@ enum State {
     /// It has no machine's attention yet.
     New,
     Assigned,
+    /// Its machine was given a filter or a kind of topic that no longer holds.
+    Outdated,
     Revoking,
     Released {
         at: Millis,
@@ -30,7 +32,10 @@ struct Entry {
 
 impl Entry {
     fn is_held(&self) -> bool {
-        matches!(self.state, State::Assigned | State::Revoking)
+        matches!(
+            self.state,
+            State::Assigned | State::Outdated | State::Revoking
+        )
     }
 
     fn is_spare(&self) -> bool {
@@ -84,6 +89,27 @@ impl<S: Storage> Slots<S> {
     pub(super) fn disown(&mut self, topic: u16) {
         self.begin_share(topic);
         self.end_share(topic);
+    }
+
+    /// Gives up a topic's queues, on one broker or on all, to take them anew.
+    pub(super) fn reassign(&mut self, topic: u16, broker: Option<u16>) {
+        for entry in self.of_topic(topic) {
+            if entry.state == State::Assigned && broker.is_none_or(|it| it == entry.key.broker) {
+                entry.state = State::Outdated;
+            }
+        }
+        self.has_work = true;
+    }
+
+    /// Tells the machines of a topic's queues.
+    pub(super) fn notify(&mut self, topic: u16, notice: Notice, port: &mut impl Port) {
+        let held = self.of_topic(topic).filter(|entry| entry.is_held());
+        held.for_each(|entry| port.notify(entry.slot, notice));
+    }
+
+    /// Queues that had to wait may now be readable.
+    pub(super) fn reconsider(&mut self) {
+        self.has_work = true;
     }
 
     pub(super) fn begin_share(&mut self, topic: u16) {
@@ -198,7 +224,7 @@ impl<S: Storage> Group<S> {
                 continue;
             };
             let state = match (entry.state, entry.is_wanted) {
-                (State::Assigned, false) => {
+                (State::Assigned, false) | (State::Outdated, _) => {
                     port.revoke(entry.slot);
                     State::Revoking
                 }
@@ -216,14 +242,18 @@ impl<S: Storage> Group<S> {
         }
     }
 
+    /// Returns `None` if the queue has to wait for a check, or for its start to be stored.
     fn assign(&self, entry: Entry, port: &mut impl Port) -> Option<()> {
         let topic = self.topics.get(usize::from(entry.key.topic))?;
+        let may_read = self.phase == Phase::Running && topic.is_announced && topic.start.is_done();
+        let leg = topic.route.leg(entry.key.broker).filter(|_| may_read)?;
         let assignment = Assignment {
+            kind: leg.access.kind_if_allowed()?,
             slot: entry.slot,
             key: entry.key,
             is_new_to_slot: entry.state == State::New,
             start_time_ms: self.start_time_ms(topic),
-            company: topic.company,
+            company: topic.company.unwrap_or_default(),
         };
         port.assign(
             &assignment,

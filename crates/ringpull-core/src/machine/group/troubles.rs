@@ -10,7 +10,7 @@ pub enum Trouble<'a> {
     NoNameServer,
     /// No name server knows the topic.
     TopicMissing(&'a str),
-    /// No broker has accepted the subscription to the topic yet.
+    /// A broker has refused the subscription to the topic or a new filter, or has yet to accept it.
     NotAccepted(&'a str),
     /// The last heartbeat to every replica of the broker failed.
     NotJoined(&'a str),
@@ -23,10 +23,12 @@ impl<S: Storage> Group<S> {
             .topics
             .iter()
             .filter(|topic| topic.is_subscribed && *topic.name != *self.identity.retry_topic)
-            .filter_map(|topic| match topic.route.is_missing {
-                true => Some(Trouble::TopicMissing(&topic.name)),
-                false => (!topic.check.has_passed()).then(|| Trouble::NotAccepted(&topic.name)),
-            });
+            .filter_map(
+                |topic| match topic.route.is_missing && !topic.route.is_known {
+                    true => Some(Trouble::TopicMissing(&topic.name)),
+                    false => (!topic.is_accepted()).then(|| Trouble::NotAccepted(&topic.name)),
+                },
+            );
         let brokers = self
             .brokers
             .iter()

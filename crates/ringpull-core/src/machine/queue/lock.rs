@@ -1,9 +1,16 @@
 //! The broker's queue lock for ordered groups, and the advisory fence for concurrent ones.
+//!
+//! ```text
+//! Requesting ⇄ Held → Lost          any of these → Releasing
+//!      ↓         ↓
+//!      Abandoned
+//! ```
 
-use super::offsets::Search;
-use super::{Body, Event, Operation, Phase, Port, Queue, Scope, Stall};
+use super::caller::Caller;
+use super::port::{Event, Operation, Port, Scope};
+use crate::Stall;
 use crate::machine::call::{Exchange, Wake};
-use crate::machine::{Exclusion, MASTER, Millis, NO_ANSWER, Storage};
+use crate::machine::{Company, Exclusion, MASTER, Millis, NO_ANSWER};
 use crate::wire::{Reply, Request, code::response};
 
 /// A lock is trusted for this many renewal periods: half of the broker's 60 s, by default.
@@ -13,219 +20,226 @@ const JAVA_ROUND_MS: Millis = 1200;
 /// A Java member's unlock can overtake its last commit.
 const JAVA_UNLOCK_MS: Millis = 100;
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum State {
+    /// Not granted yet. A concurrent queue may be read all the same, once it has waited.
+    #[default]
+    Requesting,
+    /// `since` is when the last request that was granted had been sent.
+    Held { since: Millis },
+    /// It was ours, and another member may have it now.
+    Lost,
+    /// It is neither asked for nor given back: the broker denies fences, or a handler still runs.
+    Abandoned,
+    /// The request in flight is the unlock.
+    Releasing,
+}
+
+/// One assignment's claim on a queue.
 #[derive(Default)]
 pub(super) struct Lock {
     pub(super) exchange: Exchange<u8>,
-    /// When the last request that was granted had been sent.
-    granted_at: Option<Millis>,
-    /// A request without an answer may have been granted too.
+    state: State,
+    /// When the queue was assigned.
+    wanted_at: Millis,
+    /// A request without an answer may have been granted too, so it needs an unlock.
     may_be_held: bool,
+    /// Another member had it when we asked.
     was_refused: bool,
-    is_denied: bool,
-    is_unlocking: bool,
-    pub(super) is_lost: bool,
+    stall: Option<Stall>,
 }
 
 impl Lock {
+    pub(super) fn new(now: Millis) -> Self {
+        Self {
+            wanted_at: now,
+            ..Self::default()
+        }
+    }
+
+    /// When the lock or fence was last granted, if it is ours.
+    pub(super) fn granted_at(&self) -> Option<Millis> {
+        match self.state {
+            State::Held { since } => Some(since),
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_lost(&self) -> bool {
+        self.state == State::Lost
+    }
+
+    /// Why it has not been granted.
+    pub(super) fn stall(&self) -> Option<Stall> {
+        self.stall
+    }
+
     pub(super) fn renew_soon(&mut self) {
         if !self.exchange.pace.is_failing() {
             self.exchange.pace.succeed(0);
         }
     }
 
-    pub(super) fn leave_to_expire(&mut self) {
+    /// Leaves the lock to expire on the broker.
+    pub(super) fn abandon(&mut self) {
         self.may_be_held = false;
-        self.is_denied = true;
-    }
-}
-
-impl<S: Storage> Queue<S> {
-    /// When the broker's lock or fence was last granted, if it is ours.
-    pub fn locked_at(&self) -> Option<Millis> {
-        self.lock.granted_at
-    }
-
-    fn is_locked(&self) -> bool {
-        self.lock.granted_at.is_some()
-    }
-
-    /// Takes the body of a reply for which [`Body::Grant`] was returned.
-    pub fn handle_grant(
-        &mut self,
-        scope: &Scope<'_>,
-        opaque: i32,
-        is_granted: bool,
-        port: &mut impl Port,
-    ) {
-        let Some(call) = self
-            .lock
-            .exchange
-            .call
-            .take_if(|call| call.opaque == opaque)
-        else {
-            return;
-        };
-        let is_lock = scope.settings.exclusion() == Exclusion::Lock;
-        // A renewal may be answered after the lock was left to expire.
-        self.lock.may_be_held = is_granted && !self.lock.is_denied;
-        self.lock.granted_at = is_granted.then_some(call.sent_at);
-        if is_granted {
-            self.lock
-                .exchange
-                .pace
-                .succeed(scope.now + scope.settings.lock_renewal_ms);
-            return;
+        self.stall = None;
+        if self.state != State::Lost {
+            self.state = State::Abandoned;
         }
-        let pause = match scope.now - self.assigned_at {
-            0..2000 => 20,
-            waited if self.phase == Phase::Acquiring && waited < 20_000 => 100,
-            _ => 500,
-        };
-        self.lock.exchange.pace.succeed(scope.now + pause);
-        self.lock.was_refused = true;
-        match self.phase {
-            Phase::Acquiring => self.trouble = is_lock.then_some(Stall::LockRefused),
-            // We were still waiting for it when the queue was taken from us.
-            Phase::Unlocking => {}
-            _ if is_lock => self.lose_lock(scope, port),
+    }
+
+    /// Asks for the lock, or renews it. Returns whether it has just gone too long without a renewal.
+    pub(super) fn poll(&mut self, caller: &mut Caller<'_, impl Port>, wake: &mut Wake) -> bool {
+        let settings = caller.scope.settings;
+        match (self.state, settings.exclusion()) {
+            (State::Held { since }, Exclusion::Lock)
+                if wake.reached(since + TRUSTED_RENEWALS * settings.lock_renewal_ms) =>
+            {
+                self.state = State::Lost;
+                return true;
+            }
+            (State::Requesting | State::Held { .. }, Exclusion::Lock | Exclusion::Fence)
+                if self.exchange.is_ready(wake) =>
+            {
+                self.may_be_held = true;
+                self.send(caller);
+            }
             _ => {}
         }
+        false
     }
 
-    pub(super) fn lock_answered(
+    /// Once there is nothing more to wait for: the time by which the previous owner's last commit
+    /// will have landed.
+    pub(super) fn poll_acquired(
+        &mut self,
+        scope: &Scope<'_>,
+        company: Company,
+        wake: &mut Wake,
+        port: &mut impl Port,
+    ) -> Option<Millis> {
+        let is_requesting = self.state == State::Requesting;
+        Some(match scope.settings.exclusion() {
+            Exclusion::Lock if self.granted_at().is_none() => return None,
+            Exclusion::Lock if company.unfenced => scope.now + JAVA_UNLOCK_MS,
+            Exclusion::Fence => {
+                // With no other fencing member listed, a refusal can only come from a dead one.
+                let is_futile = !scope.has_master() || (self.was_refused && !company.fenced);
+                if is_requesting && !is_futile {
+                    let bound = scope.settings.drain_timeout_ms.saturating_add(1000);
+                    if !wake.reached(self.wanted_at.saturating_add(bound)) {
+                        return None;
+                    }
+                    port.report(Event::FenceTimedOut);
+                }
+                let may_follow_java = company.unfenced && !self.was_refused;
+                self.wanted_at + if may_follow_java { JAVA_ROUND_MS } else { 0 }
+            }
+            Exclusion::Lock | Exclusion::None => 0,
+        })
+    }
+
+    /// Gives the lock back, and returns whether that is done. A request in flight is waited out
+    /// first, because the broker may run the two in either order.
+    pub(super) fn poll_released(&mut self, caller: &mut Caller<'_, impl Port>) -> bool {
+        if self.exchange.call.is_none() {
+            self.state = State::Releasing;
+            if core::mem::take(&mut self.may_be_held) {
+                self.send(caller);
+            }
+        }
+        self.exchange.call.is_none()
+    }
+
+    /// Takes the header of the reply, and returns whether its body is needed for [`Lock::answered`].
+    pub(super) fn header_arrived(
         &mut self,
         scope: &Scope<'_>,
         reply: &Reply,
         port: &mut impl Port,
-    ) -> Body {
-        if reply.code == response::SUCCESS && !self.lock.is_unlocking {
-            return Body::Grant;
+    ) -> bool {
+        if reply.code == response::SUCCESS && self.state != State::Releasing {
+            return true;
         }
-        self.lock.exchange.call = None;
-        if self.lock.is_unlocking {
-            self.lock.may_be_held = false;
-            return Body::Ignore;
+        self.exchange.call = None;
+        if self.state == State::Releasing {
+            return false;
         }
-        // A fence that was granted is allowed, so this is a stale key, which may be replaced.
-        let is_passing = matches!(reply.code, NO_ANSWER | response::BUSY) || self.is_locked();
+        // A fence that was granted is allowed, so a refusal then means a stale key, which the user
+        // may replace.
+        let is_passing =
+            matches!(reply.code, NO_ANSWER | response::BUSY) || self.state != State::Requesting;
+        self.stall = Some(Stall::of_code(reply.code));
         if scope.settings.exclusion() == Exclusion::Fence && !is_passing {
-            self.lock.leave_to_expire();
+            self.abandon();
             port.report(Event::FenceDenied { code: reply.code });
-        } else if self.lock.exchange.pace.fail(scope.now) {
+        } else if self.exchange.pace.fail(scope.now) {
             port.report(Event::Failed {
                 operation: Operation::Lock,
                 code: reply.code,
             });
         }
-        if self.phase == Phase::Acquiring && !self.lock.is_denied {
-            self.trouble = Some(Stall::of_code(reply.code));
-        }
-        Body::Ignore
+        false
     }
 
-    pub(super) fn poll_lock(&mut self, scope: &Scope<'_>, wake: &mut Wake, port: &mut impl Port) {
-        let exclusion = scope.settings.exclusion();
-        match self.phase {
-            Phase::Idle => return,
-            Phase::Unlocking => return self.poll_unlock(scope, port),
-            Phase::Acquiring => self.poll_acquire(scope, wake, port),
+    /// Takes the broker's decision, and returns whether the lock was ours until now and is lost.
+    pub(super) fn answered(&mut self, scope: &Scope<'_>, opaque: i32, is_granted: bool) -> bool {
+        let Some(call) = self.exchange.take(opaque) else {
+            return false;
+        };
+        let pause = match scope.now - self.wanted_at {
+            _ if is_granted => scope.settings.lock_renewal_ms,
+            0..2000 => 20,
+            2000..20_000 => 100,
+            _ => 500,
+        };
+        self.exchange.pace.succeed(scope.now + pause);
+        // A renewal may be answered after the lock was lost or abandoned.
+        self.may_be_held &= is_granted;
+        let was_held = self.granted_at().is_some();
+        match self.state {
+            State::Requesting | State::Held { .. } if is_granted => {
+                self.state = State::Held {
+                    since: call.sent_at,
+                };
+                self.stall = None;
+            }
+            State::Requesting => {
+                let is_lock = scope.settings.exclusion() == Exclusion::Lock;
+                self.was_refused = true;
+                self.stall = is_lock.then_some(Stall::LockRefused);
+            }
+            State::Held { .. } => self.state = State::Lost,
             _ => {}
         }
-        if exclusion == Exclusion::Lock
-            && let Some(granted_at) = self.lock.granted_at
-            && wake.reached(granted_at + TRUSTED_RENEWALS * scope.settings.lock_renewal_ms)
-        {
-            self.lose_lock(scope, port);
-        }
-        let is_wanted = exclusion != Exclusion::None && !self.lock.is_denied && !self.lock.is_lost;
-        if is_wanted && self.lock.exchange.is_ready(wake) {
-            self.lock.may_be_held = true;
-            self.send_lock_request(scope, port);
-        }
+        was_held && !is_granted
     }
 
-    fn poll_acquire(&mut self, scope: &Scope<'_>, wake: &mut Wake, port: &mut impl Port) {
-        let settle_until = match scope.settings.exclusion() {
-            Exclusion::Lock if !self.is_locked() => return,
-            Exclusion::Lock if self.company.unfenced => scope.now + JAVA_UNLOCK_MS,
-            Exclusion::Fence => {
-                // With no other fencing member listed, a refusal can only come from a dead one.
-                let is_futile = self.lock.is_denied
-                    || !scope.replicas.contains(MASTER)
-                    || (self.lock.was_refused && !self.company.fenced);
-                if !self.is_locked() && !is_futile {
-                    let bound = scope.settings.drain_timeout_ms.saturating_add(1000);
-                    if !wake.reached(self.assigned_at.saturating_add(bound)) {
-                        return;
-                    }
-                    port.report(Event::FenceTimedOut);
-                }
-                let may_follow_java = self.company.unfenced && !self.lock.was_refused;
-                self.assigned_at + if may_follow_java { JAVA_ROUND_MS } else { 0 }
-            }
-            Exclusion::Lock | Exclusion::None => 0,
+    fn send(&mut self, caller: &mut Caller<'_, impl Port>) {
+        let scope = caller.scope;
+        let group = match scope.settings.exclusion() {
+            Exclusion::Fence => scope.retry_topic,
+            _ => scope.group,
         };
-        self.trouble = None;
-        self.offsets.exchange.pace.succeed(settle_until);
-        self.phase = Phase::Locating(Search::Stored);
-    }
-
-    /// Waits out a lock request in flight first: the broker may run the two in either order.
-    fn poll_unlock(&mut self, scope: &Scope<'_>, port: &mut impl Port) {
-        if self.lock.exchange.call.is_some() {
-            return;
-        }
-        if self.lock.may_be_held {
-            self.lock.is_unlocking = true;
-            self.send_lock_request(scope, port);
-        } else {
-            self.lock.granted_at = None;
-            self.phase = Phase::Idle;
-            port.released();
-        }
-    }
-
-    /// Another member may be reading already, so nothing more starts and nothing is committed.
-    fn lose_lock(&mut self, scope: &Scope<'_>, port: &mut impl Port) {
-        port.report(Event::LockLost);
-        self.lock.granted_at = None;
-        self.lock.is_lost = true;
-        self.abandon_work(port);
-        self.handle_release(
-            scope.now.saturating_add(scope.settings.drain_timeout_ms),
-            false,
-            port,
-        );
-    }
-
-    fn send_lock_request(&mut self, scope: &Scope<'_>, port: &mut impl Port) {
-        let is_fence = scope.settings.exclusion() == Exclusion::Fence;
-        let group = if is_fence {
-            scope.fence_group
-        } else {
-            scope.group
-        };
-        let Scope {
-            client_id, broker, ..
-        } = *scope;
-        let (topic, queue_ids) = (scope.subscription.topic, (self.id, 1));
-        let request = if self.lock.is_unlocking {
-            Request::Unlock {
+        let (client_id, broker) = (scope.client_id, scope.broker);
+        let (topic, queue_ids) = (scope.subscription.topic, (scope.queue_id, 1));
+        let request = match self.state {
+            State::Releasing => Request::Unlock {
                 group,
                 client_id,
                 topic,
                 broker,
                 queue_ids,
-            }
-        } else {
-            Request::Lock {
+            },
+            _ => Request::Lock {
                 group,
                 client_id,
                 topic,
                 broker,
                 queue_ids,
-            }
+            },
         };
-        self.lock.exchange.call = Some(self.call(scope, MASTER, &request, port));
+        self.exchange.call = Some(caller.call(MASTER, &request));
     }
 }

@@ -1,27 +1,64 @@
-//! One queue: take it, find its start, pull, retry, commit, drain and give it up.
+//! The life of one queue: take it, find its start, pull, retry, commit, drain and give it up.
+//!
+//! ```text
+//!        assigned       lock held, or          start
+//!                       waited for             found
+//!  Idle ─────→ Acquiring ─────→ Locating ─────→ Running ←──────┐
+//!   ↑              │                │              │           │ a new tenure, at a reset or
+//!   │              │    revoked     │              ↓           │ in a queue that was replaced
+//!   │              ↓                │           Draining ──────┘
+//!   └───────── Unlocking ←──────────┘              │ revoked, and started messages are finished
+//!                  ↑                               ↓
+//!                  └────── last commit done ─── Closing
+//! ```
+//!
+//! Only this file changes the phase. Each part owns its state and its requests, and returns what
+//! happened:
+//!
+//! | Part | Decides |
+//! |---|---|
+//! | `lock` | Whether the queue is ours |
+//! | `start` | Where a tenure starts |
+//! | `fetch`, `records` | What to pull, and which records of a reply are new |
+//! | `retry` | What becomes of a failed message |
+//! | `commit` | When the offset is written, and what it means if the stored one differs |
+//! | `continuity` | Whether the queue is still the one that we were reading |
 //!
 //! A machine outlives its tenures, because the answer to an old pull may carry an operator's
 //! reset, which the broker says only once.
 
+mod caller;
+mod commit;
+mod continuity;
+mod fetch;
 mod lock;
-mod offsets;
 mod port;
-mod pull;
 mod records;
 mod retry;
+mod start;
 
-pub use port::{Allowance, Event, LOCAL_STORE, Operation, Port, Scope};
+pub use port::{Allowance, Event, Faults, Operation, Port, Scope, Thrift, Uncopied};
+pub use records::{Ending, Screening};
+pub use retry::{Failure, Wish};
 
 pub use crate::Stall;
-pub use records::{Ending, Screening};
-pub use retry::{Failure, Resend, Wish};
 
 use core::ops::Range;
 
-use super::call::{Call, Wake, no_answer};
-use super::{Addressee, Assignment, Company, MASTER, Millis, Order, Storage};
+use self::caller::{Caller, Opaques};
+use self::commit::{Commits, Finding};
+use self::continuity::{Continuity, Verdict};
+use self::fetch::{Answer, Fetch};
+use self::lock::Lock;
+use self::records::Reading;
+use self::retry::Retries;
+use self::start::{Cutoff, Search, Start};
+use super::call::{Call, Exchange, Wake, no_answer};
+use super::{
+    Assignment, Company, LOCAL_STORE, MASTER, Millis, Notice, Order, Storage, Undeliverable,
+};
 use crate::process_queue::{OffsetRange, ProcessQueue};
-use crate::wire::{Reply, Request, code::response};
+use crate::wire::{FactReader, Facts, Properties, RecordHead, Reply, code::response, property};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
@@ -29,9 +66,9 @@ enum Phase {
     /// Asking for the lock or fence.
     Acquiring,
     /// Finding the start offset, once a previous owner's last commit has had time to land.
-    Locating(offsets::Search),
+    Locating,
     Running,
-    /// Waiting for started messages, to give the queue up or to go on from a reset.
+    /// Waiting for started messages, to give the queue up or to go on from another offset.
     Draining,
     /// Writing the last commit.
     Closing {
@@ -47,10 +84,12 @@ struct Release {
     /// The process is going away, so a handler that is still running cannot be waited for.
     is_final: bool,
     is_overdue: bool,
+    /// Once the handlers are done: until when a check of the queue is waited for.
+    check_until: Option<Millis>,
 }
 
 /// What the driver does with the body of a reply.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub enum Body {
     /// Drop it.
     Ignore,
@@ -58,89 +97,87 @@ pub enum Body {
     Records,
     /// Keep it while [`Queue::holds`] says so: [`Queue::next_held`] names it when its turn comes.
     Hold,
-    /// Read the locks that it grants, and call [`Queue::handle_grant`].
-    Grant,
-}
-
-/// Bounds that a driver derives from its load, on top of the settings.
-#[derive(Clone, Copy, Debug)]
-pub struct Thrift {
-    /// The most messages that a pull asks for.
-    pub pull_batch: u32,
-    /// The least time between two commits.
-    pub commit_interval_ms: u32,
+    /// Feed it to this reader, and call [`Queue::handle_facts`].
+    Facts(FactReader),
+    /// Read the head of its first record, and call [`Queue::handle_first_record`].
+    FirstRecord,
 }
 
 /// The state of one queue. See the [module](self).
 pub struct Queue<S: Storage> {
-    slot: u16,
-    id: u32,
-    tenure: u32,
     phase: Phase,
+    tenure: u32,
+    opaques: Opaques,
     company: Company,
     start_time_ms: Option<i64>,
-    assigned_at: Millis,
-    sequence: u16,
-    /// How many of the latest sequence numbers were used for this queue, and not an earlier one.
-    issued: u16,
-    release: Option<Release>,
-    /// Where an operator wants the queue, until a tenure begins there.
-    reset_to: Option<u64>,
-    trouble: Option<Stall>,
     thrift: Thrift,
+    release: Option<Release>,
+    /// Where the next tenure begins, after a reset or in a queue that was replaced.
+    move_to: Option<u64>,
     progress: ProcessQueue<S::Ranges<OffsetRange>>,
-    lock: lock::Lock,
-    offsets: offsets::Offsets,
-    pulls: pull::Pulls<S>,
-    failures: S::Failures<retry::Failed>,
+    /// The reply whose records are being read.
+    reading: Option<Reading>,
+    cutoff: Cutoff,
+    /// The tenure began at 0 for want of an offset, so it is no news if the first messages are gone.
+    starts_at_oldest: bool,
+    /// Why the queue asked for no messages at its last poll.
+    withheld: Option<Stall>,
+    /// The undeliverable record that the queue stops before.
+    halted_at: Option<u64>,
+    lock: Lock,
+    search: Search,
+    fetch: Fetch<S>,
+    retries: Retries<S>,
+    commits: Commits,
+    continuity: Continuity,
 }
 
+/// What the group machine, the broker and the handlers tell the queue.
 impl<S: Storage> Queue<S> {
     /// An idle machine for `slot`.
     pub fn new(slot: u16) -> Self {
         Self {
-            slot,
-            id: 0,
-            tenure: 0,
             phase: Phase::Idle,
-            company: Company {
-                fenced: false,
-                unfenced: false,
-            },
+            tenure: 0,
+            opaques: Opaques::new(slot),
+            company: Company::default(),
             start_time_ms: None,
-            assigned_at: 0,
-            sequence: 0,
-            issued: 0,
-            release: None,
-            reset_to: None,
-            trouble: None,
             thrift: Thrift {
                 pull_batch: u32::MAX,
                 commit_interval_ms: 0,
+                record_bytes: 0,
             },
+            release: None,
+            move_to: None,
             progress: ProcessQueue::new(0),
-            lock: lock::Lock::default(),
-            offsets: offsets::Offsets::default(),
-            pulls: pull::Pulls::default(),
-            failures: Default::default(),
+            reading: None,
+            cutoff: Cutoff::default(),
+            starts_at_oldest: false,
+            withheld: None,
+            halted_at: None,
+            lock: Lock::default(),
+            search: Search::default(),
+            fetch: Fetch::default(),
+            retries: Retries::default(),
+            commits: Commits::default(),
+            continuity: Continuity::default(),
         }
     }
 
     /// Takes a queue. The machine must be idle.
     pub fn handle_assignment(&mut self, assignment: &Assignment, now: Millis) {
+        debug_assert_eq!(self.phase, Phase::Idle);
         if assignment.is_new_to_slot {
-            self.issued = 0;
-            self.reset_to = None;
-            self.offsets = offsets::Offsets::default();
-            self.pulls = pull::Pulls::default();
+            self.opaques.begin_queue();
+            self.move_to = None;
+            self.fetch = Fetch::default();
+            self.commits = Commits::default();
+            self.continuity = Continuity::default();
         }
-        self.id = assignment.key.id;
         self.company = assignment.company;
         self.start_time_ms = assignment.start_time_ms;
-        self.assigned_at = now;
         self.release = None;
-        self.trouble = None;
-        self.lock = lock::Lock::default();
+        self.lock = Lock::new(now);
         self.phase = Phase::Acquiring;
     }
 
@@ -149,11 +186,17 @@ impl<S: Storage> Queue<S> {
     pub fn handle_release(&mut self, deadline: Millis, is_final: bool, port: &mut impl Port) {
         match self.phase {
             Phase::Idle | Phase::Closing { .. } | Phase::Unlocking => return,
-            Phase::Acquiring | Phase::Locating(_) => self.phase = Phase::Unlocking,
+            Phase::Acquiring | Phase::Locating => {
+                self.search = Search::default();
+                self.phase = Phase::Unlocking;
+            }
             Phase::Running => {
+                let (cursor, record_bytes) = (self.progress.cursor(), self.thrift.record_bytes);
+                self.continuity.check_before_leaving(cursor, record_bytes);
                 let limit = port.close_gate().max(self.progress.committable());
                 self.progress.rewind(limit);
-                self.stop_pulling();
+                self.disregard_pulls();
+                self.phase = Phase::Draining;
             }
             Phase::Draining => {}
         }
@@ -161,19 +204,24 @@ impl<S: Storage> Queue<S> {
             deadline,
             is_final,
             is_overdue: false,
+            check_until: None,
         });
         release.deadline = release.deadline.min(deadline);
         release.is_final |= is_final;
     }
 
-    /// Moves the queue to where an operator wants it.
-    pub fn handle_reset(&mut self, offset: u64, port: &mut impl Port) {
-        let is_ours = self.phase != Phase::Idle && self.release.is_none();
-        port.report(Event::Reset {
-            to: offset,
-            is_ours,
-        });
-        self.reposition(offset, port);
+    /// Takes news from the group machine.
+    pub fn handle_notice(&mut self, notice: Notice, port: &mut impl Port) {
+        match notice {
+            Notice::Reset(to) => {
+                let is_ours = self.phase != Phase::Idle && self.release.is_none();
+                port.report(Event::Reset { to, is_ours });
+                // The operator chose this offset in the queue as it is now.
+                self.continuity = Continuity::default();
+                self.reposition(to, port);
+            }
+            Notice::RouteGap => self.doubt(),
+        }
     }
 
     /// Takes the header of a reply.
@@ -184,42 +232,90 @@ impl<S: Storage> Queue<S> {
         reply: &Reply,
         port: &mut impl Port,
     ) -> Body {
-        let age = self.sequence.wrapping_sub(opaque as u16);
+        let cursor = self.progress.cursor();
         if reply.code == response::OFFSET_MOVED
             && reply.is_reset
             && let Some(offset) = reply.next_offset
-            && (age < self.issued || self.pulls.awaits(opaque))
+            && (self.opaques.is_of_this_queue(opaque) || self.fetch.awaits(opaque))
         {
-            self.pulls.forget(opaque);
-            self.handle_reset(offset, port);
-        } else if self.pulls.awaits(opaque) {
-            return self.pull_answered(scope, opaque, reply, port);
-        } else if self.offsets.exchange.awaits(opaque) {
-            self.offset_answered(scope, reply, port);
+            self.fetch.forget(opaque);
+            self.fetch.probe.take(opaque);
+            self.handle_notice(Notice::Reset(offset), port);
+        } else if self.fetch.awaits(opaque) {
+            let answer = self.fetch.answered(scope, opaque, reply, cursor, port);
+            return self.pull_answered(answer, port);
+        } else if self.commits.exchange.awaits(opaque) {
+            self.commit_answered(scope, reply, port);
+        } else if self.continuity.exchange.awaits(opaque) {
+            return self.check_answered(scope, reply, port);
+        } else if self.fetch.probe.awaits(opaque) {
+            let answer = self.fetch.probe_answered(scope, reply, cursor, port);
+            return self.pull_answered(answer, port);
         } else if self.lock.exchange.awaits(opaque) {
-            return self.lock_answered(scope, reply, port);
-        } else {
-            self.resend_answered(scope, opaque, reply, port);
+            if self.lock.header_arrived(scope, reply, port) {
+                return Body::Facts(FactReader::default());
+            }
+        } else if self.search.exchange.awaits(opaque) {
+            if self.search.needs_body(reply) {
+                return Body::Facts(FactReader::about_queue(scope.queue_id));
+            }
+            let start = self.search.answered(scope, reply, port);
+            self.located(start, scope.now, port);
+        } else if let Some(offset) = self.retries.answered(scope, opaque, reply, port) {
+            self.progress.finish(offset..offset + 1);
+            port.forget(offset);
         }
         Body::Ignore
     }
 
+    /// Takes what was read from a body for which [`Body::Facts`] was returned: `None` if it does not
+    /// parse.
+    pub fn handle_facts(
+        &mut self,
+        scope: &Scope<'_>,
+        opaque: i32,
+        facts: Option<Facts>,
+        port: &mut impl Port,
+    ) {
+        if self.search.exchange.awaits(opaque) {
+            let lacks_offset = facts.is_some_and(|facts| facts.lacks_offset);
+            let start = self.search.time_span_arrived(opaque, lacks_offset);
+            self.located(start, scope.now, port);
+        } else if let Some(facts) = facts
+            && self.lock.answered(scope, opaque, facts.is_locked)
+        {
+            self.lose_lock(scope, port);
+        }
+    }
+
+    /// Takes the start of a body for which [`Body::FirstRecord`] was returned. If that does not
+    /// parse, do not call this: the request then times out.
+    pub fn handle_first_record(
+        &mut self,
+        now: Millis,
+        opaque: i32,
+        head: &RecordHead,
+        port: &mut impl Port,
+    ) {
+        if self.continuity.exchange.awaits(opaque) {
+            let verdict = self.continuity.record_arrived(Some(head), now);
+            self.checked(verdict, port);
+        }
+    }
+
     /// The connection to `replica` closed: what was asked on it will not be answered.
     pub fn handle_disconnect(&mut self, replica: u8) {
-        self.lock.exchange.lose_if_to(replica);
-        self.offsets.exchange.lose_if_to(replica);
-        self.pulls
-            .calls_mut()
-            .for_each(|call| call.lose_if_to(replica));
-        let resends = self
-            .failures
-            .iter_mut()
-            .filter_map(|failed| failed.call.as_mut());
-        resends.for_each(|call| call.lose_if_to(replica));
+        self.fetch.lose_calls_to(replica);
+        self.retries.lose_calls_to(replica);
+        for exchange in self.exchanges() {
+            exchange.lose_if_to(replica);
+        }
         if replica == MASTER {
-            // A restarted broker has forgotten its locks, and perhaps the last commits.
+            // A broker that restarted has forgotten its locks, and perhaps the last commits and the
+            // newest messages. So has a slave that took its place.
             self.lock.renew_soon();
-            self.offsets.rewrite();
+            self.commits.master_lost();
+            self.doubt();
         }
     }
 
@@ -228,6 +324,38 @@ impl<S: Storage> Queue<S> {
         if self.counts(tenure) {
             self.progress.finish(offsets);
         }
+    }
+
+    /// A handler did not finish a message. [`Port::redeliver`] or [`Port::forget`] follows, unless
+    /// the tenure ends first.
+    pub fn handle_failure(
+        &mut self,
+        scope: &Scope<'_>,
+        tenure: u32,
+        mut failure: Failure,
+        port: &mut impl Port,
+    ) {
+        let offset = failure.offset;
+        if !self.counts(tenure) || !self.progress.contains(offset) {
+            return;
+        }
+        let is_spent = failure.reconsume_times >= scope.settings.retry_limit();
+        if is_spent && failure.wish != Wish::Release {
+            failure.wish = Wish::DeadLetter;
+        }
+        if failure.wish == Wish::DeadLetter && scope.settings.broadcast {
+            port.report(Event::GaveUp { offset });
+            self.progress.finish(offset..offset + 1);
+            port.forget(offset);
+        } else if !self.retries.add(scope, failure) {
+            // `screen` keeps one place free, so only a driver that fails several at once gets here.
+            self.redeliver(offset, failure.reconsume_times, port);
+        }
+    }
+
+    /// Bounds the pulls and commits that are sent from now on.
+    pub fn set_thrift(&mut self, thrift: Thrift) {
+        self.thrift = thrift;
     }
 
     /// Does what is due, and returns when to be called again. Call it after any `handle_*` too.
@@ -247,24 +375,164 @@ impl<S: Storage> Queue<S> {
                 self.handle_reply(scope, call.opaque, &no_answer(), port);
             }
             self.poll_lock(scope, &mut wake, port);
-            self.poll_failures(scope, &mut wake, port);
+            self.poll_retries(scope, &mut wake, port);
+            self.poll_position(scope, &mut wake, port);
             self.poll_drain(scope, &mut wake, port);
-            self.poll_offsets(scope, &mut wake, port);
-            self.poll_pulls(scope, allowance, &mut wake, port);
+            self.poll_commits(scope, &mut wake, port);
+            self.poll_fetch(scope, allowance, &mut wake, port);
             if self.phase == phase {
-                self.lock.exchange.watch(&mut wake);
-                self.offsets.exchange.watch(&mut wake);
-                self.pulls.calls().for_each(|call| wake.at(call.deadline));
+                self.fetch.calls().for_each(|call| wake.at(call.deadline));
+                for exchange in self.exchanges() {
+                    exchange.watch(&mut wake);
+                }
                 return wake.next;
             }
         }
     }
+}
 
-    /// Bounds the pulls and commits that are sent from now on.
-    pub fn set_thrift(&mut self, thrift: Thrift) {
-        self.thrift = thrift;
+/// The records of a reply for which [`Body::Records`] was returned.
+impl<S: Storage> Queue<S> {
+    /// Whether the body for which [`Body::Hold`] was returned is still wanted.
+    pub fn holds(&self, opaque: i32) -> bool {
+        self.fetch.holds(opaque)
     }
 
+    /// Names a held reply whose turn has come. Read it as for [`Body::Records`].
+    pub fn next_held(&mut self) -> Option<i32> {
+        let (opaque, reading) = self.fetch.next_held(self.progress.cursor())?;
+        self.reading = Some(reading);
+        Some(opaque)
+    }
+
+    /// The offsets that need no screening if the next records have exactly these, in order.
+    #[inline]
+    pub fn plain_run(&self, scope: &Scope<'_>) -> Range<u64> {
+        let cursor = self.progress.cursor();
+        let is_plain = !scope.has_tags() && self.has_room() && self.cutoff.end <= cursor;
+        let run = self.reading.as_ref().filter(|_| is_plain);
+        let end = run.map_or(cursor, |reading| reading.run_from(cursor).end);
+        cursor..end.min(cursor.saturating_add(self.progress.room()))
+    }
+
+    /// Admits the part of the [`plain_run`](Self::plain_run) below `end`, to be delivered. It is not
+    /// empty, and its last record was stored at `store_ms`.
+    #[inline]
+    pub fn admit_run(&mut self, end: u64, store_ms: i64) {
+        if let Some(reading) = &mut self.reading {
+            reading.pass_to(end);
+            self.continuity.note_record(end - 1, store_ms);
+            let admitted = self.progress.admit(self.progress.cursor()..end);
+            debug_assert!(admitted.is_ok(), "the run was within the room");
+        }
+    }
+
+    /// Judges the next record, or entry of an inner batch, by its place in the queue.
+    #[inline]
+    pub fn screen(&mut self, scope: &Scope<'_>, offset: u64, port: &mut impl Port) -> Screening {
+        let (cursor, is_sparse) = (self.progress.cursor(), scope.is_sparse());
+        let screened = self
+            .reading
+            .as_mut()
+            .map(|reading| reading.screen(offset, cursor, is_sparse));
+        match screened.unwrap_or(Screening::Stop) {
+            Screening::Take if !self.has_room() => Screening::Stop,
+            Screening::Take if offset > cursor && !is_sparse => {
+                self.report_gap(offset, port);
+                Screening::Take
+            }
+            screening => screening,
+        }
+    }
+
+    /// Admits a record that was screened, and returns whether to deliver it. One that the
+    /// subscription does not want is finished at once.
+    #[inline]
+    pub fn admit(
+        &mut self,
+        scope: &Scope<'_>,
+        offset: u64,
+        store_ms: i64,
+        properties: Properties<'_>,
+    ) -> bool {
+        self.continuity.note_record(offset, store_ms);
+        let is_too_old = offset < self.cutoff.end && store_ms < self.cutoff.time_ms;
+        let expression = scope.subscription.expression;
+        if is_too_old
+            || (scope.has_tags()
+                && !crate::filter::matches(expression, properties.get(property::TAGS)))
+        {
+            self.progress.advance_to(offset + 1);
+            return false;
+        }
+        self.progress.admit(offset..offset + 1).is_ok()
+    }
+
+    /// Applies the policy to a screened record that cannot be delivered, and returns whether to
+    /// read on. It covers several offsets if it is an inner batch, which has no `commit_log_offset`
+    /// that a broker would send it back by.
+    pub fn refuse(
+        &mut self,
+        scope: &Scope<'_>,
+        offsets: Range<u64>,
+        commit_log_offset: Option<u64>,
+    ) -> bool {
+        let Some(reading) = self.reading.as_mut() else {
+            return false;
+        };
+        let offset = offsets.start.max(self.progress.cursor());
+        let end = reading.pass_to(offsets.end.max(offset + 1));
+        match scope.settings.undeliverable() {
+            Undeliverable::Stop => {
+                self.progress.advance_to(offset);
+                self.halted_at = Some(offset);
+                self.fetch.disregard_pulls();
+                return false;
+            }
+            Undeliverable::Skip => {}
+            Undeliverable::DeadLetter => {
+                if self.progress.admit(offset..offset + 1).is_err() {
+                    return false;
+                }
+                let failure = Failure {
+                    offset,
+                    commit_log_offset,
+                    reconsume_times: 0,
+                    wish: Wish::DeadLetter,
+                    is_empty: false,
+                };
+                let is_noted = self.retries.add(scope, failure);
+                debug_assert!(is_noted, "`screen` made sure of the room");
+            }
+        }
+        self.progress.advance_to(end);
+        self.continuity.note_jump(end);
+        true
+    }
+
+    /// Ends the reply that is being read.
+    pub fn end_reply(&mut self, scope: &Scope<'_>, ending: Ending, port: &mut impl Port) {
+        let Some(reading) = self.reading.take() else {
+            return;
+        };
+        // Where every offset has a record, only records move the cursor.
+        if let Some(covered) = reading.covered(ending).filter(|_| scope.is_sparse()) {
+            self.progress.advance_to(covered);
+        }
+        let cursor = self.progress.cursor();
+        if reading.has_moved(cursor) {
+            self.fetch.cursor_moved(cursor);
+        }
+        if reading.is_bad(ending, cursor) {
+            self.fetch.reject(scope, cursor, port);
+        } else if !reading.has_moved(cursor) {
+            self.fetch.lacked_room(scope.now);
+        }
+    }
+}
+
+/// How the queue stands.
+impl<S: Storage> Queue<S> {
     /// The present tenure. Completions must name it.
     pub fn tenure(&self) -> u32 {
         self.tenure
@@ -280,50 +548,350 @@ impl<S: Storage> Queue<S> {
         matches!(self.phase, Phase::Running | Phase::Draining).then_some(&self.progress)
     }
 
+    /// The last offset that the store acknowledged.
+    pub fn committed(&self) -> Option<u64> {
+        self.commits.acknowledged()
+    }
+
+    /// The offset after the queue's newest message, as of the last reply.
+    pub fn known_end(&self) -> Option<u64> {
+        self.fetch.known_end()
+    }
+
+    /// How far the oldest unfinished message is from the queue's end, less what the broker has deleted
+    /// before we could fetch it.
+    pub fn lag(&self) -> Option<u64> {
+        let progress = self.progress()?;
+        let deleted = self.fetch.known_start().saturating_sub(progress.cursor());
+        let behind = self.known_end()?.saturating_sub(progress.committable());
+        Some(behind.saturating_sub(deleted))
+    }
+
+    /// How many pulls are on their way for messages that the broker is known to have.
+    pub fn pulls_in_flight(&self) -> usize {
+        self.fetch.in_flight()
+    }
+
+    /// When the broker's lock or fence was last granted, if it is ours.
+    pub fn locked_at(&self) -> Option<Millis> {
+        self.lock.granted_at()
+    }
+
     /// Why the queue is not fetching, if it is not.
     pub fn stall(&self) -> Option<Stall> {
         match self.phase {
             Phase::Idle => None,
-            Phase::Acquiring | Phase::Locating(_) => self.trouble.or(Some(Stall::Starting)),
-            Phase::Running => self.pulls.withheld.or(self.trouble),
+            Phase::Acquiring => self.lock.stall().or(Some(Stall::Starting)),
+            Phase::Locating => self.search.stall().or(Some(Stall::Starting)),
+            Phase::Running => self
+                .withheld
+                .or(self.commits.stall())
+                .or(self.fetch.stall()),
             Phase::Draining | Phase::Closing { .. } | Phase::Unlocking => Some(Stall::Draining),
         }
     }
 
-    fn counts(&self, tenure: u32) -> bool {
-        tenure == self.tenure && self.progress().is_some() && self.reset_to.is_none()
+    /// What keeps failing, apart from pulls.
+    pub fn faults(&self) -> Faults {
+        let unstored = self.retries.keeps_failing_at();
+        Faults {
+            commits: self.progress().is_some() && self.commits.keeps_failing(),
+            copies: unstored.is_some_and(|offset| self.progress.contains(offset)),
+        }
     }
 
-    fn begin_tenure(&mut self, offset: u64, now: Millis, port: &mut impl Port) {
+    /// Whether an outcome of this tenure still counts.
+    fn counts(&self, tenure: u32) -> bool {
+        tenure == self.tenure && self.progress().is_some() && !self.is_moving()
+    }
+
+    /// Whether the tenure is over, and another is to begin elsewhere in the queue.
+    fn is_moving(&self) -> bool {
+        self.move_to.is_some() || self.search.is_under_way()
+    }
+
+    /// Whether one more message can be admitted, and its failure noted.
+    fn has_room(&self) -> bool {
+        self.progress.room() > 0 && self.retries.has_room()
+    }
+
+    /// Whether the master is the replica to ask: it is in the route, and no other does better.
+    fn uses_master(&self, scope: &Scope<'_>) -> bool {
+        self.fetch.choose_replica(scope, MASTER) == MASTER
+    }
+
+    fn exchanges(&mut self) -> [&mut Exchange<u8>; 5] {
+        [
+            &mut self.lock.exchange,
+            &mut self.search.exchange,
+            &mut self.commits.exchange,
+            &mut self.continuity.exchange,
+            &mut self.fetch.probe,
+        ]
+    }
+
+    fn overdue_call(&mut self, now: Millis) -> Option<Call<u8>> {
+        let single = self
+            .exchanges()
+            .iter()
+            .find_map(|exchange| exchange.overdue(now));
+        let mut others = self.fetch.calls().chain(self.retries.calls());
+        single.or_else(|| others.find(|call| call.deadline <= now).copied())
+    }
+}
+
+/// The transitions.
+impl<S: Storage> Queue<S> {
+    fn poll_lock(&mut self, scope: &Scope<'_>, wake: &mut Wake, port: &mut impl Port) {
+        if self.phase == Phase::Acquiring
+            && let Some(settled_at) = self.lock.poll_acquired(scope, self.company, wake, port)
+        {
+            self.search = Search::for_stored(self.start_time_ms, settled_at);
+            self.phase = Phase::Locating;
+        }
+        let opaques = &mut self.opaques;
+        let caller = &mut Caller {
+            scope,
+            port,
+            opaques,
+        };
+        match self.phase {
+            Phase::Idle => {}
+            Phase::Unlocking if self.lock.poll_released(caller) => {
+                self.phase = Phase::Idle;
+                port.released();
+            }
+            Phase::Unlocking => {}
+            _ if self.lock.poll(caller, wake) => self.lose_lock(scope, port),
+            _ => {}
+        }
+    }
+
+    /// Another member may be reading already, so nothing more starts and nothing is committed.
+    fn lose_lock(&mut self, scope: &Scope<'_>, port: &mut impl Port) {
+        if self.phase != Phase::Unlocking {
+            port.report(Event::LockLost);
+            self.abandon_work(port);
+            self.give_up(scope, port);
+        }
+    }
+
+    /// Releases the queue unasked. The group machine assigns it again if it is still in our share.
+    fn give_up(&mut self, scope: &Scope<'_>, port: &mut impl Port) {
+        let deadline = scope.now.saturating_add(scope.settings.drain_timeout_ms);
+        self.handle_release(deadline, false, port);
+    }
+
+    /// Looks for the start of a tenure, and checks that the queue is still the same.
+    fn poll_position(&mut self, scope: &Scope<'_>, wake: &mut Wake, port: &mut impl Port) {
+        let (cursor, uses_master) = (self.progress.cursor(), self.uses_master(scope));
+        if self.phase == Phase::Running && self.known_end().is_some() {
+            let record_bytes = self.thrift.record_bytes;
+            self.continuity.plan_routine(cursor, record_bytes, wake);
+        }
+        let may_check = self.progress().is_some() && !self.is_moving() && uses_master;
+        let opaques = &mut self.opaques;
+        let caller = &mut Caller {
+            scope,
+            port,
+            opaques,
+        };
+        if may_check {
+            self.continuity.poll(caller, cursor, wake);
+        } else if let (Phase::Locating, Some(offset)) = (self.phase, self.move_to) {
+            self.begin_tenure(Start::unsaved(offset), scope.now, port);
+        } else if self.commits.exchange.call.is_none() {
+            // A commit of ours that is still in flight could land after the offset was read.
+            self.search.poll(caller, wake);
+        }
+    }
+
+    fn located(&mut self, start: Option<Start>, now: Millis, port: &mut impl Port) {
+        match (start, self.phase) {
+            (Some(start), Phase::Locating) => self.begin_tenure(start, now, port),
+            (Some(start), Phase::Draining) => self.restart_in_replaced(start.offset(), port),
+            _ => {}
+        }
+    }
+
+    fn begin_tenure(&mut self, start: Start, now: Millis, port: &mut impl Port) {
+        let offset = start.offset();
+        self.cutoff = Cutoff::default();
+        self.starts_at_oldest = matches!(start, Start::Unsaved { offset: 0, .. });
+        match start {
+            Start::Stored { replica, .. } => self.commits.begin_stored(offset, replica, now),
+            // The commit of a move is already under way.
+            Start::Unsaved { .. } if self.phase == Phase::Draining => {}
+            Start::Unsaved { cutoff, .. } => {
+                self.cutoff = cutoff;
+                self.commits.begin_unsaved();
+            }
+        }
         self.tenure = self.tenure.wrapping_add(1);
         self.progress = ProcessQueue::new(offset);
-        self.failures = Default::default();
-        self.pulls.begin_tenure(now);
-        self.reset_to = None;
-        self.trouble = None;
+        (self.move_to, self.withheld, self.halted_at) = (None, None, None);
+        self.search = Search::default();
+        self.retries = Retries::default();
+        self.fetch.begin_tenure(now);
+        self.continuity.begin(offset, now);
         self.phase = Phase::Running;
         port.open(self.tenure);
         port.report(Event::Started { offset });
     }
 
-    fn stop_pulling(&mut self) {
-        self.pulls.end_tenure();
-        self.phase = Phase::Draining;
+    fn pull_answered(&mut self, answer: Answer, port: &mut impl Port) -> Body {
+        match answer {
+            Answer::Nothing => {}
+            Answer::Hold => return Body::Hold,
+            Answer::Records(reading) => {
+                self.reading = Some(reading);
+                return Body::Records;
+            }
+            Answer::Unmatched(next) | Answer::Gap(next) => {
+                if matches!(answer, Answer::Gap(_)) {
+                    self.report_gap(next, port);
+                    self.continuity.note_jump(next);
+                }
+                self.progress.advance_to(next);
+                self.fetch.cursor_moved(next);
+            }
+            Answer::Shrunk => self.doubt(),
+            Answer::Deleted => {
+                self.continuity.note_deleted();
+                self.doubt();
+            }
+        }
+        Body::Ignore
     }
 
-    /// Drops all work, so that nothing which finishes late can undo the move.
+    fn report_gap(&self, next: u64, port: &mut impl Port) {
+        if !self.starts_at_oldest || self.progress.cursor() > 0 {
+            port.report(Event::Gap(self.progress.cursor()..next));
+        }
+    }
+
+    /// The queue may have been replaced, so nothing more is read from it until that is checked.
+    fn doubt(&mut self) {
+        if self.progress().is_some() && !self.is_moving() {
+            self.continuity.doubt();
+            self.disregard_pulls();
+        }
+    }
+
+    fn check_answered(&mut self, scope: &Scope<'_>, reply: &Reply, port: &mut impl Port) -> Body {
+        if !fetch::is_status(reply.code) || reply.max_offset.is_none() {
+            if let Some(call) = self.continuity.failed(scope.now) {
+                let answer = self.fetch.failed(scope, &call, reply.code, port);
+                self.pull_answered(answer, port);
+            }
+            return Body::Ignore;
+        }
+        let verdict = match self.continuity.header_arrived(reply) {
+            None if reply.code == response::SUCCESS => return Body::FirstRecord,
+            None => self.continuity.record_arrived(None, scope.now),
+            replaced => replaced,
+        };
+        self.checked(verdict, port);
+        Body::Ignore
+    }
+
+    fn checked(&mut self, verdict: Option<Verdict>, port: &mut impl Port) {
+        match verdict {
+            _ if self.progress().is_none() => {}
+            // Under a filter the cursor has passed offsets whose records we never saw. Had the queue
+            // lost those and filled them anew, we could not tell, so they are searched again.
+            Some(Verdict::Same { below }) if below < self.progress.cursor() => {
+                self.commits.keep_floor();
+                self.progress.rewind(below);
+                self.disregard_pulls();
+            }
+            Some(Verdict::Replaced { since_ms: None }) => self.restart_in_replaced(0, port),
+            Some(Verdict::Replaced {
+                since_ms: Some(time_ms),
+            }) => {
+                // Messages that we had not finished may have survived a cut.
+                self.search = Search::since(time_ms, self.progress.committable());
+                self.abandon_work(port);
+            }
+            _ => {}
+        }
+    }
+
+    fn restart_in_replaced(&mut self, to: u64, port: &mut impl Port) {
+        let from = self.progress.cursor();
+        port.report(Event::Replaced { from, to });
+        self.continuity = Continuity::default();
+        self.reposition(to, port);
+    }
+
+    /// Ends the tenure, and has the next begin at `offset`, which is written even if it is lower.
     fn reposition(&mut self, offset: u64, port: &mut impl Port) {
-        self.reset_to = Some(offset);
-        self.offsets.rewrite();
+        self.move_to = Some(offset);
+        self.search = Search::default();
+        self.commits.begin_unsaved();
         self.abandon_work(port);
     }
 
+    /// Drops all work, so that nothing which finishes late can count.
     fn abandon_work(&mut self, port: &mut impl Port) {
         if self.progress().is_some() {
             port.shut_gate();
-            self.failures = Default::default();
-            self.stop_pulling();
+            self.retries = Retries::default();
+            self.disregard_pulls();
+            self.phase = Phase::Draining;
         }
+    }
+
+    fn disregard_pulls(&mut self) {
+        self.fetch.disregard_pulls();
+        self.reading = None;
+    }
+
+    fn poll_retries(&mut self, scope: &Scope<'_>, wake: &mut Wake, port: &mut impl Port) {
+        let (cursor, opaques) = (self.progress.cursor(), &mut self.opaques);
+        self.retries.poll(
+            &mut Caller {
+                scope,
+                port,
+                opaques,
+            },
+            cursor,
+            wake,
+        );
+        let (may_redeliver, mut from) = (self.redelivery_rule(scope), 0);
+        while let Some((offset, count)) = self.retries.take_due(&mut from, &may_redeliver, wake) {
+            self.redeliver(offset, count, port);
+        }
+    }
+
+    /// A drain retries in place only where later messages have overtaken, and would else be repeated.
+    fn redelivery_rule(&self, scope: &Scope<'_>) -> impl Fn(Wish) -> bool + use<S> {
+        let is_overtaken = match scope.settings.order {
+            Order::PerKey => true,
+            Order::Concurrent => scope.settings.broadcast,
+            // Tickets let later messages finish first.
+            Order::Serial => scope.settings.broadcast && self.span() > self.progress.len(),
+            Order::Orderly => false,
+        };
+        let is_running = self.phase == Phase::Running;
+        move |wish| is_running || (is_overtaken && wish != Wish::Release)
+    }
+
+    /// How far the cursor is past the oldest unfinished message.
+    fn span(&self) -> u64 {
+        self.progress.cursor() - self.progress.committable()
+    }
+
+    fn redeliver(&mut self, offset: u64, reconsume_times: i32, port: &mut impl Port) {
+        if port.holds_messages() {
+            return port.redeliver(offset, reconsume_times);
+        }
+        // What follows the message is delivered again too, so its failures no longer count.
+        self.retries.forget_from(offset);
+        self.progress.rewind(offset);
+        self.continuity.note_jump(offset);
+        self.disregard_pulls();
+        self.halted_at = None;
     }
 
     fn poll_drain(&mut self, scope: &Scope<'_>, wake: &mut Wake, port: &mut impl Port) {
@@ -332,12 +900,12 @@ impl<S: Storage> Queue<S> {
         }
         let may_overlap = scope.settings.order == Order::Concurrent;
         let Some(mut release) = self.release else {
-            if let Some(offset) = self.reset_to.filter(|_| may_overlap || port.is_quiet()) {
-                self.begin_tenure(offset, scope.now, port);
+            if let Some(offset) = self.move_to.filter(|_| may_overlap || port.is_quiet()) {
+                self.begin_tenure(Start::unsaved(offset), scope.now, port);
             }
             return;
         };
-        if !port.is_quiet() || self.has_failures_to_finish(scope) {
+        if !port.is_quiet() || self.retries.is_busy(&self.redelivery_rule(scope)) {
             if !wake.reached(release.deadline) {
                 return;
             }
@@ -345,12 +913,10 @@ impl<S: Storage> Queue<S> {
                 release.is_overdue = true;
                 self.release = Some(release);
                 self.abandon_work(port);
-                let offset = self.progress.committable();
-                let (unfinished, repeats) = (self.progress.len(), self.progress.cursor() - offset);
                 port.report(Event::DrainTimedOut {
-                    offset,
-                    unfinished,
-                    repeats,
+                    offset: self.progress.committable(),
+                    unfinished: self.progress.len(),
+                    repeats: self.span(),
                 });
             }
             // Two handlers on one ordered queue are worse than a late handover.
@@ -358,58 +924,176 @@ impl<S: Storage> Queue<S> {
                 if !release.is_final {
                     return;
                 }
-                self.lock.leave_to_expire();
+                self.lock.abandon();
             }
         }
+        let is_checking =
+            self.continuity.is_checking() && scope.has_master() && self.uses_master(scope);
+        let is_unsettled = !self.lock.is_lost() && (is_checking || self.search.is_under_way());
+        let bound = scope.now + scope.settings.request_timeout_ms;
+        let check_until = *release.check_until.get_or_insert(bound);
+        self.release = Some(release);
+        if is_unsettled && !wake.reached(check_until.min(release.deadline)) {
+            return;
+        }
+        // The queue is known to be another, and there is no time to find out more.
+        if self.search.is_under_way() || self.continuity.was_deleted() {
+            self.restart_in_replaced(0, port);
+        }
         port.shut_gate();
-        self.failures = Default::default();
-        self.offsets.exchange.pace.succeed(0);
-        self.offsets.is_master_told = false;
+        self.retries = Retries::default();
+        self.commits.begin_closing();
         self.phase = Phase::Closing {
             deadline: scope.now + scope.settings.request_timeout_ms,
         };
     }
 
-    fn overdue_call(&self, now: Millis) -> Option<Call<u8>> {
-        let resends = self.failures.iter().filter_map(|failed| failed.call);
-        let others = self
-            .pulls
-            .calls()
-            .copied()
-            .chain(resends)
-            .find(|call| call.deadline <= now);
-        others
-            .or(self.lock.exchange.overdue(now))
-            .or(self.offsets.exchange.overdue(now))
+    fn poll_commits(&mut self, scope: &Scope<'_>, wake: &mut Wake, port: &mut impl Port) {
+        let replica = if scope.settings.broadcast {
+            LOCAL_STORE
+        } else if scope.has_master() && !self.commits.is_master_failing() {
+            // The next owner asks the master, so a failed pull alone does not divert commits.
+            MASTER
+        } else {
+            self.fetch.choose_replica(scope, MASTER)
+        };
+        let owed = self
+            .commit_target(scope)
+            .and_then(|finished| self.commits.owed(finished, replica));
+        let opaques = &mut self.opaques;
+        let caller = &mut Caller {
+            scope,
+            port,
+            opaques,
+        };
+        if let Phase::Closing { deadline } = self.phase {
+            let owed = owed.filter(|_| !self.commits.is_topic_gone());
+            let is_done = owed.is_none() && self.commits.exchange.call.is_none();
+            if is_done && wake.now < deadline && self.commits.offer_to_master(caller) {
+                return wake.at(deadline);
+            }
+            if is_done || wake.reached(deadline) {
+                if let Some(offset) = owed.filter(|&at| Some(at) != self.commits.acknowledged()) {
+                    port.report(Event::CommitLost { offset });
+                }
+                self.move_to = None;
+                self.phase = Phase::Unlocking;
+                return;
+            }
+        }
+        let reads_at_rest = self.phase == Phase::Running;
+        self.commits
+            .poll(caller, replica, owed, reads_at_rest, wake);
     }
 
-    fn next_opaque(&mut self) -> i32 {
-        loop {
-            self.sequence = self.sequence.wrapping_add(1);
-            self.issued = self.issued.saturating_add(1);
-            let opaque = Addressee::Queue(self.slot).opaque(self.sequence);
-            // Only a parked pull lives long enough for the numbers to come round.
-            if !self.pulls.awaits(opaque) {
-                return opaque;
+    /// The offset that ought to be stored, if we are in a position to say.
+    fn commit_target(&self, scope: &Scope<'_>) -> Option<u64> {
+        let is_sure = match self.phase {
+            Phase::Running | Phase::Draining => {
+                let is_held = self.continuity.holds_commits() && self.uses_master(scope);
+                !is_held && !self.search.is_under_way()
             }
+            Phase::Closing { .. } => true,
+            _ => false,
+        };
+        let finished = (is_sure && !self.lock.is_lost()).then(|| self.progress.committable());
+        self.move_to.or(finished)
+    }
+
+    fn commit_answered(&mut self, scope: &Scope<'_>, reply: &Reply, port: &mut impl Port) {
+        let interval = scope.settings.commit_interval_ms;
+        // A queue on its way out commits at once: a Java member reads the offset without waiting.
+        let pause = match self.phase {
+            Phase::Running => interval.max(self.thrift.commit_interval_ms.into()),
+            _ => 0,
+        };
+        match self.commits.answered(scope, reply, pause, port) {
+            // A reset for a queue that is not ours gets one attempt: the owner's commits come after it.
+            Some(Finding::Written(offset)) => {
+                if matches!(
+                    self.phase,
+                    Phase::Idle | Phase::Acquiring | Phase::Unlocking
+                ) {
+                    self.move_to.take_if(|to| *to == offset);
+                }
+            }
+            // If it is a reset, the broker tells the pull that checks the queue.
+            Some(Finding::FellBack) => self.doubt(),
+            Some(Finding::Overtaken { stored, is_late }) => self.overtaken(stored, is_late, port),
+            None => {}
         }
     }
 
-    fn call(
+    /// Another member read on, or an operator skipped messages.
+    fn overtaken(&mut self, stored: u64, is_late: bool, port: &mut impl Port) {
+        if self.progress().is_none() || stored <= self.progress.committable() {
+            return;
+        }
+        port.report(Event::Overtaken { stored });
+        self.lock.renew_soon();
+        self.doubt();
+        if is_late {
+            // What we fetched before the lapse is the other member's work by now. The floor of the
+            // commits stays, so the new tenure writes nothing until it has passed it.
+            self.move_to = Some(stored);
+            self.abandon_work(port);
+        } else if self.phase == Phase::Running && stored > self.progress.cursor() {
+            self.progress.advance_to(stored);
+            self.continuity.note_jump(stored);
+        }
+    }
+
+    fn poll_fetch(
         &mut self,
         scope: &Scope<'_>,
-        replica: u8,
-        request: &Request<'_>,
+        allowance: Allowance,
+        wake: &mut Wake,
         port: &mut impl Port,
-    ) -> Call<u8> {
-        let opaque = self.next_opaque();
-        let sent = port.send(replica, opaque, request);
-        Call::new(
-            opaque,
-            replica,
-            scope.now,
-            scope.settings.request_timeout_ms,
-            sent,
-        )
+    ) {
+        if self.phase != Phase::Running || self.reading.is_some() {
+            return;
+        }
+        let settings = scope.settings;
+        let is_full = self.progress.len() >= settings.max_buffered
+            || self.span() >= settings.max_span
+            || !self.has_room();
+        let depth = match (self.halted_at, allowance) {
+            (Some(offset), _) => Err(Stall::Halted(offset)),
+            (_, Allowance::Paused) => Err(Stall::Paused),
+            _ if is_full => Err(Stall::Backlog),
+            (_, Allowance::NoMemory) => Err(Stall::BudgetSpent),
+            (_, Allowance::Pulls(depth)) => Ok(depth),
+        };
+        self.withheld = depth.err();
+        let cursor = self.progress.cursor();
+        if depth.is_err() {
+            self.fetch.rest(scope.now);
+        } else if self.fetch.has_expired(wake) {
+            port.report(Event::Expired);
+            return self.give_up(scope, port);
+        }
+        if allowance == Allowance::NoMemory {
+            self.fetch.free_memory(cursor);
+        }
+        // Until a computed start is stored, a member that takes the queue over might compute another.
+        if self.commits.is_start_unsaved()
+            || (self.continuity.is_in_doubt() && self.uses_master(scope))
+        {
+            return;
+        }
+        let opaques = &mut self.opaques;
+        let caller = &mut Caller {
+            scope,
+            port,
+            opaques,
+        };
+        if let Ok(depth) = depth {
+            let batch = settings.pull_batch.min(self.thrift.pull_batch);
+            self.fetch.poll(caller, cursor, (depth, batch), wake);
+        }
+        // Broadcast offsets are local, so it takes a probe to show a connection that has gone silent.
+        if depth.is_err() || settings.broadcast {
+            self.fetch.poll_probe(caller, cursor, wake);
+        }
     }
 }

@@ -2,15 +2,27 @@
 
 use core::ops::Range;
 
-use super::pull::is_filtered;
-use super::retry::{Failure, Wish};
-use super::{Port, Queue, Scope};
-use crate::machine::{Millis, Storage, Undeliverable};
-use crate::storage::List;
-use crate::wire::{Properties, property};
+/// What to do with a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Screening {
+    /// It is new: admit it, or refuse it if it cannot be delivered.
+    Take,
+    /// Go on to the next one.
+    Skip,
+    /// Read no further.
+    Stop,
+}
 
-/// A reply that was cut short for lack of room is asked for again no sooner than this.
-const ROOM_PAUSE_MS: Millis = 5;
+/// How the reading of a reply ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// Every record was screened.
+    Complete,
+    /// The rest was dropped, and is pulled again.
+    Cut,
+    /// The rest does not parse.
+    Malformed,
+}
 
 /// The reply being read.
 #[derive(Clone, Copy)]
@@ -38,185 +50,51 @@ impl Reading {
             is_malformed: false,
         }
     }
-}
 
-/// What to do with a record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Screening {
-    /// It is new: [`Queue::admit`] it, or [`Queue::refuse`] it if it cannot be delivered.
-    Take,
-    /// Go on to the next one.
-    Skip,
-    /// Read no further.
-    Stop,
-}
-
-/// How the reading of a reply ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    /// Every record was screened.
-    Complete,
-    /// The rest was dropped, and is pulled again.
-    Cut,
-    /// The rest does not parse.
-    Malformed,
-}
-
-impl<S: Storage> Queue<S> {
-    /// Whether one more message can be admitted, and its failure noted.
-    pub(super) fn has_room(&self) -> bool {
-        self.progress.room() > 0 && self.failures.len() < self.failures.limit()
+    /// The offsets that the next records must have to need no screening.
+    #[inline]
+    pub(super) fn run_from(&self, cursor: u64) -> Range<u64> {
+        let is_in_step = self.seen.is_none_or(|seen| seen <= cursor);
+        cursor..if is_in_step { self.next } else { cursor }
     }
 
-    /// The offsets that need no screening if the next records have exactly these, in order.
+    /// Records up to `end` were taken without screening. Returns that, or the reply's end if lower.
     #[inline]
-    pub fn plain_run(&self, scope: &Scope<'_>) -> Range<u64> {
-        let cursor = self.progress.cursor();
-        let is_plain = |reading: &Reading| {
-            !is_filtered(scope)
-                && self.has_room()
-                && reading.seen.is_none_or(|seen| seen <= cursor)
-                && self.pulls.skip_if_older.is_none_or(|(at, _)| at < cursor)
-        };
-        let end = self
-            .pulls
-            .reading
-            .filter(is_plain)
-            .map_or(cursor, |reading| reading.next);
-        cursor..end.min(cursor.saturating_add(self.progress.room()))
+    pub(super) fn pass_to(&mut self, end: u64) -> u64 {
+        *self.seen.insert(end.min(self.next))
     }
 
-    /// Admits the part of the [`plain_run`](Self::plain_run) below `end`, to be delivered.
+    /// Judges the next record by its offset. `is_sparse` says that replies leave out offsets.
     #[inline]
-    pub fn admit_run(&mut self, end: u64) {
-        let run = self.progress.cursor()..end;
-        if let Some(reading) = self.pulls.reading.as_mut().filter(|_| !run.is_empty()) {
-            reading.seen = Some(end);
-            let admitted = self.progress.admit(run);
-            debug_assert!(admitted.is_ok(), "the run was within the room");
-        }
-    }
-
-    /// Judges the next record, or entry of an inner batch, by its place in the queue.
-    #[inline]
-    pub fn screen(&mut self, scope: &Scope<'_>, offset: u64, port: &mut impl Port) -> Screening {
-        let (cursor, has_room) = (self.progress.cursor(), self.has_room());
-        let Some(reading) = self.pulls.reading.as_mut() else {
-            return Screening::Stop;
-        };
-        if offset >= reading.next || reading.seen.is_some_and(|seen| offset < seen) {
-            reading.is_malformed = true;
+    pub(super) fn screen(&mut self, offset: u64, cursor: u64, is_sparse: bool) -> Screening {
+        if offset >= self.next || self.seen.is_some_and(|seen| offset < seen) {
+            self.is_malformed = true;
             return Screening::Stop;
         }
-        let is_first = reading.seen.replace(offset + 1).is_none();
-        if offset < cursor {
-            return Screening::Skip;
+        let is_first = self.seen.replace(offset + 1).is_none();
+        // Believe in a hole only when the broker was asked for exactly that place.
+        let is_hole_real = is_sparse || (is_first && self.start == cursor);
+        match offset {
+            _ if offset < cursor => Screening::Skip,
+            _ if offset == cursor || is_hole_real => Screening::Take,
+            _ => Screening::Stop,
         }
-        if !has_room {
-            return Screening::Stop;
-        }
-        if offset > cursor && !is_filtered(scope) {
-            // Believe in a hole only when the broker was asked for exactly that place.
-            if !is_first || reading.start != cursor {
-                return Screening::Stop;
-            }
-            self.report_gap(offset, port);
-        }
-        Screening::Take
     }
 
-    /// Admits a record that was screened, and returns whether to deliver it. One that the
-    /// subscription does not want is finished at once.
-    #[inline]
-    pub fn admit(
-        &mut self,
-        scope: &Scope<'_>,
-        offset: u64,
-        store_ms: i64,
-        properties: Properties<'_>,
-    ) -> bool {
-        let is_too_old = self
-            .pulls
-            .skip_if_older
-            .is_some_and(|(at, time_ms)| at == offset && store_ms < time_ms);
-        // The broker compares only the hashes of tags.
-        let is_match = scope.subscription.sql
-            || !is_filtered(scope)
-            || crate::filter::matches(
-                scope.subscription.expression,
-                properties.get(property::TAGS),
-            );
-        if is_too_old || !is_match {
-            self.progress.advance_to(offset + 1);
-            return false;
-        }
-        self.progress.admit(offset..offset + 1).is_ok()
+    /// The offset below which the broker looked at everything, if the whole reply was read.
+    pub(super) fn covered(&self, ending: Ending) -> Option<u64> {
+        let is_whole = ending == Ending::Complete && !self.is_malformed && self.seen.is_some();
+        is_whole.then_some(self.next.min(self.end))
     }
 
-    /// Applies the policy to a screened record that cannot be delivered, and returns whether to
-    /// read on. It covers several offsets if it is an inner batch.
-    pub fn refuse(
-        &mut self,
-        scope: &Scope<'_>,
-        offsets: Range<u64>,
-        commit_log_offset: u64,
-    ) -> bool {
-        let Some(reading) = self.pulls.reading.as_mut() else {
-            return false;
-        };
-        let offset = offsets.start.max(self.progress.cursor());
-        let end = offsets.end.min(reading.next).max(offset + 1);
-        reading.seen = Some(end);
-        match scope.settings.undeliverable() {
-            Undeliverable::Stop => {
-                self.progress.advance_to(offset);
-                self.pulls.halted_at = Some(offset);
-                return false;
-            }
-            Undeliverable::Skip => {}
-            Undeliverable::DeadLetter => {
-                if self.progress.admit(offset..offset + 1).is_err() {
-                    return false;
-                }
-                let wish = Wish::DeadLetter;
-                let failure = Failure {
-                    offset,
-                    commit_log_offset,
-                    reconsume_times: 0,
-                    wish,
-                    is_in_batch: false,
-                };
-                self.note_undeliverable(failure);
-            }
-        }
-        self.progress.advance_to(end);
-        true
+    pub(super) fn has_moved(&self, cursor: u64) -> bool {
+        cursor > self.cursor_before
     }
 
-    /// Ends the reply that is being read.
-    pub fn end_reply(&mut self, scope: &Scope<'_>, ending: Ending, port: &mut impl Port) {
-        let Some(reading) = self.pulls.reading.take() else {
-            return;
-        };
-        let is_malformed = ending == Ending::Malformed || reading.is_malformed;
-        // Without a filter every offset has a record, so only records move the cursor.
-        if ending == Ending::Complete
-            && !is_malformed
-            && reading.seen.is_some()
-            && is_filtered(scope)
-        {
-            self.progress.advance_to(reading.next.min(reading.end));
-        }
-        let has_moved = self.progress.cursor() > reading.cursor_before;
-        if has_moved {
-            self.cursor_moved();
-        }
+    /// Whether the reply contradicts itself, or promised records at the cursor and had none.
+    pub(super) fn is_bad(&self, ending: Ending, cursor: u64) -> bool {
         let is_empty =
-            !has_moved && ending == Ending::Complete && reading.start == reading.cursor_before;
-        if is_malformed || is_empty {
-            self.reject_reply(scope, port);
-        } else if !has_moved {
-            self.pulls.pace.not_before = scope.now + ROOM_PAUSE_MS;
-        }
+            ending == Ending::Complete && self.start == cursor && !self.has_moved(cursor);
+        ending == Ending::Malformed || self.is_malformed || is_empty
     }
 }

@@ -1,19 +1,32 @@
-//! Failed messages. One stays unfinished until the broker holds a copy or a handler accepts it.
+//! Failed messages. One stays unfinished until a handler accepts it, or a copy of it lies where the
+//! group will read it.
+//!
+//! We send that copy ourselves. A send-back, which has the broker make it, names the message by its
+//! commit log offset, which compacted, tiered and static topics rewrite. It also picks a retry queue
+//! by the group's settings, whether the retry topic has that queue or not.
+//!
+//! ```text
+//! Copy ─ the broker refuses the message → Reduced ─ again → Notice
+//!   ├─ we do not hold it → SendBack ─ refused, or not possible ──┘
+//!   └─ the broker is away, or has no retry queue → Redeliver
+//! ```
 
-use super::{Event, Operation, Phase, Port, Queue, Scope};
+use super::caller::Caller;
+use super::port::{Event, Operation, Port, Scope, Uncopied};
 use crate::machine::call::{Call, Wake};
-use crate::machine::{MASTER, Millis, NEVER, Order, Storage};
+use crate::machine::{MASTER, Millis, Storage, Unsent};
 use crate::storage::List;
-use crate::wire::{Properties, Record, Reply, Request, code::response};
+use crate::wire::{Extent, Origin, Reply, Request, RetryCopy, TopicKind, code::response};
 
-/// The pause after the broker took neither a send-back nor a copy.
+/// The pause after a broker did not store a copy.
 const RESEND_PAUSE_MS: Millis = 5000;
-const MAX_RESENDS_IN_FLIGHT: usize = 32;
+const MAX_COPIES_IN_FLIGHT: usize = 32;
 /// A broker's default delay levels, which retries in place use too.
 const LEVEL_SECONDS: [u16; 18] = [
     1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200,
 ];
-const DEAD_LETTER_LEVEL: i32 = -1;
+/// A broker delays the first retry by this level, and each later one by the next.
+const FIRST_LEVEL: i32 = 3;
 
 /// What a handler wants for a message that it did not finish.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,320 +44,288 @@ pub enum Wish {
 #[allow(missing_docs)]
 pub struct Failure {
     pub offset: u64,
-    pub commit_log_offset: u64,
+    /// `None` for an entry of an inner batch, which has none of its own to be sent back by.
+    pub commit_log_offset: Option<u64>,
     /// The count that the handler saw.
     pub reconsume_times: i32,
     pub wish: Wish,
-    /// An entry of an inner batch has no commit log offset of its own to be sent back by.
-    pub is_in_batch: bool,
+    /// A 5.x broker stores an empty body only as part of a batch, and fails on its copy with a
+    /// general error.
+    pub is_empty: bool,
 }
 
-/// The copy of a message that is published to the retry topic when a send-back will not do.
-#[derive(Clone, Copy, Debug)]
-pub struct Resend {
-    /// The message's queue offset.
-    pub offset: u64,
-    reconsume_times: i32,
-    max_reconsume_times: i32,
-    delay_level: i32,
-}
-
-impl Resend {
-    /// The request, given the message's record and its own uncompressed content.
-    pub fn request<'a>(
-        &self,
-        (group, retry_topic): (&'a str, &'a str),
-        origin_topic: &'a str,
-        record: Record<'a>,
-        (flag, body, properties): (i32, &'a [u8], Properties<'a>),
-        sys_flag: i32,
-    ) -> Request<'a> {
-        let Self {
-            reconsume_times,
-            max_reconsume_times,
-            delay_level,
-            ..
-        } = *self;
-        Request::RetryCopy {
-            group,
-            retry_topic,
-            record,
-            flag,
-            body,
-            properties,
-            sys_flag,
-            origin_topic,
-            reconsume_times,
-            max_reconsume_times,
-            delay_level,
+impl Failure {
+    /// The delay level of its next attempt. A dead letter has none.
+    fn level(&self) -> Option<i32> {
+        match self.wish {
+            Wish::Retry(0) => Some(self.reconsume_times.max(0).saturating_add(FIRST_LEVEL)),
+            Wish::Retry(level) => Some(level.into()),
+            Wish::DeadLetter | Wish::Release => None,
         }
+    }
+
+    fn delay_ms(&self) -> Millis {
+        let index = self.level().unwrap_or(1).min(LEVEL_SECONDS.len() as i32) - 1;
+        let seconds = LEVEL_SECONDS.get(index as usize);
+        seconds.map_or(0, |&seconds| Millis::from(seconds) * 1000)
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Step {
+    Copy(Extent),
     SendBack,
-    Copy,
-    Redeliver,
+    /// To a handler again. `counts` if the failed attempt is added to the message's count.
+    Redeliver {
+        counts: bool,
+    },
 }
 
 pub(super) struct Failed {
     failure: Failure,
     step: Step,
     due: Millis,
-    /// It was never delivered, so the driver holds nothing of it.
-    is_undeliverable: bool,
-    pub(super) call: Option<Call<u8>>,
+    call: Option<Call<u8>>,
 }
 
 impl Failed {
-    fn first_resend(&self) -> Step {
-        if self.failure.is_in_batch {
-            Step::Copy
-        } else {
-            Step::SendBack
+    /// The broker will never store what was tried, so less is tried, as a dead letter.
+    fn reduce(&mut self) {
+        self.failure.wish = Wish::DeadLetter;
+        self.step = Step::Copy(match self.step {
+            Step::Copy(Extent::Whole) => Extent::Reduced,
+            _ => Extent::Notice,
+        });
+    }
+
+    fn redeliver_at(&mut self, due: Millis, counts: bool) {
+        (self.step, self.due) = (Step::Redeliver { counts }, due);
+    }
+
+    /// Sends the copy or send-back, or moves on to the step that takes its place.
+    fn send(&mut self, caller: &mut Caller<'_, impl Port>) {
+        let (scope, failure) = (caller.scope, self.failure);
+        let delay_level = failure.level();
+        let retry_queue = match scope.retry_queues {
+            Some(0) if delay_level.is_some() => {
+                return self.redeliver_at(scope.now + failure.delay_ms(), true);
+            }
+            Some(queues) => (failure.offset as u32).checked_rem(queues),
+            // Any retry topic that has a queue has this one.
+            None => Some(0),
+        };
+        let can_send_back = scope.kind != TopicKind::Compacted && retry_queue.is_some();
+        let commit_log_offset = failure.commit_log_offset.filter(|_| can_send_back);
+        let extent = match (self.step, commit_log_offset, delay_level) {
+            (Step::Copy(extent), ..) => extent,
+            (_, Some(commit_log_offset), _) => {
+                let request = Request::SendBack {
+                    group: scope.group,
+                    origin_topic: scope.subscription.topic,
+                    commit_log_offset,
+                    delay_level: delay_level.unwrap_or(-1),
+                    max_reconsume_times: i32::MAX,
+                };
+                return self.call = Some(caller.call(MASTER, &request));
+            }
+            (_, None, Some(_)) => return self.redeliver_at(scope.now + RESEND_PAUSE_MS, false),
+            (_, None, None) => return self.reduce(),
+        };
+        let copy = RetryCopy {
+            group: scope.group,
+            retry_queue,
+            origin: Origin {
+                topic: scope.subscription.topic,
+                broker: scope.broker,
+                queue_id: scope.queue_id,
+                offset: failure.offset,
+            },
+            content: None,
+            extent,
+            reconsume_times: failure.reconsume_times.max(0).saturating_add(1),
+            delay_level,
+        };
+        let opaque = caller.opaques.next_odd();
+        let sent = match (caller.port.send_copy(opaque, &copy), extent) {
+            (Ok(()), _) => Ok(()),
+            (Err(Uncopied::Unsent), _) => Err(Unsent),
+            (Err(_), Extent::Notice) => {
+                caller.port.send(MASTER, opaque, &Request::RetryCopy(&copy))
+            }
+            (Err(Uncopied::NotHeld), Extent::Whole) => return self.step = Step::SendBack,
+            (Err(_), _) => return self.reduce(),
+        };
+        self.call = Some(caller.sent(opaque, MASTER, 0, sent));
+    }
+}
+
+/// One queue's failed messages that are not yet dealt with.
+pub(super) struct Retries<S: Storage> {
+    table: S::Failures<Failed>,
+    /// The message whose copy was last not stored, and how many in a row were not.
+    unstored: Option<(u64, u8)>,
+}
+
+impl<S: Storage> Default for Retries<S> {
+    fn default() -> Self {
+        Self {
+            table: Default::default(),
+            unstored: None,
         }
     }
 }
 
-impl<S: Storage> Queue<S> {
-    /// A handler did not finish a message. [`Port::redeliver`] or [`Port::forget`] follows, unless
-    /// the tenure ends first.
-    pub fn handle_failure(
-        &mut self,
-        scope: &Scope<'_>,
-        tenure: u32,
-        mut failure: Failure,
-        port: &mut impl Port,
-    ) {
-        if !self.counts(tenure) || !self.progress.contains(failure.offset) {
-            return;
-        }
-        let settings = scope.settings;
-        let is_spent = failure.reconsume_times >= settings.retry_limit();
-        let pause = match failure.wish {
-            Wish::Release => Some(settings.suspend_ms),
-            Wish::Retry(level) if settings.retries_in_place() && !is_spent => {
-                let index = usize::from(level).min(LEVEL_SECONDS.len()).checked_sub(1);
-                let seconds = index.and_then(|index| LEVEL_SECONDS.get(index));
-                Some(seconds.map_or(settings.suspend_ms, |&seconds| Millis::from(seconds) * 1000))
-            }
-            Wish::Retry(_) if !is_spent => None,
-            Wish::Retry(_) | Wish::DeadLetter if settings.broadcast => {
-                port.report(Event::GaveUp {
-                    offset: failure.offset,
-                });
-                self.progress.finish(failure.offset..failure.offset + 1);
-                return port.forget(failure.offset);
-            }
-            Wish::Retry(_) | Wish::DeadLetter => {
-                failure.wish = Wish::DeadLetter;
-                None
-            }
-        };
-        let due = scope.now.saturating_add(pause.unwrap_or(0));
-        let mut failed = Failed {
-            failure,
-            step: Step::Redeliver,
-            due,
-            is_undeliverable: false,
-            call: None,
-        };
-        if pause.is_none() {
-            failed.step = failed.first_resend();
-        }
-        if self.failures.try_push(failed).is_err() {
-            // `screen` keeps one place free, so only a driver that fails several at once gets here.
-            self.redeliver(failure.offset, failure.reconsume_times, port);
-        }
+impl<S: Storage> Retries<S> {
+    pub(super) fn has_room(&self) -> bool {
+        self.table.len() < self.table.limit()
     }
 
-    fn redeliver(&mut self, offset: u64, reconsume_times: i32, port: &mut impl Port) {
-        if port.holds_messages() {
-            return port.redeliver(offset, reconsume_times);
-        }
-        // What follows the message is delivered again too, so its failures no longer count.
-        let is_void = |failed: &Failed| failed.failure.offset >= offset;
-        while let Some(index) = self.failures.iter().position(is_void) {
-            self.failures.remove(index);
-        }
-        self.progress.rewind(offset);
-        self.pulls.end_tenure();
-        self.pulls.halted_at = None;
+    /// The message whose copy was last not stored, if that was not the first in a row.
+    pub(super) fn keeps_failing_at(&self) -> Option<u64> {
+        let (offset, times) = self.unstored?;
+        (times > 1).then_some(offset)
     }
 
-    pub(super) fn note_undeliverable(&mut self, failure: Failure) {
-        let failed = Failed {
-            failure,
-            step: Step::SendBack,
-            due: 0,
-            is_undeliverable: true,
-            call: None,
-        };
-        // `screen` made sure of the room. Without it the offset would stay unfinished, which is safe.
-        let _ = self.failures.try_push(failed);
+    pub(super) fn calls(&self) -> impl Iterator<Item = &Call<u8>> {
+        self.table.iter().filter_map(|failed| failed.call.as_ref())
     }
 
-    /// Whether a drain has failed messages that are worth waiting for.
-    pub(super) fn has_failures_to_finish(&self, scope: &Scope<'_>) -> bool {
-        self.failures.iter().any(|failed| {
+    pub(super) fn lose_calls_to(&mut self, replica: u8) {
+        let calls = self
+            .table
+            .iter_mut()
+            .filter_map(|failed| failed.call.as_mut());
+        calls.for_each(|call| call.lose_if_to(replica));
+    }
+
+    /// Whether a drain has something to wait for. `may_redeliver` as for [`Retries::take_due`].
+    pub(super) fn is_busy(&self, may_redeliver: &dyn Fn(Wish) -> bool) -> bool {
+        self.table.iter().any(|failed| {
             failed.call.is_some()
-                || (failed.step == Step::Redeliver && self.may_redeliver(scope, failed))
+                || (matches!(failed.step, Step::Redeliver { .. })
+                    && may_redeliver(failed.failure.wish))
         })
     }
 
-    /// A drain retries in place only where later messages have overtaken, and would else be repeated.
-    fn may_redeliver(&self, scope: &Scope<'_>, failed: &Failed) -> bool {
-        let is_overtaken = match scope.settings.order {
-            Order::PerKey => true,
-            Order::Concurrent => scope.settings.broadcast,
-            // Tickets let later messages finish first.
-            Order::Serial => {
-                let span = self.progress.cursor() - self.progress.committable();
-                scope.settings.broadcast && span > self.progress.len()
-            }
-            Order::Orderly => false,
+    /// Notes a failure, whose wish is within the retry limit. Returns whether there was room.
+    pub(super) fn add(&mut self, scope: &Scope<'_>, failure: Failure) -> bool {
+        let mut failed = Failed {
+            failure,
+            step: Step::Copy(Extent::Whole),
+            due: 0,
+            call: None,
         };
-        self.phase == Phase::Running || (is_overtaken && failed.failure.wish != Wish::Release)
+        let after_pause = scope.now.saturating_add(scope.settings.suspend_ms);
+        match failure.wish {
+            Wish::Release => failed.redeliver_at(after_pause, false),
+            Wish::Retry(_) | Wish::DeadLetter if !scope.settings.retries_in_place() => {}
+            Wish::Retry(0) => failed.redeliver_at(after_pause, true),
+            Wish::Retry(_) => failed.redeliver_at(scope.now + failure.delay_ms(), true),
+            Wish::DeadLetter => {}
+        }
+        self.table.try_push(failed).is_ok()
     }
 
-    pub(super) fn poll_failures(
+    /// Forgets the failures at or above `offset`.
+    pub(super) fn forget_from(&mut self, offset: u64) {
+        let is_void = |failed: &Failed| failed.failure.offset >= offset;
+        while let Some(index) = self.table.iter().position(is_void) {
+            self.table.remove(index);
+        }
+    }
+
+    /// Takes a message whose next attempt is due, with the count that it then has.
+    pub(super) fn take_due(
         &mut self,
-        scope: &Scope<'_>,
+        from: &mut usize,
+        may_redeliver: &dyn Fn(Wish) -> bool,
         wake: &mut Wake,
-        port: &mut impl Port,
-    ) {
-        let mut in_flight = self
-            .failures
-            .iter()
-            .filter(|failed| failed.call.is_some())
-            .count();
-        let mut index = 0;
-        while let Some(failed) = self.failures.get(index) {
-            let (failure, step) = (failed.failure, failed.step);
-            let is_due = failed.call.is_none() && wake.reached(failed.due);
-            if is_due && step == Step::Redeliver && self.may_redeliver(scope, failed) {
-                self.failures.remove(index);
-                let attempted = i32::from(failure.wish != Wish::Release);
-                self.redeliver(
-                    failure.offset,
-                    failure.reconsume_times.saturating_add(attempted),
-                    port,
-                );
-                continue;
+    ) -> Option<(u64, i32)> {
+        while let Some(failed) = self.table.get(*from) {
+            if let Step::Redeliver { counts } = failed.step
+                && may_redeliver(failed.failure.wish)
+                && wake.reached(failed.due)
+            {
+                let failure = self.table.remove(*from).failure;
+                let count = failure.reconsume_times.saturating_add(counts.into());
+                return Some((failure.offset, count));
             }
-            let may_send = is_due && step != Step::Redeliver && in_flight < MAX_RESENDS_IN_FLIGHT;
-            let sent = (may_send && self.progress.contains(failure.offset))
-                .then(|| self.resend(scope, &failure, step, port));
-            if let Some(failed) = self.failures.get_mut(index) {
-                in_flight += usize::from(sent.is_some());
-                failed.call = failed.call.or(sent);
-                wake.at(failed.call.map_or(NEVER, |call| call.deadline));
-            }
-            index += 1;
+            *from += 1;
         }
+        None
     }
 
-    fn resend(
+    /// Sends the copies that are due, of the messages below `cursor`.
+    pub(super) fn poll(
         &mut self,
-        scope: &Scope<'_>,
-        failure: &Failure,
-        step: Step,
-        port: &mut impl Port,
-    ) -> Call<u8> {
-        let max_reconsume_times = scope.settings.retry_limit();
-        let delay_level = match failure.wish {
-            Wish::Retry(level) => i32::from(level),
-            Wish::DeadLetter | Wish::Release => DEAD_LETTER_LEVEL,
-        };
-        if step == Step::SendBack {
-            let request = Request::SendBack {
-                group: scope.group,
-                origin_topic: scope.subscription.topic,
-                commit_log_offset: failure.commit_log_offset,
-                delay_level,
-                max_reconsume_times,
-            };
-            return self.call(scope, MASTER, &request, port);
+        caller: &mut Caller<'_, impl Port>,
+        cursor: u64,
+        wake: &mut Wake,
+    ) {
+        let mut in_flight = self.calls().count();
+        for failed in self.table.iter_mut() {
+            while failed.call.is_none()
+                && !matches!(failed.step, Step::Redeliver { .. })
+                && in_flight < MAX_COPIES_IN_FLIGHT
+                && failed.failure.offset < cursor
+                && wake.reached(failed.due)
+            {
+                failed.send(caller);
+                in_flight += usize::from(failed.call.is_some());
+            }
+            failed.call.inspect(|call| wake.at(call.deadline));
         }
-        let count = failure.reconsume_times.max(0);
-        let resend = Resend {
-            offset: failure.offset,
-            reconsume_times: count.saturating_add(1),
-            // We decide what is a dead letter, since 4.9 and 5.x draw that line one attempt apart.
-            max_reconsume_times: if delay_level == DEAD_LETTER_LEVEL {
-                0
-            } else {
-                i32::MAX
-            },
-            delay_level: if delay_level == 0 {
-                count.saturating_add(3)
-            } else {
-                delay_level.max(0)
-            },
-        };
-        let opaque = self.next_opaque();
-        let sent = port.resend(opaque, &resend);
-        Call::new(
-            opaque,
-            MASTER,
-            scope.now,
-            scope.settings.request_timeout_ms,
-            sent,
-        )
     }
 
-    pub(super) fn resend_answered(
+    /// Takes the reply to a copy or send-back, and returns the offset that it finishes.
+    pub(super) fn answered(
         &mut self,
         scope: &Scope<'_>,
         opaque: i32,
         reply: &Reply,
         port: &mut impl Port,
-    ) {
+    ) -> Option<u64> {
         let awaits = |failed: &Failed| failed.call.is_some_and(|call| call.opaque == opaque);
-        let Some((index, failed)) = self
-            .failures
-            .iter_mut()
-            .enumerate()
-            .find(|(_, failed)| awaits(failed))
-        else {
-            return;
-        };
+        let index = self.table.iter().position(awaits)?;
+        let failed = self.table.get_mut(index)?;
+        let (Failure { offset, wish, .. }, step) = (failed.failure, failed.step);
         failed.call = None;
-        let is_copy = failed.step == Step::Copy;
         // These errors say that the copy is stored, though not yet flushed or replicated.
-        if reply.code == response::SUCCESS
-            || (is_copy
-                && matches!(
-                    reply.code,
-                    response::FLUSH_DISK_TIMEOUT..=response::FLUSH_SLAVE_TIMEOUT
-                ))
-        {
-            let offset = self.failures.remove(index).failure.offset;
-            self.progress.finish(offset..offset + 1);
-            return port.forget(offset);
+        let is_stored = matches!(
+            reply.code,
+            response::SUCCESS | response::FLUSH_DISK_TIMEOUT..=response::FLUSH_SLAVE_TIMEOUT
+        );
+        if is_stored {
+            self.table.remove(index);
+            self.unstored = None;
+            if wish == Wish::DeadLetter {
+                let is_whole = matches!(step, Step::SendBack | Step::Copy(Extent::Whole));
+                port.report(Event::DeadLettered { offset, is_whole });
+            }
+            return Some(offset);
         }
-        let is_held = port.holds_messages() && !failed.is_undeliverable;
-        if !is_copy && is_held {
-            failed.step = Step::Copy;
-        } else {
-            // Another copy needs the message, which only a redelivery brings back.
-            let is_dead = failed.failure.wish == Wish::DeadLetter;
-            failed.step = if !is_copy || (is_dead && is_held) {
-                failed.first_resend()
-            } else {
-                Step::Redeliver
-            };
-            failed.due = scope.now + RESEND_PAUSE_MS;
+        let is_whole_copy = step == Step::Copy(Extent::Whole);
+        let is_hopeless = reply.refuses_message
+            || (is_whole_copy && failed.failure.is_empty && reply.code == response::SYSTEM_ERROR);
+        if is_hopeless && step != Step::Copy(Extent::Notice) {
+            failed.reduce();
+            return None;
         }
-        let operation = if is_copy {
-            Operation::RetryCopy
-        } else {
-            Operation::SendBack
-        };
+        failed.due = scope.now + RESEND_PAUSE_MS;
+        // A handler may succeed while the broker is away. Such an attempt is not counted, or an outage
+        // would use up hours of retries in a minute. Firmware needs it to get the message back.
+        if is_whole_copy && (wish != Wish::DeadLetter || !port.holds_messages()) {
+            failed.step = Step::Redeliver { counts: false };
+        }
+        let times = self.unstored.map_or(0, |(_, times)| times);
+        self.unstored = Some((offset, times.saturating_add(1)));
         port.report(Event::Failed {
-            operation,
+            operation: match step {
+                Step::SendBack => Operation::SendBack,
+                _ => Operation::RetryCopy,
+            },
             code: reply.code,
         });
+        None
     }
 }
