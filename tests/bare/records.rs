@@ -107,8 +107,8 @@ fn a_message_is_dead_lettered_at_the_limit_or_on_request() {
 #[test]
 fn a_refused_send_back_holds_the_offset_and_is_repeated() {
     for mut rig in rigs() {
-        // This one fits the receive buffer, but its copy would not fit the send buffer.
-        let large = numbered(5).with_property("note", &"x".repeat(1560));
+        // The device never holds a record this large, so only the broker can copy it.
+        let large = numbered(5).with_property("note", &"x".repeat(1000));
         rig.store(
             (0..5)
                 .map(numbered)
@@ -119,14 +119,15 @@ fn a_refused_send_back_holds_the_offset_and_is_repeated() {
             code::SEND_BACK => Fate::Reply(Frame::new(code::SYSTEM_ERROR)),
             _ => Fate::Pass,
         });
-        rig.join(config("a"), "*").log.decide = fail_first_delivery(|number| number == 5);
+        rig.join(config("a"), "*");
         rig.run_for(30_000);
         assert_eq!(rig.committed(), Some(5));
         assert!(rig.events("send-back").len() > 2);
 
         rig.cluster.intercept = Box::new(|_| Fate::Pass);
         rig.drain();
-        rig.assert_exactly_once(0..40);
+        rig.assert_exactly_once((0..40).filter(|&number| number != 5));
+        assert_eq!(rig.dead_letters(), [5]);
     }
 }
 
