@@ -3,7 +3,8 @@
 use std::{hint::black_box, time::Duration};
 
 use criterion::{Criterion, Throughput};
-use ringpull_core::{filter, wire::*};
+use ringpull_core::unstable::filter;
+use ringpull_core::unstable::wire::*;
 
 const RECORDS: u64 = 32;
 const PROPERTIES: &[u8] = b"MSG_REGION\x01DefaultRegion\x02UNIQ_KEY\x017F0000010F2C18B4AAC2543B5C6F0000\x02\

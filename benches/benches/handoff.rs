@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use criterion::{Criterion, Throughput};
 use futures_core::Stream;
-use ringpull::handoff_bench::Handoff;
-use ringpull_core::wire::{NewRecord, Record};
+use ringpull::testing::handoff_bench::Handoff;
+use ringpull_core::unstable::wire::{NewRecord, Record};
 
 const MESSAGES: u64 = 32;
 /// At 6.4 million messages a second.

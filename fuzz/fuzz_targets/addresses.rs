@@ -1,6 +1,6 @@
 #![no_main]
 
-#[path = "../../crates/ringpull/src/address.rs"]
+#[path = "../../crates/ringpull/src/transport/address.rs"]
 mod address;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {

@@ -2,11 +2,11 @@
 
 use std::io::Read;
 
-use ringpull_core::wire::Compression;
+use ringpull_core::unstable::wire::Compression;
 
-#[path = "../../crates/ringpull/src"]
+#[path = "../../crates/ringpull/src/memory"]
 mod client {
-    pub(crate) mod expand;
+    pub(crate) mod decompress;
 }
 
 const LIMIT: usize = 20_000;
@@ -20,7 +20,7 @@ const HEADERS: [&[u8]; 3] = [
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for header in HEADERS {
         let (frame, mut ours) = ([header, bytes].concat(), Vec::new());
-        let mut expander = client::expand::Expander::default();
+        let mut expander = client::decompress::Expander::default();
         let result = expander.expand(Compression::Lz4, &frame, &mut ours, LIMIT);
         assert!(ours.capacity() <= LIMIT + 1 && (result.is_ok() || ours.is_empty()));
         // The crate's own reader may stop after the first frame.

@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use ringpull_core::wire::{Envelope, Frame, MAX_FRAME_BYTES, Prefix, Reply, Request};
+use ringpull_core::unstable::wire::{Envelope, Frame, MAX_FRAME_BYTES, Prefix, Reply, Request};
 
 /// A server's answer.
 pub struct Answer {

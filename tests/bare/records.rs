@@ -1,7 +1,7 @@
 //! Delivery, retries, and records that cannot be delivered.
 
 use ringpull_core::bare::{Outcome, Stall, Undeliverable};
-use ringpull_core::wire::sys_flag;
+use ringpull_core::unstable::wire::sys_flag;
 use ringpull_mock::{Frame, Message, code};
 use ringpull_tests::numbered_body;
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::process::{ChildStdin, Command};
 use std::{env, fs, thread};
 
-use ringpull_core::wire::body_crc;
+use ringpull_core::unstable::wire::body_crc;
 use ringpull_tests::{
     Child, Cluster, ClusterBuilder, JavaProducer, PATIENCE, Signal, ringpull_binary, sequence_of,
 };

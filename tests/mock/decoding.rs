@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use ringpull::{Consumer, Outcome, StartFrom};
-use ringpull_core::wire::{NewRecord, sys_flag};
+use ringpull_core::unstable::wire::{NewRecord, sys_flag};
 use ringpull_mock::{Action, Message, code};
 use ringpull_tests::{PATIENCE, numbered_body};
 

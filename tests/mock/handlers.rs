@@ -6,7 +6,7 @@ use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use ringpull::{Batch, Builder, Consumer, Error, Handler, Message, Order, Outcome, Stall, Ticket};
-use ringpull_core::wire::Properties;
+use ringpull_core::unstable::wire::Properties;
 use ringpull_mock::{Action, code};
 use ringpull_tests::{Ledger, PATIENCE, wait_until};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringpull_core::wire::code::request;
+use ringpull_core::unstable::wire::code::request;
 use ringpull_mock::Action;
 use ringpull_tests::{PATIENCE, wait_until};
 

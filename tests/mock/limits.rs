@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use ringpull::{Error, Outcome};
-use ringpull_core::wire::sys_flag;
+use ringpull_core::unstable::wire::sys_flag;
 use ringpull_mock::{Action, Frame, Message, code};
 use ringpull_tests::{PATIENCE, wait_until};
 use zstd::stream::raw::CParameter;

@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use ringpull::{Builder, Stall};
-use ringpull_core::wire::sys_flag;
+use ringpull_core::unstable::wire::sys_flag;
 use ringpull_mock::{Message, Mock};
 use ringpull_tests::{PATIENCE, full_run, wait_until};
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, Read};
 use std::net::SocketAddr;
 
-use ringpull::simulation::Sockets;
+use ringpull::testing::simulation::Sockets;
 use ringpull_mock::model::{ConnectionId, Frame, Output};
 
 use crate::world::{Event, Micros, SECOND, World, trace};

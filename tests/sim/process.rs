@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringpull::simulation::{Member, Next};
+use ringpull::testing::simulation::{Member, Next};
 use ringpull::{Error, Outcome, Ticket};
 
 use crate::ledger::{Delivery, Queue};

@@ -6,7 +6,7 @@ use ringpull::{
     Error, Problem, Stall,
     tools::{self, ErrorKind},
 };
-use ringpull_core::wire::code::response;
+use ringpull_core::unstable::wire::code::response;
 
 /// The end of `--help`.
 pub(crate) const HELP: &str = "\

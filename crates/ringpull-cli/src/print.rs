@@ -8,7 +8,7 @@ use std::{
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use ringpull_core::wire::{Properties, property};
+use ringpull_core::unstable::wire::{Properties, property};
 
 use crate::text;
 

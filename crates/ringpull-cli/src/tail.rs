@@ -12,15 +12,14 @@ use std::{
 
 use anyhow::{Context, bail};
 use ringpull::tools::{self, Admin, Broker, Queue, Reader, Stored, Unreadable};
-use ringpull_core::wire::property;
+use ringpull_core::unstable::wire::property;
 
 use self::search::Search;
-use crate::{
-    connect::ConnectArgs,
-    print::{self, Format, Metadata, Printable, Printer},
-    stop::Stop,
-    values::{self, FilterArgs, Start},
-};
+use crate::connect::ConnectArgs;
+use crate::print::{Format, Metadata, Printable, Printer};
+use crate::stop::Stop;
+use crate::values::{FilterArgs, Start};
+use crate::{print, values};
 
 /// How soon a signal is noticed.
 const TICK: Duration = Duration::from_millis(100);

@@ -27,7 +27,7 @@ impl FilterArgs {
 }
 
 fn tags(text: &str) -> Result<String, String> {
-    let parsed = ringpull_core::filter::parse(text).map(str::to_owned);
+    let parsed = ringpull_core::unstable::filter::parse(text).map(str::to_owned);
     parsed.map_err(|mistake| mistake.advice("--sql").to_string())
 }
 

@@ -22,17 +22,25 @@
 #[cfg(test)]
 extern crate std;
 
+#[cfg(feature = "alloc")]
+extern crate alloc;
+
 pub mod allocation;
+mod assignment;
 pub mod bare;
-#[doc(hidden)]
-pub mod filter;
-#[doc(hidden)]
-pub mod machine;
-#[doc(hidden)]
-pub mod name;
+mod call;
+mod filter;
+mod group;
+mod name;
+mod options;
 pub mod process_queue;
+mod pull;
+mod settings;
 pub mod storage;
-mod terms;
+mod tables;
+mod text;
+#[doc(hidden)]
+pub mod unstable;
 pub mod wire;
 
-pub use terms::{Order, Stall, StartFrom, Undeliverable};
+pub use options::{Order, Stall, StartFrom, Undeliverable};

@@ -1,6 +1,7 @@
 //! The rules for names of topics and groups, and their namespaces.
 
-use crate::storage::{Full, Text};
+use crate::storage::Full;
+use crate::text::Text;
 
 /// Precedes a group's name in the name of its retry topic.
 pub const RETRY_PREFIX: &str = "%RETRY%";

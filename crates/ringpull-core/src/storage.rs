@@ -32,22 +32,6 @@ pub trait List<T>: Default + DerefMut<Target = [T]> {
     }
 }
 
-/// A bounded string. Implemented for `heapless::String`.
-#[doc(hidden)]
-pub trait Text: Default + Clone + Deref<Target = str> {
-    /// Appends all of `text`, or nothing.
-    fn try_push_str(&mut self, text: &str) -> Result<(), Full>;
-
-    /// Joins `parts` into a new string.
-    fn try_concat(parts: &[&str]) -> Result<Self, Full> {
-        let mut joined = Self::default();
-        parts
-            .iter()
-            .try_for_each(|part| joined.try_push_str(part))?;
-        Ok(joined)
-    }
-}
-
 #[doc(hidden)]
 impl<T, const N: usize> List<T> for heapless::Vec<T, N> {
     fn limit(&self) -> usize {
@@ -73,12 +57,6 @@ impl<T, const N: usize> List<T> for heapless::Vec<T, N> {
 
     fn truncate(&mut self, len: usize) {
         self.as_mut_view().truncate(len);
-    }
-}
-
-impl<const N: usize> Text for heapless::String<N> {
-    fn try_push_str(&mut self, text: &str) -> Result<(), Full> {
-        self.as_mut_view().push_str(text).map_err(|_| Full)
     }
 }
 
@@ -142,11 +120,9 @@ impl<T, const N: usize> List<T> for FixedList<T, N> {
 /// The growing containers of a host. Only this opt-in module uses an allocator.
 #[cfg(feature = "alloc")]
 mod growing {
-    extern crate alloc;
+    use alloc::vec::Vec;
 
-    use alloc::{string::String, vec::Vec};
-
-    use super::{Full, List, Text};
+    use super::{Full, List};
 
     /// Bounded by those who fill it: every machine and parser states its own limits.
     impl<T> List<T> for Vec<T> {
@@ -175,13 +151,6 @@ mod growing {
 
         fn truncate(&mut self, len: usize) {
             Vec::truncate(self, len);
-        }
-    }
-
-    impl Text for String {
-        fn try_push_str(&mut self, text: &str) -> Result<(), Full> {
-            self.push_str(text);
-            Ok(())
         }
     }
 }

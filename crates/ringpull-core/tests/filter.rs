@@ -1,6 +1,7 @@
 //! Tag expressions as users type them.
 
-use ringpull_core::filter::{self, FilterError};
+use ringpull_core::unstable::filter;
+use ringpull_core::unstable::filter::FilterError;
 
 #[test]
 fn an_expression_is_trimmed() {

@@ -3,7 +3,7 @@
 mod wire_support;
 
 use proptest::{collection::vec, prelude::*};
-use ringpull_core::wire::*;
+use ringpull_core::unstable::wire::*;
 use wire_support::{Buffer, damaged, invariants, seeded, text};
 
 const BINARY: &[u8] = b"\0\0\0\x29\x01\0\0\x23\
@@ -153,6 +153,7 @@ fn a_reply_gathers_a_pulls_fields() {
         suggested_replica: Some(1),
         forbidden_type: Some(4),
         is_reset: true,
+        refuses_message: false,
     };
     assert_eq!(Reply::from_header(&json_header(json).unwrap()), expected);
 

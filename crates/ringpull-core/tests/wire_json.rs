@@ -3,10 +3,8 @@
 mod wire_support;
 
 use proptest::{collection::vec, prelude::*};
-use ringpull_core::wire::{
-    Error, FactReader, MembersReader, Str, TopicKind,
-    json::{Token, Tokenizer, Writer},
-};
+use ringpull_core::unstable::wire::json::{Token, Tokenizer, Writer};
+use ringpull_core::unstable::wire::{Error, FactReader, MembersReader, Str, TopicKind};
 use serde_json::Value;
 use wire_support::{
     Buffer, damaged,

@@ -5,7 +5,7 @@ mod wire_support;
 use std::net::{Ipv6Addr, SocketAddr};
 
 use proptest::{collection::vec, prelude::*};
-use ringpull_core::wire::*;
+use ringpull_core::unstable::wire::*;
 use wire_support::{Buffer, damaged, invariants, seeded};
 
 const RECORD: &[u8] = b"\0\0\0\x6b\xda\xa3\x20\xa7\x4b\xf4\x39\x26\0\0\0\x03\0\0\0\x09\

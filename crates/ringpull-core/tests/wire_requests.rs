@@ -3,11 +3,9 @@
 mod wire_support;
 
 use proptest::prelude::*;
-use ringpull_core::{
-    filter,
-    name::{self, NameError},
-    wire::*,
-};
+use ringpull_core::unstable::name::NameError;
+use ringpull_core::unstable::wire::*;
+use ringpull_core::unstable::{filter, name};
 use serde_json::{Value, json};
 use wire_support::{Buffer, invariants, seeded};
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ringpull_core::wire::{
+use ringpull_core::unstable::wire::{
     BatchEntries, Properties, encode_batch_entry, encode_property, sys_flag,
 };
 

@@ -37,64 +37,39 @@
 //!
 //! The features are `tls`, `toml` and `serde` (a [`Builder`] from a settings file), and `metrics`.
 
-mod address;
-mod budget;
-mod builder;
-mod config;
-mod consumer;
+mod api;
+mod base;
 mod control;
-mod cpus;
-mod credentials;
-mod error;
-mod expand;
-mod handler;
 mod handoff;
-#[doc(hidden)]
-pub mod handoff_bench;
-mod health;
-mod launch;
-mod life;
-mod message;
+mod memory;
 mod net;
+mod observe;
 mod offset_file;
-mod offset_store;
-#[cfg(feature = "metrics")]
-mod publish;
 mod pull_loop;
-#[cfg(feature = "serde")]
-mod settings;
-mod shared;
-#[cfg(feature = "simulation")]
+mod runtime;
 #[doc(hidden)]
-pub mod simulation;
-mod stats;
-mod stream;
-mod subscription;
-mod timing;
-#[cfg(feature = "tls")]
-mod tls;
+pub mod testing;
 #[doc(hidden)]
 pub mod tools;
-mod trace;
-mod wake;
+mod transport;
 
-pub use builder::Builder;
-pub use config::Driver;
-pub use consumer::{Consumer, QueueEvent};
-pub use credentials::Credentials;
-pub use error::Error;
-pub use handler::{Batch, Handler, Outcome, Ticket};
-pub use health::{Health, Monitor, Problem};
-pub use message::{Message, MessageQueue};
+pub use api::builder::Builder;
+pub use api::consumer::{Consumer, QueueEvent};
+pub use api::health::{Health, Monitor, Problem};
+pub use api::stream::Messages;
+pub use base::config::Driver;
+pub use base::error::Error;
+pub use handoff::handler::{Batch, Handler, Outcome, Ticket};
+pub use handoff::message::{Message, MessageQueue};
+pub use observe::stats::{QueueStats, Stats};
+pub use observe::timing::{Histogram, Times};
 pub use offset_file::OffsetFileError;
 pub use ringpull_core::allocation;
 #[doc(inline)]
 pub use ringpull_core::{Order, Stall, StartFrom, Undeliverable};
-pub use stats::{QueueStats, Stats};
-pub use stream::Messages;
-pub use timing::{Histogram, Times};
+pub use transport::credentials::Credentials;
 #[cfg(feature = "tls")]
-pub use tls::{Tls, TlsError};
+pub use transport::tls::{Tls, TlsError};
 
 /// Property tests draw the same cases on every run.
 #[cfg(test)]

@@ -7,7 +7,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::fd::AsRawFd;
 
-use ringpull_core::wire::{
+use ringpull_core::unstable::wire::{
     Envelope, FrameReader, MAX_FRAME_BYTES, Part, Records, Reply, Request, Subscription, code,
 };
 use ringpull_perf::connection::Connection;

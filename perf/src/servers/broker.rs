@@ -9,7 +9,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use ringpull_core::wire::{
+use ringpull_core::unstable::wire::{
     Envelope, Format, FrameWriter, Head, Properties, Records, Request, Subscription, code,
     encode_batch_entry,
 };

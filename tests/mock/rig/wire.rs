@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
 
-use ringpull_core::wire::sys_flag;
+use ringpull_core::unstable::wire::sys_flag;
 use ringpull_mock::{Action, Frame, Message, code};
 use socket2::{Domain, Socket, Type};
 

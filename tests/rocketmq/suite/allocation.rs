@@ -9,7 +9,7 @@ use ringpull_core::allocation::{
     AsQueue, Average, Circle, Configured, ConsistentHash, MachineRoom, NearbyRoom, Queue, Rooms,
     Share, Strategy, java_order,
 };
-use ringpull_core::filter::java_hash;
+use ringpull_core::unstable::filter::java_hash;
 use ringpull_tests::{Child, Cluster, PATIENCE};
 
 const CASES: u64 = 10_000;

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
-use ringpull_core::wire::Records;
+use ringpull_core::unstable::wire::Records;
 use ringpull_mock::{Frame, Mock, code};
 use ringpull_tests::{Cluster, JavaConsumer, JavaProducer, PATIENCE, unique_name, wait_until};
 use serde_json::json;

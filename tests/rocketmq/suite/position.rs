@@ -3,7 +3,7 @@
 use std::sync::{Mutex, mpsc};
 
 use ringpull::{Builder, Outcome, Stall, StartFrom};
-use ringpull_core::wire::code::request;
+use ringpull_core::unstable::wire::code::request;
 use ringpull_tests::{Cluster, PATIENCE, numbered_body, wait_until};
 
 use crate::log;

@@ -1,7 +1,7 @@
 //! Every kind of stored record, beside what Java's consumer shows for it.
 
 use ringpull::Outcome;
-use ringpull_core::wire::sys_flag;
+use ringpull_core::unstable::wire::sys_flag;
 use ringpull_tests::{Cluster, JavaConsumer, JavaMessage, numbered_body, unique_name};
 
 use crate::log;

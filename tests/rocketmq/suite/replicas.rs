@@ -1,7 +1,7 @@
 //! A master and its readable slave.
 
 use ringpull::Stall;
-use ringpull_core::wire::code::request;
+use ringpull_core::unstable::wire::code::request;
 use ringpull_tests::{Cluster, PATIENCE, Queue, wait_until};
 
 use crate::rig::{Rig, stop};

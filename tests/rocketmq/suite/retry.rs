@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use ringpull::{Batch, Handler, Message, Outcome};
-use ringpull_core::wire::code::request;
+use ringpull_core::unstable::wire::code::request;
 use ringpull_tests::{JavaConsumer, JavaMessage, PATIENCE, sequence_of, unique_name, wait_until};
 
 use crate::rig::{Recorder, Rig, stop};

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use ringpull::tools::{Access, Admin, Outgoing, Producer};
 use ringpull::{Builder, Consumer, Credentials, Message, MessageQueue, Outcome, StartFrom};
-use ringpull_core::wire::code::request;
+use ringpull_core::unstable::wire::code::request;
 use ringpull_tests::{
     Cluster, JavaConsumer, JavaMessage, JavaProducer, Ledger, PATIENCE, Queue, Sent, Tls,
     numbered_body, sequence_of, unique_name, wait_for, wait_until,

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use ringpull_core::wire::code::{request, response};
-use ringpull_core::wire::{Record, Records};
+use ringpull_core::unstable::wire::code::{request, response};
+use ringpull_core::unstable::wire::{Record, Records};
 
 use super::{Cluster, Queue};
 use crate::unique_name;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::net::TcpStream;
 
-use ringpull_core::wire::code::{request, response};
-use ringpull_core::wire::{Credentials, Format, Frame, FrameWriter, Head};
+use ringpull_core::unstable::wire::code::{request, response};
+use ringpull_core::unstable::wire::{Credentials, Format, Frame, FrameWriter, Head};
 use serde_json::Value;
 
 use super::{Cluster, Queue};

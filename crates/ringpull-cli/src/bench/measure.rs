@@ -12,13 +12,14 @@ use ringpull::{
     Builder, Consumer, StartFrom,
     tools::{Admin, Outgoing, Producer},
 };
-use ringpull_core::wire::{Request, Subscription};
+use ringpull_core::unstable::wire::{Request, Subscription};
 
-use super::{
-    report::{self, Progress},
-    tally::{HEADER_BYTES, Tally},
-};
-use crate::{connect, produce, stop::Stop, threads::ThreadArgs};
+use super::report;
+use super::report::Progress;
+use super::tally::{HEADER_BYTES, Tally};
+use crate::stop::Stop;
+use crate::threads::ThreadArgs;
+use crate::{connect, produce};
 
 /// Marks our messages.
 pub(super) const TAG: &str = "ringpull-bench";

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, panic::resume_unwind, thread, time::Duration};
 
 use ringpull::tools::{self, Access, Admin, Broker, Connection, ErrorKind, Route};
-use ringpull_core::wire::code::request;
+use ringpull_core::unstable::wire::code::request;
 
 use super::{Report, list};
 

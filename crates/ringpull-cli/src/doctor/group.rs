@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ringpull::tools::{Admin, ErrorKind, Queue, Route};
-use ringpull_core::name::RETRY_PREFIX;
+use ringpull_core::unstable::name::RETRY_PREFIX;
 
 use super::{Report, cluster, list};
 use crate::survey::Survey;

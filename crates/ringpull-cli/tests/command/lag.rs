@@ -1,5 +1,5 @@
 use ringpull::tools::{Access, Admin};
-use ringpull_core::wire::Request;
+use ringpull_core::unstable::wire::Request;
 use ringpull_mock::{Mock, QueueId, model::Release};
 use ringpull_tests::{Child, PATIENCE, Signal, wait_until};
 

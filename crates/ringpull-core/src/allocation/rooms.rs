@@ -3,7 +3,7 @@
 use core::cell::Cell;
 
 use super::{AllocationError, Members, Queue, Queues, Share, Strategy, each_name, java_order};
-use crate::storage::Text;
+use crate::text::Text;
 
 /// Divides only the queues of brokers named `<room>@<name>`, for the given rooms. Java's
 /// `AllocateMessageQueueByMachineRoom`.

@@ -3,8 +3,10 @@
 use core::fmt;
 
 use crate::allocation::{Average, Strategy};
-use crate::machine::{Settings, StartFrom, Undeliverable};
-use crate::wire::{self, Signer};
+use crate::options::{StartFrom, Undeliverable};
+use crate::settings::Settings;
+use crate::wire;
+use crate::wire::Signer;
 
 /// Why a consumer or a subscription was not set up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -76,7 +78,7 @@ pub struct Config<'a> {
 }
 
 impl<'a> Config<'a> {
-    /// A member of `group` that finds its brokers through `name_servers`, each as `host:port`.
+    /// A member of `group` that finds its brokers through `name_servers`, each as `host:effects`.
     ///
     /// `device` must differ from that of every other member: use a serial number. Brokers list the
     /// member as `<device>@ringpull-bare`.

@@ -5,8 +5,8 @@ use core::ops::ControlFlow::{self, Break, Continue};
 use super::engine::{Engine, Lent, ONE_PULL};
 use super::receive::{Step, Window};
 use super::{Defect, Event, Message, Outcome};
-use crate::machine::Storage;
-use crate::machine::queue::{Ending, Failure, Screening, Wish};
+use crate::pull::{Disposition, Ending, Failure, Screening};
+use crate::tables::Storage;
 use crate::wire::{BatchEntries, Error, Properties, Record, RecordHead, Str, property, sys_flag};
 
 /// A reply whose records are being read.
@@ -45,7 +45,8 @@ impl<'o, S: Storage> Engine<'o, S> {
 
     pub(super) fn end_records(&mut self, pulled: &Pulled, ending: Ending) {
         if let Some(lent) = &mut self.lend_reader(pulled) {
-            lent.machine.end_reply(&lent.scope, ending, &mut lent.port);
+            lent.machine
+                .end_reply(&lent.context, ending, &mut lent.effects);
         }
     }
 
@@ -112,8 +113,9 @@ impl<'a, S: Storage> Lent<'a, '_, S> {
             return self.refuse(head, record.properties(), defect);
         }
         let mut message = Message {
-            queue: self.port.queue(),
-            is_retry: *self.scope.subscription.topic == *self.port.group.identity().retry_topic,
+            queue: self.effects.queue(),
+            is_retry: *self.context.subscription.topic
+                == *self.effects.group.identity().retry_topic,
             record,
             offset: head.queue_offset,
             flag: record.flag(),
@@ -134,7 +136,10 @@ impl<'a, S: Storage> Lent<'a, '_, S> {
 
     /// Whether the record at `offset` is new.
     fn screen(&mut self, offset: u64) -> ControlFlow<Ending, bool> {
-        match self.machine.screen(&self.scope, offset, &mut self.port) {
+        match self
+            .machine
+            .screen(&self.context, offset, &mut self.effects)
+        {
             Screening::Take => Continue(true),
             Screening::Skip => Continue(false),
             Screening::Stop => Break(Ending::Cut),
@@ -146,31 +151,32 @@ impl<'a, S: Storage> Lent<'a, '_, S> {
         let is_wanted = self.screen(offset)?
             && self
                 .machine
-                .admit(&self.scope, offset, head.store_ms, message.properties);
+                .admit(&self.context, offset, head.store_ms, message.properties);
         if !is_wanted {
             return Continue(());
         }
-        let wish = match self.port.outside.handler.handle(message) {
+        let disposition = match self.effects.outside.handler.handle(message) {
             Outcome::Ack => {
                 self.machine.handle_finished(tenure, offset..offset + 1);
                 return Continue(());
             }
-            Outcome::Retry => Wish::Retry(0),
-            Outcome::RetryAtLevel(level) => Wish::Retry(level),
-            Outcome::DeadLetter => Wish::DeadLetter,
+            Outcome::Retry => Disposition::Retry(0),
+            Outcome::RetryAtLevel(level) => Disposition::Retry(level),
+            Outcome::DeadLetter => Disposition::DeadLetter,
         };
         let failure = Failure {
             offset,
             commit_log_offset: own_log_offset(head),
             reconsume_times: head.reconsume_times,
-            wish,
+            disposition,
             is_empty: message.body.is_empty(),
         };
         self.machine
-            .handle_failure(&self.scope, tenure, failure, &mut self.port);
+            .handle_failure(&self.context, tenure, failure, &mut self.effects);
         // It goes back as a copy, and this is the last moment at which we have it.
-        self.port.in_hand = Some(*message);
-        self.machine.poll(&self.scope, ONE_PULL, &mut self.port);
+        self.effects.in_hand = Some(*message);
+        self.machine
+            .poll(&self.context, ONE_PULL, &mut self.effects);
         Continue(())
     }
 
@@ -197,15 +203,15 @@ impl<'a, S: Storage> Lent<'a, '_, S> {
         if !self.screen(offset)? {
             return Continue(());
         }
-        let queue = self.port.queue();
-        self.port.outside.handler.report(Event::Undeliverable {
+        let queue = self.effects.queue();
+        self.effects.outside.handler.report(Event::Undeliverable {
             queue,
             offset,
             defect,
         });
         let may_go_on = self
             .machine
-            .refuse(&self.scope, offset..end, own_log_offset(head));
+            .refuse(&self.context, offset..end, own_log_offset(head));
         if may_go_on {
             Continue(())
         } else {

@@ -3,13 +3,15 @@
 use core::mem::take;
 
 use super::QueueStatus;
+use super::effects::{GroupEffects, Mail, QueueEffects, name_of};
 use super::memory::PerLink;
-use super::ports::{GroupPort, Mail, QueuePort, name_of};
 use super::receive::Inbound;
 use super::send::{Outside, State, link_of};
-use crate::machine::group::Peer;
-use crate::machine::queue::{Allowance, Scope};
-use crate::machine::{Group, Millis, NEVER, Queue, QueueKey, Storage};
+use crate::assignment::QueueKey;
+use crate::call::{Millis, NEVER};
+use crate::group::{Group, Peer};
+use crate::pull::{Allowance, Context, Queue};
+use crate::tables::Storage;
 use crate::wire::{Subscription, TopicKind};
 
 /// How soon bytes that the network did not take are offered again.
@@ -49,8 +51,8 @@ impl<S: Storage> Slot<S> {
 /// A queue machine with all that a call to it needs.
 pub(super) struct Lent<'a, 'o, S: Storage> {
     pub(super) machine: &'a mut Queue<S>,
-    pub(super) scope: Scope<'a>,
-    pub(super) port: QueuePort<'a, 'o, S>,
+    pub(super) context: Context<'a>,
+    pub(super) effects: QueueEffects<'a, 'o, S>,
 }
 
 pub(super) struct Engine<'o, S: Storage> {
@@ -77,8 +79,8 @@ impl<'o, S: Storage> Engine<'o, S> {
         if (1..links).any(|link| self.outside.is_congested(link)) {
             due = due.min(now + WRITE_AGAIN_MS);
         } else {
-            let (group, mut port) = self.lend_group();
-            due = due.min(group.poll(now, &mut port));
+            let (group, mut effects) = self.lend_group();
+            due = due.min(group.poll(now, &mut effects));
         }
         for slot in 0..self.slots.len() {
             due = due.min(self.poll_queue(slot as u16).unwrap_or(NEVER));
@@ -127,25 +129,25 @@ impl<'o, S: Storage> Engine<'o, S> {
         let is_congested = self.outside.is_congested(link_of(key.broker));
         let Lent {
             machine,
-            scope,
-            port,
+            context,
+            effects,
         } = &mut self.lend_queue(slot)?;
-        let now = scope.now;
-        if let Some(notice) = port.mail.notice.take() {
-            machine.handle_notice(notice, port);
+        let now = context.now;
+        if let Some(notice) = effects.mail.notice.take() {
+            machine.handle_notice(notice, effects);
         }
-        if take(&mut port.mail.is_revoked) {
-            machine.handle_release(now + scope.settings.drain_timeout_ms, false, port);
+        if take(&mut effects.mail.is_revoked) {
+            machine.handle_release(now + context.settings.drain_timeout_ms, false, effects);
         }
         if is_congested {
             return Some(now + WRITE_AGAIN_MS);
         }
-        let mut due = machine.poll(scope, ONE_PULL, port);
+        let mut due = machine.poll(context, ONE_PULL, effects);
         let Mail {
             is_released,
             wants_heartbeat,
             ..
-        } = take(port.mail);
+        } = take(effects.mail);
         if is_released {
             self.group.handle_released(key, now);
             due = now;
@@ -157,12 +159,12 @@ impl<'o, S: Storage> Engine<'o, S> {
         Some(due)
     }
 
-    pub(super) fn lend_group(&mut self) -> (&mut Group<S>, GroupPort<'_, 'o, S>) {
-        let port = GroupPort {
+    pub(super) fn lend_group(&mut self) -> (&mut Group<S>, GroupEffects<'_, 'o, S>) {
+        let effects = GroupEffects {
             slots: self.slots,
             outside: &mut self.outside,
         };
-        (self.group, port)
+        (self.group, effects)
     }
 
     pub(super) fn lend_queue(&mut self, slot: u16) -> Option<Lent<'_, 'o, S>> {
@@ -177,7 +179,7 @@ impl<'o, S: Storage> Engine<'o, S> {
         // A machine that is giving its queue up may outlive the route.
         let (broker, replicas) = group.broker(key.broker).unwrap_or_default();
         let subscription: Subscription<'_> = group.subscription(key.topic)?;
-        let scope = Scope {
+        let context = Context {
             now: self.outside.now,
             settings: group.settings(),
             client_id: &identity.client_id,
@@ -192,7 +194,7 @@ impl<'o, S: Storage> Engine<'o, S> {
             broker,
             replicas,
         };
-        let port = QueuePort {
+        let effects = QueueEffects {
             group,
             key: *key,
             committed: machine.committed().unwrap_or(0),
@@ -202,8 +204,8 @@ impl<'o, S: Storage> Engine<'o, S> {
         };
         Some(Lent {
             machine,
-            scope,
-            port,
+            context,
+            effects,
         })
     }
 }

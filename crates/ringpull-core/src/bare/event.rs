@@ -3,10 +3,10 @@
 use core::fmt;
 
 use crate::allocation::{AllocationError, Queue};
-use crate::machine::NO_ANSWER;
-use crate::machine::group::{self, Refusal, Table};
-use crate::machine::queue::{self, Operation};
-use crate::wire;
+use crate::call::NO_ANSWER;
+use crate::group::{Refusal, Table};
+use crate::pull::Operation;
+use crate::{group, pull, wire};
 
 /// Why a record cannot be handed to the handler.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -169,8 +169,8 @@ impl<'a> Event<'a> {
     }
 
     /// `committed` stands in for an event that names no offset.
-    pub(super) fn of_queue(event: queue::Event, queue: Queue<'a>, committed: u64) -> Self {
-        use queue::Event as Of;
+    pub(super) fn of_queue(event: pull::Event, queue: Queue<'a>, committed: u64) -> Self {
+        use pull::Event as Of;
         let (text, offset) = match event {
             Of::Started { offset } => return Self::Taken { queue, offset },
             Of::FenceDenied { code } => return Self::failed("fence", code),

@@ -8,10 +8,11 @@ use super::engine::{Engine, Slot};
 use super::receive::Inbound;
 use super::send::{Outbound, Outside};
 use super::{Config, Error, Handler, Network, QueueStatus};
-use crate::machine::{
-    FENCE_MARKER, Group, Identity, MAX_BROKERS, MAX_QUEUES, Millis, NEVER, Storage,
-};
-use crate::storage::Text;
+use crate::assignment::{FENCE_MARKER, Identity};
+use crate::call::{Millis, NEVER};
+use crate::group::Group;
+use crate::tables::{MAX_BROKERS, MAX_QUEUES, Storage};
+use crate::text::Text;
 use crate::wire::Subscription;
 
 /// Holds a route's header. Its body streams through.

@@ -39,11 +39,11 @@
 
 mod config;
 mod deliver;
+mod effects;
 mod engine;
 mod event;
 mod memory;
 mod message;
-mod ports;
 mod receive;
 mod send;
 
@@ -54,7 +54,7 @@ pub use message::{Handler, Message, Outcome};
 pub use send::{Closed, Network};
 
 #[doc(no_inline)]
-pub use crate::{Stall, StartFrom, Undeliverable};
+pub use crate::options::{Stall, StartFrom, Undeliverable};
 
 use core::fmt;
 

@@ -6,14 +6,16 @@ use super::deliver::Pulled;
 use super::engine::{Engine, Lent};
 use super::send::{State, drop_front};
 use super::{Closed, Event};
-use crate::machine::group::{self, Peer};
-use crate::machine::queue::{self, Ending};
-use crate::machine::{Addressee, Group, Storage};
+use crate::call::Addressee;
+use crate::group::{Group, Peer};
+use crate::pull::Ending;
+use crate::tables::Storage;
 use crate::wire::code::response;
 use crate::wire::{
     Error, FactReader, Format, FrameWriter, Head, Header, MAX_FRAME_BYTES, Prefix, RecordHead,
     Reply,
 };
+use crate::{group, pull};
 
 /// Bounds one poll, so that a busy connection leaves time for commits and for the rest of the loop.
 const READS_PER_POLL: usize = 16;
@@ -187,29 +189,29 @@ impl<S: Storage> Engine<'_, S> {
         {
             let Some(Lent {
                 machine,
-                scope,
-                port,
+                context,
+                effects,
             }) = &mut self.lend_queue(slot)
             else {
                 return;
             };
-            match machine.handle_reply(scope, opaque, &Reply::from_header(header), port) {
-                queue::Body::Ignore | queue::Body::Hold => {}
-                queue::Body::Records => {
+            match machine.handle_reply(context, opaque, &Reply::from_header(header), effects) {
+                pull::Body::Ignore | pull::Body::Hold => {}
+                pull::Body::Records => {
                     *reading = Reading::Records(Pulled::new(slot, machine.tenure()));
                 }
-                queue::Body::Facts(reader) => {
+                pull::Body::Facts(reader) => {
                     *reading = Reading::Facts {
                         slot,
                         opaque,
                         reader,
                     }
                 }
-                queue::Body::FirstRecord => *reading = Reading::FirstRecord { slot, opaque },
+                pull::Body::FirstRecord => *reading = Reading::FirstRecord { slot, opaque },
             }
         } else {
-            let (group, mut port) = self.lend_group();
-            if let Some(body) = group.handle_header(now, peer, header, &mut port) {
+            let (group, mut effects) = self.lend_group();
+            if let Some(body) = group.handle_header(now, peer, header, &mut effects) {
                 *reading = Reading::Group(body);
             }
         }
@@ -225,10 +227,10 @@ impl<S: Storage> Engine<'_, S> {
                 Ok(head) => {
                     if let Some(lent) = &mut self.lend_queue(slot) {
                         lent.machine.handle_first_record(
-                            lent.scope.now,
+                            lent.context.now,
                             opaque,
                             &head,
-                            &mut lent.port,
+                            &mut lent.effects,
                         );
                     }
                     return Step::Done;
@@ -238,8 +240,8 @@ impl<S: Storage> Engine<'_, S> {
             },
             Reading::Facts { reader, .. } => error = reader.feed(&mut tail).err(),
             Reading::Group(body) => {
-                let (group, mut port) = self.lend_group();
-                group.handle_body_part(body, &mut tail, &mut port);
+                let (group, mut effects) = self.lend_group();
+                group.handle_body_part(body, &mut tail, &mut effects);
             }
         }
         if let Some(error) = error {
@@ -262,8 +264,8 @@ impl<S: Storage> Engine<'_, S> {
         let now = self.outside.now;
         match replace(reading, Reading::Header) {
             Reading::Group(body) => {
-                let (group, mut port) = self.lend_group();
-                group.handle_body_end(now, body, &mut port);
+                let (group, mut effects) = self.lend_group();
+                group.handle_body_end(now, body, &mut effects);
             }
             Reading::Facts {
                 slot,
@@ -271,8 +273,12 @@ impl<S: Storage> Engine<'_, S> {
                 reader,
             } if reader.facts().is_some() => {
                 if let Some(lent) = &mut self.lend_queue(slot) {
-                    lent.machine
-                        .handle_facts(&lent.scope, opaque, reader.facts(), &mut lent.port);
+                    lent.machine.handle_facts(
+                        &lent.context,
+                        opaque,
+                        reader.facts(),
+                        &mut lent.effects,
+                    );
                 }
             }
             _ => self

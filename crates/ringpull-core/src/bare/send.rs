@@ -4,17 +4,18 @@ use core::ops::{Deref, DerefMut};
 
 use super::memory::PerLink;
 use super::{Config, Event, Handler};
-use crate::machine::group::Peer;
-use crate::machine::{Millis, Unsent};
+use crate::call::{Millis, Unsent};
+use crate::group::Peer;
 use crate::storage::{Full, List};
-use crate::wire::{self, Envelope, Request};
+use crate::wire;
+use crate::wire::{Envelope, Request};
 
 /// Byte streams to servers, such as TCP sockets. No call may wait.
 ///
 /// A `link` is a number from 0 to `BROKERS`. Link 0 leads to a name server. Every
 /// [`connect`](Self::connect) is followed by one [`close`](Self::close), also after an error.
 pub trait Network {
-    /// Begins to connect `link` to `address`, which is `host:port`. Until the connection is made,
+    /// Begins to connect `link` to `address`, which is `host:effects`. Until the connection is made,
     /// `read` and `write` return `Ok(0)`.
     fn connect(&mut self, link: usize, address: &str) -> Result<(), Closed>;
 

@@ -25,56 +25,46 @@ mod batch;
 pub mod code;
 mod cursor;
 mod error;
-mod facts;
-mod found;
-mod frame;
-mod frame_writer;
-mod header;
-#[doc(hidden)]
-pub mod json;
-#[doc(hidden)]
-pub mod operator;
-mod plain;
+pub(crate) mod facts;
+pub(crate) mod found;
+pub(crate) mod frame;
+pub(crate) mod frame_writer;
+pub(crate) mod header;
+pub(crate) mod json;
+pub(crate) mod operator;
+pub(crate) mod plain;
 mod properties;
 pub mod property;
-mod readers;
-mod record;
-mod record_writer;
-mod reply;
-mod request;
-mod request_body;
-mod retry_copy;
-mod sign;
+pub(crate) mod readers;
+pub(crate) mod record;
+pub(crate) mod record_writer;
+pub(crate) mod reply;
+pub(crate) mod request;
+pub(crate) mod request_body;
+pub(crate) mod retry_copy;
+pub(crate) mod sign;
 mod string;
-#[doc(hidden)]
-pub mod sys_flag;
+pub(crate) mod sys_flag;
 mod walker;
 
 pub use batch::{BatchEntries, BatchEntry};
 pub use error::Error;
+pub(crate) use facts::{FactReader, Facts, TopicKind};
+pub(crate) use found::Found;
+pub(crate) use frame::Prefix;
 pub use frame::{Format, Frame, MAX_FRAME_BYTES};
 pub use frame_writer::{FrameWriter, Head};
+pub(crate) use header::Language;
 pub use header::{Fields, Header};
 pub use properties::{Properties, PropertyIter};
-pub use record::{Compression, OffsetId, Record, Records, body_crc};
-pub use string::{Chars, Str};
-#[doc(hidden)]
-pub use {
-    facts::{FactReader, Facts, TopicKind},
-    found::Found,
-    frame::{FrameReader, Part, Prefix},
-    frame_writer::PROTOCOL_VERSION,
-    header::Language,
-    plain::PlainRecord,
-    readers::{
-        MembersReader, ResetItem, ResetReader, RouteItem, RouteReader, StatsItem, StatsReader,
-        SubscriptionItem, SubscriptionTableReader,
-    },
-    record::{Layout, RecordHead, RecordTail},
-    record_writer::{NewRecord, encode_batch_entry, encode_property},
-    reply::Reply,
-    request::{ConsumeFrom, Envelope, Request, Subscription, Subscriptions},
-    request_body::write_queue,
-    retry_copy::{Content, Extent, Origin, RetryCopy},
-    sign::{Credentials, SIGNATURE_BYTES, Signer, without_line_end},
+pub(crate) use readers::{
+    MembersReader, ResetReader, RouteItem, RouteReader, SubscriptionTableReader,
 };
+pub use record::{Compression, OffsetId, Record, Records, body_crc};
+pub(crate) use record::{Layout, RecordHead};
+pub(crate) use reply::Reply;
+pub(crate) use request::{ConsumeFrom, Envelope, Request, Subscription, Subscriptions};
+pub(crate) use request_body::write_queue;
+pub(crate) use retry_copy::{Content, Extent, Origin, RetryCopy};
+pub(crate) use sign::{Credentials, SIGNATURE_BYTES, Signer, without_line_end};
+pub use string::{Chars, Str};

@@ -13,7 +13,7 @@ use super::{
         Walker,
     },
 };
-use crate::storage::Text;
+use crate::text::Text;
 
 macro_rules! is_complete {
     () => {

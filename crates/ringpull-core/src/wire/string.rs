@@ -1,7 +1,8 @@
 use core::fmt::{self, Write};
 
-use super::{Error, cursor::Cursor};
-use crate::storage::Text;
+use super::Error;
+use super::cursor::Cursor;
+use crate::text::Text;
 
 /// Text from the wire, which may still hold JSON escapes.
 ///

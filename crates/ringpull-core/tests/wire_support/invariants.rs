@@ -1,9 +1,8 @@
 //! What each parser must do with any bytes. The property tests and the fuzz targets share these.
 
-use ringpull_core::{
-    filter,
-    wire::{json::*, *},
-};
+use ringpull_core::unstable::filter;
+use ringpull_core::unstable::wire::json::*;
+use ringpull_core::unstable::wire::*;
 
 pub type Name = heapless::String<64>;
 /// What a parser reported, and then whether its input was complete.

@@ -1,6 +1,7 @@
 //! Request and response codes.
 
-pub use ringpull_core::wire::code::{request::*, response::*};
+pub use ringpull_core::unstable::wire::code::request::*;
+pub use ringpull_core::unstable::wire::code::response::*;
 
 /// An operator's request to delete a group from a broker.
 pub const DELETE_GROUP: i32 = 207;

@@ -2,7 +2,8 @@
 
 use std::{collections::BTreeMap, fmt::Display, str::FromStr};
 
-use ringpull_core::wire::{self, Format, FrameWriter, Head, Language, Str};
+use ringpull_core::unstable::wire;
+use ringpull_core::unstable::wire::{Format, FrameWriter, Head, Language, Str};
 use serde::de::DeserializeOwned;
 
 use super::{Refusal, Release, code};

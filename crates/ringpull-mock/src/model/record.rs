@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use ringpull_core::wire::{BatchEntries, NewRecord, Record, body_crc};
+use ringpull_core::unstable::wire::{BatchEntries, NewRecord, Record, body_crc};
 
 use super::{Refusal, code};
 use crate::Message;

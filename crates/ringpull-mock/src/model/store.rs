@@ -6,13 +6,11 @@ use std::{
     sync::Arc,
 };
 
-use ringpull_core::filter::java_hash;
+use ringpull_core::unstable::filter::java_hash;
 
-use super::{
-    GroupConfig, Refusal, TopicConfig, code,
-    queue::{Entry, Queue},
-    record::{self, Placement},
-};
+use super::queue::{Entry, Queue};
+use super::record::Placement;
+use super::{GroupConfig, Refusal, TopicConfig, code, record};
 use crate::Message;
 
 /// The most topics, and the most groups, on one broker.

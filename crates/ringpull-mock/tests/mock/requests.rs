@@ -1,6 +1,6 @@
 //! Requests for the group `g` and the topic `T`, spelt out field by field.
 
-use ringpull_core::wire::{Record, Records};
+use ringpull_core::unstable::wire::{Record, Records};
 use ringpull_mock::{Frame, code};
 use serde_json::json;
 

@@ -1,6 +1,6 @@
 //! Sends, retries and dead letters.
 
-use ringpull_core::wire::encode_batch_entry;
+use ringpull_core::unstable::wire::encode_batch_entry;
 use ringpull_mock::{Message, code};
 
 use crate::{requests::*, rig::Rig};

@@ -1,6 +1,6 @@
 //! Compacted topics, and those that keep a batch as one record.
 
-use ringpull_core::wire::encode_batch_entry;
+use ringpull_core::unstable::wire::encode_batch_entry;
 use ringpull_mock::{Message, code};
 use serde_json::{Value, json};
 

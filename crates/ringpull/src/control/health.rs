@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use ringpull_core::machine::group::Trouble;
+use ringpull_core::unstable::group;
 
 use super::Control;
-use crate::{Error, Problem};
+use crate::api::health::Problem;
+use crate::base::error::Error;
 
 /// The latest refusal of each topic, and under `None` that of a heartbeat.
 pub(super) type Refusals = BTreeMap<Option<String>, Error>;
@@ -13,18 +14,18 @@ pub(super) type Refusals = BTreeMap<Option<String>, Error>;
 impl Control {
     pub(super) fn publish_problems(&mut self) {
         let (mut problems, mut standing) = (Vec::new(), Refusals::new());
-        for trouble in self.group.troubles() {
+        for trouble in self.group.problems() {
             let subject = match trouble {
-                Trouble::NoNameServer => {
-                    problems.push(Problem::NoNameServer(self.port.describe_name_servers()));
+                group::Problem::NoNameServer => {
+                    problems.push(Problem::NoNameServer(self.effects.describe_name_servers()));
                     continue;
                 }
-                Trouble::TopicMissing(topic) => {
+                group::Problem::TopicMissing(topic) => {
                     problems.push(Problem::TopicMissing(topic.to_owned()));
                     continue;
                 }
-                Trouble::NotAccepted(topic) => Some(topic.to_owned()),
-                Trouble::NotJoined(broker) => {
+                group::Problem::NotAccepted(topic) => Some(topic.to_owned()),
+                group::Problem::NotJoined(broker) => {
                     problems.push(Problem::BrokerUnavailable(broker.to_owned()));
                     None
                 }
@@ -34,12 +35,12 @@ impl Control {
         let refusals = standing.values().chain(self.late_refusals.values());
         problems.extend(refusals.cloned().map(Problem::Refused));
         self.refusals = standing;
-        let mut stage = self.port.shared.life.stage();
-        (stage.problems, stage.has_joined) = (problems, self.port.has_started);
+        let mut stage = self.effects.shared.life.stage();
+        (stage.problems, stage.has_joined) = (problems, self.effects.has_started);
         // Only now, so that `health` is true from the moment that `start` returns.
-        if !stage.has_started && (self.port.has_started || self.port.starts_anyway) {
+        if !stage.has_started && (self.effects.has_started || self.effects.starts_anyway) {
             drop(stage);
-            self.port.shared.life.start();
+            self.effects.shared.life.start();
         }
     }
 }

@@ -2,15 +2,16 @@
 
 use std::io;
 
-use ringpull_core::machine::group::{Body, Peer};
-use ringpull_core::machine::{Group, Millis, NEVER};
-use ringpull_core::wire::{Header, Part, code::response};
+use ringpull_core::unstable::group::{Body, Peer};
+use ringpull_core::unstable::wire::code::response;
+use ringpull_core::unstable::wire::{Header, Part};
+use ringpull_core::unstable::{Group, Millis, NEVER};
 
 use super::Control;
 use super::operator::DirectRequest;
-use crate::address::explain_route_refusal;
-use crate::config::Host;
+use crate::base::config::Host;
 use crate::net::{Link, Net};
+use crate::transport::address::explain_route_refusal;
 
 /// The longest JSON token that is waited for.
 const MAX_TOKEN_BYTES: usize = 1024 * 1024;
@@ -62,19 +63,19 @@ impl Control {
 
     /// Returns when to be called again at the latest.
     pub(super) fn flush_links(&mut self, net: &mut dyn Net) -> Millis {
-        let (now, mut next) = (self.port.now, NEVER);
-        for mut dropped in self.port.dropped_links.drain(..) {
+        let (now, mut next) = (self.effects.now, NEVER);
+        for mut dropped in self.effects.dropped_links.drain(..) {
             dropped
                 .link
                 .close(net, &io::Error::other("the route changed"), now);
         }
         for peer in self.peers() {
-            let Some(link) = self.port.links.get_mut(&peer) else {
+            let Some(link) = self.effects.links.get_mut(&peer) else {
                 continue;
             };
             next = next.min(
                 link.link
-                    .flush(net, &self.port.dialer, now)
+                    .flush(net, &self.effects.dialer, now)
                     .unwrap_or_else(|error| {
                         self.close_link(net, peer, &error);
                         now
@@ -85,19 +86,19 @@ impl Control {
     }
 
     fn peers(&self) -> Vec<Peer> {
-        self.port.links.keys().copied().collect()
+        self.effects.links.keys().copied().collect()
     }
 
     /// Returns whether there was anything to read.
     fn read_once(&mut self, net: &mut dyn Net, peer: Peer, scratch: &mut [u8]) -> io::Result<bool> {
-        let Some(link) = self.port.links.get_mut(&peer) else {
+        let Some(link) = self.effects.links.get_mut(&peer) else {
             return Ok(false);
         };
         let Some(len) = link.link.fill(net, scratch, scratch.len())? else {
             return Ok(false);
         };
-        let (mut input, now) = (&scratch[..len], self.port.now);
-        while let Some(link) = self.port.links.get_mut(&peer)
+        let (mut input, now) = (&scratch[..len], self.effects.now);
+        while let Some(link) = self.effects.links.get_mut(&peer)
             && let Some((part, is_end)) = link.link.next_part(&mut input, now)?
         {
             let (mut body, mut unread) = (link.body.take(), std::mem::take(&mut link.unread));
@@ -109,7 +110,8 @@ impl Control {
                 (Part::Body(bytes), Some(Incoming::Group(body))) => {
                     unread.extend_from_slice(bytes);
                     let mut rest = &unread[..];
-                    self.group.handle_body_part(body, &mut rest, &mut self.port);
+                    self.group
+                        .handle_body_part(body, &mut rest, &mut self.effects);
                     if rest.len() > MAX_TOKEN_BYTES {
                         return Err(io::Error::other("a JSON string exceeds 1 MiB"));
                     }
@@ -119,10 +121,12 @@ impl Control {
             }
             if let Some(body) = body.take_if(|_| is_end) {
                 match body {
-                    Incoming::Group(body) => self.group.handle_body_end(now, *body, &mut self.port),
+                    Incoming::Group(body) => {
+                        self.group.handle_body_end(now, *body, &mut self.effects)
+                    }
                     Incoming::Record(request) => self.consume_directly(peer, request, &unread),
                 }
-            } else if let Some(link) = self.port.links.get_mut(&peer) {
+            } else if let Some(link) = self.effects.links.get_mut(&peer) {
                 (link.body, link.unread) = (body, unread);
             }
         }
@@ -141,23 +145,23 @@ impl Control {
                 .map(Incoming::Record);
         }
         let printable = |c: char| if c.is_control() { ' ' } else { c };
-        self.port.remark = header.remark().chars().take(300).map(printable).collect();
-        if let (Peer::NameServer(_), Some(link)) = (peer, self.port.links.get_mut(&peer)) {
+        self.effects.remark = header.remark().chars().take(300).map(printable).collect();
+        if let (Peer::NameServer(_), Some(link)) = (peer, self.effects.links.get_mut(&peer)) {
             link.refusal = match header.code() {
                 response::SUCCESS | response::TOPIC_NOT_FOUND => None,
-                code => Some(explain_route_refusal(code, &self.port.remark)),
+                code => Some(explain_route_refusal(code, &self.effects.remark)),
             };
-            self.port.remark = link.refusal.clone().unwrap_or_default();
+            self.effects.remark = link.refusal.clone().unwrap_or_default();
         }
         let body = self
             .group
-            .handle_header(self.port.now, peer, header, &mut self.port);
+            .handle_header(self.effects.now, peer, header, &mut self.effects);
         body.map(|body| Incoming::Group(Box::new(body)))
     }
 
     fn close_link(&mut self, net: &mut dyn Net, peer: Peer, cause: &io::Error) {
-        if let Some(link) = self.port.links.get_mut(&peer) {
-            link.link.close(net, cause, self.port.now);
+        if let Some(link) = self.effects.links.get_mut(&peer) {
+            link.link.close(net, cause, self.effects.now);
             (link.refusal, link.body, link.unread) = (None, None, Vec::new());
         }
         self.group.handle_disconnect(peer);

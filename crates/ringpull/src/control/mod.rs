@@ -1,26 +1,27 @@
 //! The control thread: it drives the group machine, and gives queues to the loops.
 
+mod effects;
 mod health;
 mod links;
 mod operator;
-mod port;
 mod report;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use ringpull_core::machine::{Group, Millis, QueueKey};
-use ringpull_core::wire::Reply;
+use ringpull_core::unstable::wire::Reply;
+use ringpull_core::unstable::{Group, Millis, QueueKey};
 
-use self::port::GroupPort;
-use crate::config::Host;
+use self::effects::GroupEffects;
+use crate::base::config::Host;
+use crate::base::error::Error;
+use crate::base::subscription::Subscription;
 use crate::handoff::{Call, RunnerFactory, Urgency, replace_worker};
 use crate::net::{Engine, Net, Next, SCRATCH_BYTES};
 use crate::pull_loop::Command;
-use crate::shared::Shared;
-use crate::subscription::Subscription;
-use crate::{Credentials, Error};
+use crate::runtime::shared::Shared;
+use crate::transport::credentials::Credentials;
 
 /// The longest sleep, which keeps far deadlines out of the reactor's arithmetic.
 const MAX_SLEEP_MS: Millis = 60_000;
@@ -59,7 +60,7 @@ struct Pending {
 
 pub(crate) struct Control {
     group: Group<Host>,
-    port: GroupPort,
+    effects: GroupEffects,
     /// `None` if a stream takes the messages.
     factory: Option<RunnerFactory>,
     refusals: health::Refusals,
@@ -98,7 +99,7 @@ impl Control {
         let (pending, scratch) = (BTreeMap::new(), vec![0; SCRATCH_BYTES]);
         Self {
             group,
-            port: GroupPort::new(shared),
+            effects: GroupEffects::new(shared),
             factory,
             refusals: health::Refusals::new(),
             pending,
@@ -113,16 +114,16 @@ impl Control {
 
     /// Returns whether to go on.
     fn take_note(&mut self, note: Note) -> bool {
-        let now = self.port.now;
+        let now = self.effects.now;
         match note {
             Note::Released(key, slot) => {
-                self.port.released(slot);
+                self.effects.released(slot);
                 self.group.handle_released(key, now);
             }
             Note::HeartbeatWanted(broker) => self.group.handle_heartbeat_wanted(broker),
             Note::WorkerStuck(seat, call) => {
                 if let Some(factory) = &self.factory {
-                    replace_worker(&self.port.shared, factory, seat, call);
+                    replace_worker(&self.effects.shared, factory, seat, call);
                 }
             }
             Note::Unclean(problem) => self
@@ -141,12 +142,12 @@ impl Control {
             }
             Note::Stored(opaque, reply) => {
                 self.group
-                    .handle_local_reply(now, opaque, &reply, &mut self.port)
+                    .handle_local_reply(now, opaque, &reply, &mut self.effects)
             }
-            Note::Credentials(credentials) => self.port.dialer.credentials = Some(credentials),
+            Note::Credentials(credentials) => self.effects.dialer.credentials = Some(credentials),
             Note::Shutdown(timeout) => {
                 self.unclean.get_or_insert_default();
-                self.port
+                self.effects
                     .shared
                     .tell_loops(|| Command::Leave(now + timeout));
                 self.group.leave();
@@ -197,10 +198,10 @@ impl Control {
 
     /// A refusal fails the start or the `subscribe` that waits for it. A later one is logged.
     fn handle_refusals(&mut self) {
-        for refused in std::mem::take(&mut self.port.refusals) {
+        for refused in std::mem::take(&mut self.effects.refusals) {
             let error = refused.to_error(&self.group);
-            if !self.port.has_started {
-                return self.port.shared.stop(Err(error));
+            if !self.effects.has_started {
+                return self.effects.shared.stop(Err(error));
             }
             // A change of tags needs no verdict, and is in force already.
             let is_concerned = |topic: &String, pending: &mut Pending| {
@@ -209,7 +210,7 @@ impl Control {
             };
             let concerned: Vec<_> = self.pending.extract_if(.., is_concerned).collect();
             if concerned.is_empty() {
-                self.port.log_refusal(&error);
+                self.effects.log_refusal(&error);
                 self.refusals.insert(refused.topic.clone(), error.clone());
             }
             for (topic, pending) in concerned {
@@ -219,7 +220,7 @@ impl Control {
                     self.group.withdraw_proposal(&topic);
                 }
                 if pending.verdict.send(Err(error.clone())).is_err() {
-                    self.port.log_refusal(&error);
+                    self.effects.log_refusal(&error);
                     self.late_refusals.insert(topic, error.clone());
                 }
             }
@@ -235,7 +236,7 @@ impl Control {
             if pending.replaces_filter {
                 // A loop that has not seen its revocations would skip what only the new filter wants.
                 let receipt = || Command::Receipt(pending.verdict.clone());
-                self.port.shared.tell_loops(receipt);
+                self.effects.shared.tell_loops(receipt);
             } else {
                 let _ = pending.verdict.send(Ok(()));
             }
@@ -256,7 +257,7 @@ impl Control {
             by_broker.resize(by_broker.len().max(usize::from(broker) + 1), None);
             by_broker[usize::from(broker)] = Some(queues);
         }
-        self.port
+        self.effects
             .shared
             .tell_loops(|| Command::RetryQueues(by_broker.clone()));
     }
@@ -271,8 +272,8 @@ impl Control {
 
 impl Engine for Control {
     fn turn(&mut self, net: &mut dyn Net, now: Duration) -> Next {
-        let shared = self.port.shared.clone();
-        self.port.now = now.as_millis() as Millis;
+        let shared = self.effects.shared.clone();
+        self.effects.now = now.as_millis() as Millis;
         shared.control.stay_awake();
         while let Some(note) = shared.control.take_letter() {
             if !self.take_note(note) {
@@ -286,22 +287,22 @@ impl Engine for Control {
         if shared.pool.is_closed() {
             return Next::Done;
         }
-        let deadline = self.group.poll(self.port.now, &mut self.port);
+        let deadline = self.group.poll(self.effects.now, &mut self.effects);
         self.handle_refusals();
         self.confirm_subscriptions();
         let deadline = deadline
             .min(self.poll_operators())
             .min(self.flush_links(net));
         self.publish_problems();
-        if self.port.has_left {
+        if self.effects.has_left {
             shared.stop(self.outcome());
             return Next::Done;
         }
-        if has_more || deadline <= self.port.now || !shared.control.may_sleep(Urgency::Routine) {
+        if has_more || deadline <= self.effects.now || !shared.control.may_sleep(Urgency::Routine) {
             return Next::Again;
         }
         Next::Until(Duration::from_millis(
-            deadline.min(self.port.now + MAX_SLEEP_MS),
+            deadline.min(self.effects.now + MAX_SLEEP_MS),
         ))
     }
 }

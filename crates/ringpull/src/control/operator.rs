@@ -3,21 +3,22 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ringpull_core::machine::group::Peer;
-use ringpull_core::machine::{Millis, NEVER};
-use ringpull_core::wire::code::{request, response};
-use ringpull_core::wire::operator::{
+use ringpull_core::unstable::group::Peer;
+use ringpull_core::unstable::wire::code::{request, response};
+use ringpull_core::unstable::wire::operator::{
     QueueReport, RunningInfo, TopicRates, write_consumer_status, write_direct_result,
 };
-use ringpull_core::wire::{self, Format, FrameWriter, Head, Header, Record};
+use ringpull_core::unstable::wire::{Format, FrameWriter, Head, Header, Record};
+use ringpull_core::unstable::{Millis, NEVER, wire};
 
 use super::Control;
+use crate::handoff::message::MessageQueue;
 use crate::handoff::{Job, Parcel, Stage, Tenure};
+use crate::observe::stats::{Counts, Figures, Meter};
+use crate::observe::timing::{Total, Totals};
 use crate::pull_loop::{Command, single_parcel};
-use crate::shared::lock;
-use crate::stats::{Counts, Figures, Meter};
-use crate::timing::{Total, Totals};
-use crate::{MessageQueue, Stall};
+use crate::runtime::shared::lock;
+use ringpull_core::Stall;
 
 /// Rates are those of the last one to two such periods.
 const RATE_PERIOD_MS: Millis = 30_000;
@@ -82,7 +83,7 @@ impl Control {
                 .describe(Some(&text("topic")), &mut body)
                 .map_err(refusal),
             request::CONSUME_DIRECTLY
-                if body_len > self.port.shared.config.max_message_size + 64 * 1024 =>
+                if body_len > self.effects.shared.config.max_message_size + 64 * 1024 =>
             {
                 Err(refusal("the message exceeds max_message_size"))
             }
@@ -103,7 +104,7 @@ impl Control {
 
     /// The message runs beside the queues: no offset moves, and a failure is not retried.
     pub(super) fn consume_directly(&mut self, peer: Peer, request: DirectRequest, bytes: &[u8]) {
-        let shared = &self.port.shared;
+        let shared = &self.effects.shared;
         let parcel = Record::parse(bytes).map_err(refusal).and_then(|record| {
             if self.operators.direct.len() >= MAX_DIRECT {
                 return Err(refusal("too many messages are being consumed directly"));
@@ -132,7 +133,7 @@ impl Control {
                     peer,
                     opaque: request.opaque,
                     parcel,
-                    began_at: self.port.now,
+                    began_at: self.effects.now,
                 });
             }
             Err(refusal) => self.answer(peer, request.opaque, Err(refusal)),
@@ -141,7 +142,7 @@ impl Control {
 
     /// Returns when to be called again at the latest.
     pub(super) fn poll_operators(&mut self) -> Millis {
-        let now = self.port.now;
+        let now = self.effects.now;
         if now >= self.operators.samples[1].0 + RATE_PERIOD_MS {
             let sample = |meter: &Arc<Meter>| {
                 (
@@ -155,7 +156,7 @@ impl Control {
             };
             let newest = (
                 now,
-                lock(&self.port.shared.meters)
+                lock(&self.effects.shared.meters)
                     .values()
                     .map(sample)
                     .collect(),
@@ -194,8 +195,8 @@ impl Control {
 
     /// Writes the offsets of one topic, or without a topic the whole running info.
     fn describe(&self, topic: Option<&str>, out: &mut Vec<u8>) -> Result<(), wire::Error> {
-        let config = &self.port.shared.config;
-        let meters: Vec<_> = lock(&self.port.shared.meters)
+        let config = &self.effects.shared.config;
+        let meters: Vec<_> = lock(&self.effects.shared.meters)
             .values()
             .map(|meter| (meter.clone(), meter.read()))
             .collect();
@@ -265,7 +266,7 @@ impl Control {
             );
             let totals = meter.recorder.totals();
             let rate = |now: u64, then: u64| {
-                (now - then).saturating_mul(1_000_000) / (self.port.now - since).max(1)
+                (now - then).saturating_mul(1_000_000) / (self.effects.now - since).max(1)
             };
             rates.pulled += rate(counts.received, before.received);
             rates.acked += rate(counts.acked, before.acked);
@@ -280,7 +281,7 @@ impl Control {
 
     fn answer(&mut self, peer: Peer, opaque: i32, answer: Result<Vec<u8>, (i32, String)>) {
         let Some(output) = self
-            .port
+            .effects
             .links
             .get_mut(&peer)
             .and_then(|peer| peer.link.output())

@@ -1,13 +1,14 @@
 //! Turns what the group machine reports into errors and log lines.
 
-use ringpull_core::machine::group::{Event, Peer, Refusal};
-use ringpull_core::machine::{Group, MAX_BROKERS, MAX_MEMBERS, MAX_QUEUES, Millis, NO_ANSWER};
-use ringpull_core::wire;
+use ringpull_core::unstable::group::{Event, Peer, Refusal};
+use ringpull_core::unstable::{
+    Group, MAX_BROKERS, MAX_MEMBERS, MAX_QUEUES, Millis, NO_ANSWER, wire,
+};
 use tracing::{debug, error, info, warn};
 
-use super::port::GroupPort;
-use crate::Error;
-use crate::config::Host;
+use super::effects::GroupEffects;
+use crate::base::config::Host;
+use crate::base::error::Error;
 
 /// A condition that stands is logged again after this long.
 const REPEAT_WARNING_MS: Millis = 600_000;
@@ -82,7 +83,7 @@ fn explain(error: wire::Error) -> String {
     }
 }
 
-impl GroupPort {
+impl GroupEffects {
     pub(super) fn tell_user(&mut self, event: Event<'_>) {
         match event {
             Event::Started => {

@@ -6,8 +6,10 @@
 
 mod doorbell;
 mod gate;
+pub(crate) mod handler;
 mod job;
 mod mailbox;
+pub(crate) mod message;
 mod parcel;
 mod pool;
 mod pulse;

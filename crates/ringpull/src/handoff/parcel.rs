@@ -6,15 +6,15 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering};
 
 use bytes::BytesMut;
 use crossbeam_utils::CachePadded;
-use ringpull_core::wire::{Layout, PlainRecord, Record};
+use ringpull_core::unstable::wire::{Layout, PlainRecord, Record};
 
 use super::gate::{Cursor, Gate};
 use super::state::State;
 use super::{Mailbox, Urgency};
-use crate::MessageQueue;
+use crate::handoff::message::MessageQueue;
+use crate::observe::timing::Probe;
+use crate::observe::trace::Tracer;
 use crate::pull_loop::Command;
-use crate::timing::Probe;
-use crate::trace::Tracer;
 
 /// What handlers share with the loop for as long as it owns a queue without a break.
 pub(crate) struct Tenure {

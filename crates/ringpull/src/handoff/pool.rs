@@ -12,7 +12,7 @@ use crossbeam_utils::CachePadded;
 
 use super::doorbell::Doorbell;
 use super::{Call, Job, Pulse, Urgency};
-use crate::shared::lock;
+use crate::runtime::shared::lock;
 
 pub(crate) const MAX_WORKERS: usize = 1000;
 /// How many workers whose handlers hang can be replaced at one time.

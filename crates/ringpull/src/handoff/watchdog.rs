@@ -6,10 +6,10 @@
 
 use std::time::Duration;
 
-use ringpull_core::machine::Millis;
+use ringpull_core::unstable::Millis;
 
 use super::{Call, Pool};
-use crate::builder::millis;
+use crate::api::builder::millis;
 
 /// A worker that could not be replaced is reported again this often, as a spare may have turned up.
 const REPORT_AGAIN_MS: Millis = 1000;

@@ -7,8 +7,9 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use super::{Call, Job, Pool, Pulse, Stage};
-use crate::shared::Shared;
-use crate::{Batch, Error, Handler, Outcome};
+use crate::base::error::Error;
+use crate::handoff::handler::{Batch, Handler, Outcome};
+use crate::runtime::shared::Shared;
 
 /// Above this for each message, waking another worker pays.
 const SLOW_HANDLER: Duration = Duration::from_micros(20);

@@ -2,12 +2,12 @@
 
 use std::io::{self, Read, Write};
 
-use ringpull_core::machine::{Millis, NEVER, Unsent};
-use ringpull_core::wire::{Envelope, Found, FrameReader, Part, Request, Signer};
+use ringpull_core::unstable::wire::{Envelope, Found, FrameReader, Part, Request, Signer};
+use ringpull_core::unstable::{Millis, NEVER, Unsent};
 
 use super::resolver::Candidates;
 use super::{Net, Resolver, SocketId};
-use crate::Credentials;
+use crate::transport::credentials::Credentials;
 
 /// The size of the buffer that an engine reads into.
 pub(crate) const SCRATCH_BYTES: usize = 256 * 1024;
@@ -32,7 +32,7 @@ pub(crate) struct Dialer {
 struct Connection {
     socket: SocketId,
     #[cfg(feature = "tls")]
-    tls: Option<Box<crate::tls::Session>>,
+    tls: Option<Box<crate::transport::tls::Session>>,
 }
 
 struct Stream<'a>(&'a mut dyn Net, SocketId);
@@ -188,8 +188,8 @@ impl Link {
         };
         #[cfg(feature = "tls")]
         let tls = {
-            let (host, _) =
-                crate::address::split_host_port(&self.address).map_err(io::Error::other)?;
+            let (host, _) = crate::transport::address::split_host_port(&self.address)
+                .map_err(io::Error::other)?;
             dialer
                 .tls
                 .as_ref()

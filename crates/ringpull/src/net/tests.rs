@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::epoll::Epoll;
 use super::{Engine, Net, Next, uring};
-use crate::cpus::pin_this_thread;
+use crate::base::cpus::pin_this_thread;
 
 /// Nothing but its own timer ever wakes it.
 struct Napper {

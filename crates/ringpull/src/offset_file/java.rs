@@ -1,6 +1,6 @@
 //! The Java client's `offsets.json`, which has the shape of a broker's order to reset offsets.
 
-use ringpull_core::wire::ResetReader;
+use ringpull_core::unstable::wire::ResetReader;
 
 use super::{Positions, Unreadable};
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use bytes::BytesMut;
 
-use crate::budget::Budget;
 use crate::handoff::Parcel;
+use crate::memory::budget::Budget;
 
 const MIN_CAPACITY: usize = 1024;
 

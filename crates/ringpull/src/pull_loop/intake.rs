@@ -2,16 +2,16 @@
 
 use std::ops::Range;
 
-use ringpull_core::machine::Queue;
-use ringpull_core::machine::queue::{Ending, Scope, Screening};
-use ringpull_core::wire::{
-    self, BatchEntries, PlainRecord, Properties, Record, RecordHead, property,
+use ringpull_core::unstable::pull::{Context, Ending, Screening};
+use ringpull_core::unstable::wire::{
+    BatchEntries, PlainRecord, Properties, Record, RecordHead, property,
 };
+use ringpull_core::unstable::{Queue, wire};
 
-use super::lane::LanePort;
-use crate::config::Host;
-use crate::expand::{ExpandError, Expander};
+use super::lane::QueueEffects;
+use crate::base::config::Host;
 use crate::handoff::{Entry, Parcel, Span};
+use crate::memory::decompress::{ExpandError, Expander};
 
 /// A small reply can expand to gigabytes. What lies beyond this is pulled again.
 const EXPANSION_PER_REPLY: usize = 4 * 1024 * 1024;
@@ -32,8 +32,8 @@ pub(crate) enum Defect {
 
 pub(super) struct Intake<'a, 'b> {
     pub(super) machine: &'a mut Queue<Host>,
-    pub(super) scope: &'a Scope<'a>,
-    pub(super) port: &'a mut LanePort<'b>,
+    pub(super) context: &'a Context<'a>,
+    pub(super) effects: &'a mut QueueEffects<'b>,
 }
 
 /// `Err` ends the reading.
@@ -60,7 +60,7 @@ impl Intake<'_, '_> {
                 Ok(record) => record,
                 Err(wire::Error::RecordTruncated) if is_cut => return self.cut_record(rest),
                 Err(error) => {
-                    self.port.hub.detail = error.to_string();
+                    self.effects.hub.detail = error.to_string();
                     return Ending::Malformed;
                 }
             };
@@ -73,8 +73,9 @@ impl Intake<'_, '_> {
                 return ending;
             }
             at += record.size();
-            let is_spent =
-                || expansion.len() >= EXPANSION_PER_REPLY.min(self.port.shared.budget.headroom());
+            let is_spent = || {
+                expansion.len() >= EXPANSION_PER_REPLY.min(self.effects.shared.budget.headroom())
+            };
             if !expansion.is_empty() && at < *filled && is_spent() {
                 return Ending::Cut;
             }
@@ -90,8 +91,8 @@ impl Intake<'_, '_> {
     /// where they end.
     fn plain_run(&mut self, reply: &[u8], mut at: usize, entries: &mut Vec<Entry>) -> usize {
         let (mut run, limit) = (
-            self.machine.plain_run(self.scope),
-            self.port.shared.config.max_message_size,
+            self.machine.plain_run(self.context),
+            self.effects.shared.config.max_message_size,
         );
         let first = entries.len();
         let mut last_at = at;
@@ -113,7 +114,7 @@ impl Intake<'_, '_> {
 
     #[inline]
     fn is_new(&mut self, offset: u64) -> Result<bool, Ending> {
-        match self.machine.screen(self.scope, offset, self.port) {
+        match self.machine.screen(self.context, offset, self.effects) {
             Screening::Stop => Err(Ending::Cut),
             screening => Ok(screening == Screening::Take),
         }
@@ -143,7 +144,7 @@ impl Intake<'_, '_> {
         };
         if self
             .machine
-            .admit(self.scope, offset, record.store_ms(), record.properties())
+            .admit(self.context, offset, record.store_ms(), record.properties())
         {
             let properties = Span::new(at, record.properties_range(), false);
             entries.push(Entry::new(
@@ -202,7 +203,7 @@ impl Intake<'_, '_> {
             if self.is_new(offset)?
                 && self
                     .machine
-                    .admit(self.scope, offset, record.store_ms(), properties)
+                    .admit(self.context, offset, record.store_ms(), properties)
             {
                 let part = |range| Span::new(start, range, span.is_expanded());
                 let content = (
@@ -224,8 +225,8 @@ impl Intake<'_, '_> {
         at: usize,
         expansion: &mut Vec<u8>,
     ) -> Result<Span, Defect> {
-        let limit = self.port.shared.config.max_message_size;
-        checked_body(record, at, limit, &mut self.port.hub.expander, expansion)
+        let limit = self.effects.shared.config.max_message_size;
+        checked_body(record, at, limit, &mut self.effects.hub.expander, expansion)
     }
 
     /// A record that no buffer would ever hold must not be pulled again for ever. The count of a
@@ -237,7 +238,7 @@ impl Intake<'_, '_> {
             .progress()
             .map_or(0, |progress| progress.cursor());
         if let Ok(head) = RecordHead::parse(start)
-            && head.body_len > self.port.shared.config.max_message_size
+            && head.body_len > self.effects.shared.config.max_message_size
         {
             let offset = head
                 .queue_offset
@@ -260,12 +261,15 @@ impl Intake<'_, '_> {
     ) -> Step {
         let offset = offsets.start;
         let (queue, policy) = (
-            &self.port.binding.queue,
-            self.scope.settings.undeliverable(),
+            &self.effects.binding.queue,
+            self.context.settings.undeliverable(),
         );
         tracing::error!(%queue, offset, commit_log_offset, ?policy, "a record cannot be delivered: {defect}");
-        self.port.work.counts.undeliverable += 1;
-        if self.machine.refuse(self.scope, offsets, commit_log_offset) {
+        self.effects.work.counts.undeliverable += 1;
+        if self
+            .machine
+            .refuse(self.context, offsets, commit_log_offset)
+        {
             Ok(())
         } else {
             Err(Ending::Cut)

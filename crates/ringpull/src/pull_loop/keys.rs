@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hasher};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::Message;
-use crate::config::KeyFunction;
+use crate::base::config::KeyFunction;
+use crate::handoff::message::Message;
 
 /// Keys are known by their hash. Two that collide only wait for each other.
 #[derive(Default)]

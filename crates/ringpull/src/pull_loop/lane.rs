@@ -1,25 +1,25 @@
-//! One queue on a loop: its machine, its deliveries, and the port between the two.
+//! One queue on a loop: its machine, its deliveries, and the effects between the two.
 
 use std::sync::Arc;
 
-use ringpull_core::machine::queue::{Body, Ending, Event, Port, Scope, Uncopied};
-use ringpull_core::machine::{LOCAL_STORE, MASTER, Millis, NEVER, Queue, QueueKey, Unsent};
-use ringpull_core::wire::{
+use ringpull_core::unstable::pull::{Body, Context, Effects, Ending, Event, Uncopied};
+use ringpull_core::unstable::wire::{
     Content, Extent, RecordHead, Reply, Request, RetryCopy, Subscription, TopicKind,
 };
+use ringpull_core::unstable::{LOCAL_STORE, MASTER, Millis, NEVER, Queue, QueueKey, Unsent};
 
 use super::Hub;
 use super::buffers::Unshared;
 use super::intake::Intake;
 use super::prefetch::prefetch;
 use super::work::{Harvest, Work};
-use crate::config::Host;
+use crate::base::config::Host;
 use crate::control::Note;
 use crate::handoff::Tenure;
-use crate::offset_store::Asker;
-use crate::shared::Shared;
-use crate::stats::Meter;
-use crate::{Message, MessageQueue};
+use crate::handoff::message::{Message, MessageQueue};
+use crate::observe::stats::Meter;
+use crate::offset_file::store::Asker;
+use crate::runtime::shared::Shared;
 
 /// A broker closes the connection on a frame of over 16 MiB. This leaves room for the header.
 const MAX_COPY_BYTES: usize = 15 << 20;
@@ -73,7 +73,7 @@ pub(super) struct Marks {
     pub(super) awaits_handlers: bool,
 }
 
-pub(super) struct LanePort<'a> {
+pub(super) struct QueueEffects<'a> {
     pub(super) binding: &'a Binding,
     pub(super) work: &'a mut Work,
     pub(super) hub: &'a mut Hub,
@@ -102,10 +102,10 @@ impl Lane {
         &mut self,
         hub: &mut Hub,
         shared: &Shared,
-        act: impl FnOnce(&mut Queue<Host>, &Scope<'_>, &mut LanePort<'_>) -> T,
+        act: impl FnOnce(&mut Queue<Host>, &Context<'_>, &mut QueueEffects<'_>) -> T,
     ) -> T {
         let (binding, identity) = (&self.binding, &shared.identity);
-        let scope = Scope {
+        let context = Context {
             now: hub.now,
             settings: &shared.config.machine,
             client_id: &identity.client_id,
@@ -130,8 +130,8 @@ impl Lane {
         let known_end = self.machine.known_end();
         act(
             &mut self.machine,
-            &scope,
-            &mut LanePort {
+            &context,
+            &mut QueueEffects {
                 binding,
                 work: &mut self.work,
                 hub,
@@ -165,8 +165,8 @@ impl Lane {
         if reply.next_offset.is_some() {
             self.work.counts.pulled_at = hub.now;
         }
-        match self.drive(hub, shared, |machine, scope, port| {
-            machine.handle_reply(scope, opaque, reply, port)
+        match self.drive(hub, shared, |machine, context, effects| {
+            machine.handle_reply(context, opaque, reply, effects)
         }) {
             Body::Ignore => delivery.discard(hub, shared),
             Body::Hold => self.held.push((opaque, delivery)),
@@ -176,14 +176,14 @@ impl Lane {
                     .ok()
                     .and(reader.facts());
                 delivery.discard(hub, shared);
-                self.drive(hub, shared, |machine, scope, port| {
-                    machine.handle_facts(scope, opaque, facts, port)
+                self.drive(hub, shared, |machine, context, effects| {
+                    machine.handle_facts(context, opaque, facts, effects)
                 });
             }
             Body::FirstRecord => {
                 if let Some(head) = delivery.first_record(hub, shared) {
-                    self.drive(hub, shared, |machine, scope, port| {
-                        machine.handle_first_record(scope.now, opaque, &head, port)
+                    self.drive(hub, shared, |machine, context, effects| {
+                        machine.handle_first_record(context.now, opaque, &head, effects)
                     });
                 }
             }
@@ -226,25 +226,25 @@ impl Lane {
             .drain(..)
             .for_each(|offsets| self.machine.handle_finished(tenure, offsets));
         for failure in harvest.failed.drain(..) {
-            self.drive(hub, shared, |machine, scope, port| {
-                machine.handle_failure(scope, tenure, failure, port)
+            self.drive(hub, shared, |machine, context, effects| {
+                machine.handle_failure(context, tenure, failure, effects)
             });
         }
         has_outcomes
     }
 
     fn accept(&mut self, mut delivery: Delivery, hub: &mut Hub, shared: &Shared) {
-        self.drive(hub, shared, |machine, scope, port| {
+        self.drive(hub, shared, |machine, context, effects| {
             let ending = match &mut delivery.parcel {
                 Some(parcel) if !shared.is_paused() => Intake {
                     machine,
-                    scope,
-                    port,
+                    context,
+                    effects,
                 }
                 .unpack(parcel.get(), delivery.is_cut),
                 _ => Ending::Cut,
             };
-            machine.end_reply(scope, ending, port);
+            machine.end_reply(context, ending, effects);
         });
         let Some(mut unshared) = delivery.parcel else {
             return;
@@ -281,7 +281,7 @@ impl Delivery {
     }
 }
 
-impl Port for LanePort<'_> {
+impl Effects for QueueEffects<'_> {
     fn send(&mut self, replica: u8, opaque: i32, request: &Request<'_>) -> Result<(), Unsent> {
         if replica == LOCAL_STORE {
             let store = self.shared.offset_store.as_ref().ok_or(Unsent)?;
@@ -349,12 +349,12 @@ impl Port for LanePort<'_> {
             .restart(Some(Arc::new(tenure)), self.hub, self.shared);
     }
 
-    fn close_gate(&mut self) -> u64 {
-        self.work.close_gate()
+    fn drain_started(&mut self) -> u64 {
+        self.work.drain_started()
     }
 
-    fn shut_gate(&mut self) {
-        self.work.shut_gate();
+    fn abort(&mut self) {
+        self.work.abort();
     }
 
     fn is_quiet(&self) -> bool {

@@ -2,8 +2,9 @@
 
 use std::io;
 
-use ringpull_core::machine::{Addressee, Millis, NEVER, Replicas};
-use ringpull_core::wire::{Part, RecordHead, Reply, Str, code::response};
+use ringpull_core::unstable::wire::code::response;
+use ringpull_core::unstable::wire::{Part, RecordHead, Reply, Str};
+use ringpull_core::unstable::{Addressee, Millis, NEVER, Replicas};
 
 use super::PullLoop;
 use super::lane::{Delivery, Lane};

@@ -18,17 +18,18 @@ use std::collections::VecDeque;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use ringpull_core::machine::{Assignment, Millis, NEVER, Notice};
-use ringpull_core::wire::Reply;
+use ringpull_core::unstable::wire::Reply;
+use ringpull_core::unstable::{Assignment, Millis, NEVER, Notice};
 
 use self::lane::{Delivery, Lane};
+use crate::base::error::Error;
 use crate::control::Note;
-use crate::expand::Expander;
 use crate::handoff::{Job, Mailbox, Runner, Urgency, Watchdog};
+use crate::memory::decompress::Expander;
 use crate::net::{Dialer, Engine, Net, Next, SCRATCH_BYTES};
-use crate::shared::Shared;
-use crate::timing::Stopwatch;
-use crate::{Credentials, Error};
+use crate::observe::timing::Stopwatch;
+use crate::runtime::shared::Shared;
+use crate::transport::credentials::Credentials;
 
 const SWEEP_MS: Millis = 50;
 /// How long jobs may sit in the ring before another worker is woken.
@@ -148,12 +149,12 @@ impl PullLoop {
             .saturating_add(self.shared.config.machine.drain_timeout_ms);
         match command {
             Command::Assign(assignment, binding) => self.assign(&assignment, binding),
-            Command::Revoke(slot) => self.tell(slot, |machine, port| {
-                machine.handle_release(drain_until, false, port)
+            Command::Revoke(slot) => self.tell(slot, |machine, effects| {
+                machine.handle_release(drain_until, false, effects)
             }),
-            Command::Notify(slot, notice) => {
-                self.tell(slot, |machine, port| machine.handle_notice(notice, port))
-            }
+            Command::Notify(slot, notice) => self.tell(slot, |machine, effects| {
+                machine.handle_notice(notice, effects)
+            }),
             Command::RetryQueues(queues) => self.hub.retry_queues = queues,
             Command::Replica {
                 broker,
@@ -175,8 +176,8 @@ impl PullLoop {
                 .flatten()
                 .for_each(|lane| self.schedule.touch(lane)),
             Command::Leave(deadline) => (0..self.lanes.len() as u16).for_each(|slot| {
-                self.tell(slot, |machine, port| {
-                    machine.handle_release(deadline, true, port)
+                self.tell(slot, |machine, effects| {
+                    machine.handle_release(deadline, true, effects)
                 })
             }),
             Command::Run(job) => self.hub.jobs.push_back(job),
@@ -207,8 +208,8 @@ impl PullLoop {
         &mut self,
         slot: u16,
         act: impl FnOnce(
-            &mut ringpull_core::machine::Queue<crate::config::Host>,
-            &mut lane::LanePort<'_>,
+            &mut ringpull_core::unstable::Queue<crate::base::config::Host>,
+            &mut lane::QueueEffects<'_>,
         ),
     ) {
         if let Some(lane) = self
@@ -216,8 +217,8 @@ impl PullLoop {
             .get_mut(usize::from(slot))
             .and_then(Option::as_mut)
         {
-            lane.drive(&mut self.hub, &self.shared, |machine, _, port| {
-                act(machine, port)
+            lane.drive(&mut self.hub, &self.shared, |machine, _, effects| {
+                act(machine, effects)
             });
             self.schedule.touch(lane);
         }

@@ -2,40 +2,40 @@
 
 use std::sync::atomic::Ordering;
 
-use ringpull_core::machine::queue::{Event, Operation};
-use ringpull_core::machine::{Millis, NO_ANSWER};
+use ringpull_core::unstable::pull::{Event, Operation};
+use ringpull_core::unstable::{Millis, NO_ANSWER};
 use tracing::{debug, error, info, warn};
 
-use super::lane::LanePort;
-use crate::Message;
+use super::lane::QueueEffects;
 use crate::control::Note;
-use crate::shared::lock;
+use crate::handoff::message::Message;
+use crate::runtime::shared::lock;
 
 /// A broker's trouble hits all its queues at once, and each failed message too.
 const FAILURE_LOG_INTERVAL_MS: Millis = 1000;
 
-pub(super) fn report(event: &Event, port: &mut LanePort<'_>) {
-    let (queue, shared) = (&port.binding.queue, port.shared);
-    let detail = std::mem::take(&mut port.hub.detail);
+pub(super) fn report(event: &Event, effects: &mut QueueEffects<'_>) {
+    let (queue, shared) = (&effects.binding.queue, effects.shared);
+    let detail = std::mem::take(&mut effects.hub.detail);
     let detail = detail.escape_debug();
     match *event {
         Event::Started { offset } => debug!(%queue, offset, "consuming"),
         Event::Failed { operation, code } => {
             let cause = match code {
-                NO_ANSWER => port.hub.links.trouble(port.binding.key.broker),
+                NO_ANSWER => effects.hub.links.trouble(effects.binding.key.broker),
                 _ => detail.to_string(),
             };
-            if port.hub.now < port.hub.quiet_until {
+            if effects.hub.now < effects.hub.quiet_until {
                 debug!(%queue, ?operation, code, cause, "a request failed");
             } else {
-                port.hub.quiet_until = port.hub.now + FAILURE_LOG_INTERVAL_MS;
+                effects.hub.quiet_until = effects.hub.now + FAILURE_LOG_INTERVAL_MS;
                 if code == NO_ANSWER {
                     warn!(%queue, ?operation, "the broker is unreachable, and will be tried again: {cause}");
                 } else {
                     warn!(%queue, ?operation, code, "a request was refused, and will be made again: {cause}");
                 }
             }
-            let meter = &port.binding.meter;
+            let meter = &effects.binding.meter;
             let place = match operation {
                 Operation::Commit => &meter.commit_failure,
                 Operation::RetryCopy | Operation::SendBack => &meter.copy_failure,
@@ -66,9 +66,9 @@ pub(super) fn report(event: &Event, port: &mut LanePort<'_>) {
             warn!(%queue, stored, "another member or an operator has stored a later offset; going on from there");
         }
         Event::DeadLettered { offset, is_whole } => {
-            port.work.counts.dead_lettered += 1;
+            effects.work.counts.dead_lettered += 1;
             // An undeliverable record was never unpacked, so only its place is known.
-            let id = port.work.find(offset).map(|(parcel, index)| {
+            let id = effects.work.find(offset).map(|(parcel, index)| {
                 let id = Message::new(parcel, &parcel.entries[index]).id();
                 tracing::field::display(id.escape_debug().to_string())
             });

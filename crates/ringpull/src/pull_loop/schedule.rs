@@ -3,12 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
-use ringpull_core::machine::queue::{Allowance, Stall, Thrift};
-use ringpull_core::machine::{Millis, NEVER, Order};
+use ringpull_core::unstable::pull::{Allowance, LoadLimits};
+use ringpull_core::unstable::{Millis, NEVER};
+use ringpull_core::{Order, Stall};
 
 use super::lane::Lane;
 use super::{Hub, PullLoop};
-use crate::shared::Shared;
+use crate::runtime::shared::Shared;
 
 /// The pulls that a loop aims to have in flight over all queues with a backlog, and for one.
 const LOOP_DEPTH: usize = 128;
@@ -78,13 +79,13 @@ impl Schedule {
     fn poll(&mut self, lane: &mut Lane, hub: &mut Hub, shared: &Shared) {
         lane.marks.is_dirty = false;
         let allowance = self.allowance(lane, shared);
-        lane.machine.set_thrift(Thrift {
+        lane.machine.set_limits(LoadLimits {
             pull_batch: (REPLY_BYTES / lane.record_bytes.max(1)).max(32) as u32,
             commit_interval_ms: (self.backlogged / COMMITS_PER_MS) as u32,
             record_bytes: lane.record_bytes as u32,
         });
-        let mut wake_at = lane.drive(hub, shared, |machine, scope, port| {
-            machine.poll(scope, allowance, port)
+        let mut wake_at = lane.drive(hub, shared, |machine, context, effects| {
+            machine.poll(context, allowance, effects)
         });
         if lane.drop_unwanted(hub, shared) {
             // Their memory may be what the machine is waiting for.
@@ -211,19 +212,21 @@ impl Lane {
         if lowest != self.oldest.map(|(offset, _)| offset) {
             self.oldest = lowest.map(|offset| (offset, now));
         }
-        self.binding.meter.try_write(crate::stats::Figures {
-            committed: self.machine.committed(),
-            finished: progress.map(|progress| progress.committable()),
-            lag: self.machine.lag(),
-            faults: self.machine.faults(),
-            cursor: progress.map(|progress| progress.cursor()),
-            end: self.machine.known_end(),
-            in_flight: progress.map_or(0, |progress| progress.len()),
-            bytes: self.work.bytes,
-            oldest: self.oldest,
-            stall: self.machine.stall(),
-            locked_at: self.machine.locked_at(),
-            counts: self.work.counts,
-        })
+        self.binding
+            .meter
+            .try_write(crate::observe::stats::Figures {
+                committed: self.machine.committed(),
+                finished: progress.map(|progress| progress.committable()),
+                lag: self.machine.lag(),
+                faults: self.machine.faults(),
+                cursor: progress.map(|progress| progress.cursor()),
+                end: self.machine.known_end(),
+                in_flight: progress.map_or(0, |progress| progress.len()),
+                bytes: self.work.bytes,
+                oldest: self.oldest,
+                stall: self.machine.stall(),
+                locked_at: self.machine.locked_at(),
+                counts: self.work.counts,
+            })
     }
 }

@@ -5,17 +5,18 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use ringpull_core::machine::queue::{Failure, Wish};
-use ringpull_core::machine::{Millis, Order};
+use ringpull_core::Order;
+use ringpull_core::unstable::Millis;
+use ringpull_core::unstable::pull::{Disposition, Failure};
 
-use ringpull_core::wire::operator::TraceResult;
+use ringpull_core::unstable::wire::operator::TraceResult;
 
 use super::Hub;
 use super::keys::KeyChains;
-use crate::Message;
+use crate::handoff::message::Message;
 use crate::handoff::{Entry, Job, Parcel, Snapshot, Span, Stage, Tenure};
-use crate::shared::Shared;
-use crate::stats::Counts;
+use crate::observe::stats::Counts;
+use crate::runtime::shared::Shared;
 
 /// A parcel with unfinished entries.
 struct Open {
@@ -95,7 +96,7 @@ impl Work {
 
     /// Drops all deliveries, and begins the next tenure if there is one.
     pub(super) fn restart(&mut self, tenure: Option<Arc<Tenure>>, hub: &mut Hub, shared: &Shared) {
-        self.shut_gate();
+        self.abort();
         self.open
             .drain(..)
             .for_each(|open| hub.buffers.retire(open.parcel, &shared.budget));
@@ -107,7 +108,7 @@ impl Work {
         };
     }
 
-    pub(super) fn close_gate(&mut self) -> u64 {
+    pub(super) fn drain_started(&mut self) -> u64 {
         let started_end = self.divert_to_gate();
         self.limit = self.tenure.as_ref().map_or(0, |tenure| {
             tenure.gate.pass(started_end);
@@ -130,7 +131,7 @@ impl Work {
             .fold(self.left_end, u64::max)
     }
 
-    pub(super) fn shut_gate(&mut self) {
+    pub(super) fn abort(&mut self) {
         self.divert_to_gate();
         self.tenure.iter().for_each(|tenure| tenure.gate.shut());
         self.limit = 0;
@@ -409,15 +410,15 @@ fn collect_parcel(open: &mut Open, order: Order, harvest: &mut Harvest, counts: 
     open.from += acked;
     harvest.finish(first..first + acked as u64, counts);
     for (index, entry) in open.parcel.entries.iter().enumerate().skip(open.from) {
-        let wish = match entry.state.stage() {
+        let disposition = match entry.state.stage() {
             Stage::Acked => {
                 harvest.finish(entry.offset..entry.offset + 1, counts);
                 entry.state.set(Stage::Done);
                 continue;
             }
-            Stage::Retry(level) => Wish::Retry(level),
-            Stage::DeadLetter => Wish::DeadLetter,
-            Stage::Released => Wish::Release,
+            Stage::Retry(level) => Disposition::Retry(level),
+            Stage::DeadLetter => Disposition::DeadLetter,
+            Stage::Released => Disposition::Release,
             Stage::Waiting
                 if order == Order::Concurrent && index >= open.parcel.cursor.claimed() =>
             {
@@ -426,13 +427,13 @@ fn collect_parcel(open: &mut Open, order: Order, harvest: &mut Harvest, counts: 
             _ => continue,
         };
         entry.state.set(Stage::Parked);
-        counts.failed += u64::from(wish != Wish::Release);
+        counts.failed += u64::from(disposition != Disposition::Release);
         let record = open.parcel.record(entry);
         harvest.failed.push(Failure {
             offset: entry.offset,
             commit_log_offset: (!record.is_inner_batch()).then(|| record.commit_log_offset()),
             reconsume_times: entry.reconsume_times.load(Ordering::Relaxed),
-            wish,
+            disposition,
             is_empty: entry.body.range().is_empty(),
         });
     }
@@ -456,9 +457,9 @@ mod tests {
         work.open.push_back(Open::new(parcel.clone()));
 
         assert!(!parcel.cursor.claim(1).needs_gate());
-        work.shut_gate();
+        work.abort();
         assert!(parcel.cursor.claim(1).needs_gate());
-        work.shut_gate();
+        work.abort();
         assert!(!work.is_quiet(Order::Concurrent));
         parcel.entries[0].state.set(Stage::Done);
         assert!(work.is_quiet(Order::Concurrent));

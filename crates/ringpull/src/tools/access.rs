@@ -1,7 +1,8 @@
-use ringpull_core::name;
+use ringpull_core::unstable::name;
 
 use super::{Error, ErrorKind, Result};
-use crate::{Credentials, address::parse_name_servers};
+use crate::transport::address::parse_name_servers;
+use crate::transport::credentials::Credentials;
 
 /// All that it takes to reach a cluster.
 #[derive(Clone, Debug)]

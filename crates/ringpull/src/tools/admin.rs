@@ -3,15 +3,12 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use ringpull_core::wire::{
-    Request,
-    code::{request, response},
-};
+use ringpull_core::unstable::wire::Request;
+use ringpull_core::unstable::wire::code::{request, response};
 
-use super::{
-    Access, Connection, Error, ErrorKind, Queue, Response, Result, Route,
-    connection::REPLY_TIMEOUT, json::Json,
-};
+use super::connection::REPLY_TIMEOUT;
+use super::json::Json;
+use super::{Access, Connection, Error, ErrorKind, Queue, Response, Result, Route};
 
 /// Lists the groups that subscribe to a topic or have offsets in it.
 const READERS_OF_TOPIC: i32 = 300;

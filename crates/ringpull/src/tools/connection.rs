@@ -6,13 +6,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ringpull_core::wire::{
-    self, Envelope, Format, Frame, FrameWriter, Head, MAX_FRAME_BYTES, Reply, Request, Signer,
-    code::response,
+use ringpull_core::unstable::wire;
+use ringpull_core::unstable::wire::code::response;
+use ringpull_core::unstable::wire::{
+    Envelope, Format, Frame, FrameWriter, Head, MAX_FRAME_BYTES, Reply, Request, Signer,
 };
 
 use super::{Access, Error, ErrorKind, Result};
-use crate::{Credentials, address::split_host_port};
+use crate::transport::address::split_host_port;
+use crate::transport::credentials::Credentials;
 
 /// Covers the look-up, the connection and the TLS handshake.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
@@ -228,7 +230,7 @@ fn unreachable(address: &str, cause: &io::Error) -> Error {
 struct Stream {
     socket: TimedSocket,
     #[cfg(feature = "tls")]
-    session: Option<crate::tls::Session>,
+    session: Option<crate::transport::tls::Session>,
 }
 
 impl Stream {

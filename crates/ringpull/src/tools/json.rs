@@ -1,6 +1,6 @@
 //! A tree of RocketMQ's JSON, for the rare replies that have no streaming reader.
 
-use ringpull_core::wire::json::{Token, Tokenizer};
+use ringpull_core::unstable::wire::json::{Token, Tokenizer};
 
 /// Bounds the tree, whose nodes are far larger than their text.
 const NODES_MAX: usize = 1 << 20;

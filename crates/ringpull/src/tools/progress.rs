@@ -3,9 +3,11 @@
 
 use std::collections::BTreeSet;
 
-use ringpull_core::wire::{Request, StatsReader, code::response};
+use ringpull_core::unstable::wire::code::response;
+use ringpull_core::unstable::wire::{Request, StatsReader};
 
-use super::{Admin, Error, Queue, Result, admin::json_of};
+use super::admin::json_of;
+use super::{Admin, Error, Queue, Result};
 
 /// 31 years. A broker computes a delay from the time of the next message, which is -1 for a queue
 /// with no stored offset, so that delay is the whole time since 1970.

@@ -1,12 +1,13 @@
 use std::{collections::HashMap, thread, time::Duration};
 
-use ringpull_core::{
-    filter,
-    wire::{self, BatchEntries, Properties, Record, Records, Request, code::response, property},
-};
+use ringpull_core::unstable::wire::code::response;
+use ringpull_core::unstable::wire::{BatchEntries, Properties, Record, Records, Request, property};
+use ringpull_core::unstable::{filter, wire};
 
-use super::{Access, Connection, Error, Response, Result, connection::REPLY_TIMEOUT, json::Json};
-use crate::expand::Expander;
+use super::connection::REPLY_TIMEOUT;
+use super::json::Json;
+use super::{Access, Connection, Error, Response, Result};
+use crate::memory::decompress::Expander;
 
 const TOPIC_CONFIG: i32 = 351;
 const MESSAGES_PER_PULL: u32 = 32;

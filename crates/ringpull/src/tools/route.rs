@@ -6,10 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ringpull_core::wire::{self, Request, RouteItem, RouteReader};
+use ringpull_core::unstable::wire;
+use ringpull_core::unstable::wire::{Request, RouteItem, RouteReader};
 
 use super::{Access, Connection, Error, ErrorKind, Result};
-use crate::address::explain_route_refusal;
+use crate::transport::address::explain_route_refusal;
 
 /// Leaves time to report the failure within 5 s.
 const NAME_SERVER_TIMEOUT: Duration = Duration::from_millis(4500);

@@ -117,7 +117,7 @@ impl Replay {
 
 #[cfg(test)]
 mod tests {
-    use ringpull_core::wire::{Records, Request, Subscription};
+    use ringpull_core::unstable::wire::{Records, Request, Subscription};
 
     use super::*;
     use crate::body::digits;

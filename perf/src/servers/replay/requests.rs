@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use mio::Token;
-use ringpull_core::wire::code::{request, response};
-use ringpull_core::wire::{Frame, Header};
+use ringpull_core::unstable::wire::code::{request, response};
+use ringpull_core::unstable::wire::{Frame, Header};
 use serde_json::{Value, json};
 
-use super::frame::{self, Head, ONEWAY, RESPONSE};
+use super::frame;
+use super::frame::{Head, ONEWAY, RESPONSE};
 use super::topic::{Pull, Topic, Woken};
 use crate::servers::BROKER_NAME;
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use mio::net::{TcpListener, TcpStream};
 use mio::{Events, Interest, Poll, Token};
-use ringpull_core::wire::{Frame, MAX_FRAME_BYTES};
+use ringpull_core::unstable::wire::{Frame, MAX_FRAME_BYTES};
 
 use super::Order;
 use super::requests::State;

@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use mio::Token;
-use ringpull_core::wire::code::response::{OFFSET_MOVED, PULL_NOT_FOUND, SUCCESS};
-use ringpull_core::wire::{NewRecord, body_crc};
+use ringpull_core::unstable::wire::code::response::{OFFSET_MOVED, PULL_NOT_FOUND, SUCCESS};
+use ringpull_core::unstable::wire::{NewRecord, body_crc};
 
-use super::frame::{self, Head, RESPONSE};
+use super::frame;
+use super::frame::{Head, RESPONSE};
 use crate::body::{PROPERTIES, body, digits};
 use crate::contestant::now_ns;
 use crate::servers::Shape;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ringpull_core::wire::Language;
+use ringpull_core::unstable::wire::Language;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 

@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use ringpull_core::filter::java_hash;
+use ringpull_core::unstable::filter::java_hash;
 
 use super::{Broker, ConnectionId, Frame, Refusal, check_queue, code};
-use crate::model::{config::READABLE, queue::Entry};
+use crate::model::config::READABLE;
+use crate::model::queue::Entry;
 
 const COMMIT: u32 = 1;
 const SUSPEND: u32 = 2;

@@ -6,14 +6,13 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use ringpull_core::wire::{BatchEntry, Properties, Request, code::response};
+use ringpull_core::unstable::wire::code::response;
+use ringpull_core::unstable::wire::{BatchEntry, Properties, Request};
 
 use super::Receipts;
-use crate::tools::{
-    Access, Connection, Error, ErrorKind, Result,
-    admin::{IDLE_MAX, epoch_ms},
-    connection::REPLY_TIMEOUT,
-};
+use crate::tools::admin::{IDLE_MAX, epoch_ms};
+use crate::tools::connection::REPLY_TIMEOUT;
+use crate::tools::{Access, Connection, Error, ErrorKind, Result};
 
 /// With the doubling pause, a busy broker gets about 10 s.
 const ATTEMPTS_MAX: u32 = 10;

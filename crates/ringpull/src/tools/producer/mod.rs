@@ -4,10 +4,8 @@ mod link;
 
 use std::io::Write;
 
-use ringpull_core::{
-    name::RETRY_PREFIX,
-    wire::{encode_batch_entry, encode_property, property},
-};
+use ringpull_core::unstable::name::RETRY_PREFIX;
+use ringpull_core::unstable::wire::{encode_batch_entry, encode_property, property};
 
 use self::link::{Batch, Link, Sender};
 use super::{Access, Error, ErrorKind, Result, Route};

@@ -1,0 +1,139 @@
+//! What the group machine needs from its driver, and what it tells it.
+
+use crate::allocation::{AllocationError, Share};
+use crate::assignment::{Assignment, Notice};
+use crate::call::{Millis, Unsent};
+use crate::wire;
+use crate::wire::{Request, Subscription};
+
+/// A server that the group machine talks to. The driver keeps one connection to each: a broker
+/// lists a member once for every connection that sends it heartbeats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Peer {
+    /// The name server at this index.
+    NameServer(u8),
+    /// A replica of the broker at this index.
+    Broker(u16, u8),
+}
+
+/// The driver's side of the group.
+pub trait Effects {
+    /// Sends a request. `address` is that of a broker, and empty for a name server. No reply
+    /// follows if there is no `opaque`.
+    ///
+    /// If the replica is `LOCAL_STORE`, `address` is the name of the queue's broker, and the reply
+    /// goes to `Group::handle_local_reply`.
+    fn send(
+        &mut self,
+        peer: Peer,
+        address: &str,
+        opaque: Option<i32>,
+        request: &Request<'_>,
+    ) -> Result<(), Unsent>;
+
+    /// A request timed out. Close the connection if nothing at all came on it after `since`.
+    fn suspect(&mut self, peer: Peer, since: Millis);
+
+    /// A replica has a new address, or none. Close all connections to the old one.
+    fn replica_moved(&mut self, broker: u16, replica: u8, address: Option<&str>);
+
+    /// Runs the allocation strategy.
+    fn allocate(
+        &mut self,
+        share: &Share<'_>,
+        take: &mut dyn FnMut(usize),
+    ) -> Result<(), AllocationError>;
+
+    /// Gives a queue to the queue machine in its slot.
+    fn assign(&mut self, assignment: &Assignment, subscription: Subscription<'_>, broker: &str);
+
+    /// Has a queue machine give its queue up. Call `Group::handle_released` when it has.
+    fn revoke(&mut self, slot: u16);
+
+    /// Passes news to a queue machine.
+    fn notify(&mut self, slot: u16, notice: Notice);
+
+    /// Something that the user should hear of.
+    fn report(&mut self, event: Event<'_>);
+}
+
+/// What a broker will not let this consumer do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// The key is missing or unknown, or the signature is wrong.
+    Credentials,
+    /// The group is denied, disabled or unknown.
+    Group,
+    /// The topic is denied or not readable.
+    Topic,
+    /// The filter does not parse.
+    Filter,
+    /// The broker does not evaluate SQL92.
+    SqlDisabled,
+    /// The topic holds batches. The broker would judge each by its outer record, and skip messages.
+    SqlOnBatches,
+}
+
+/// A table that has run out of room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Table {
+    Brokers,
+    Queues,
+}
+
+/// What the group machine reports.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub enum Event<'a> {
+    /// Every subscription has been checked, as far as its brokers could be reached.
+    Started,
+    /// No name server has answered since the start. The machine keeps trying.
+    NoNameServer,
+    /// A topic's check is over, or cannot be made now.
+    Checked { topic: &'a str },
+    /// The first failure of a streak. The code is the server's, or `NO_ANSWER`.
+    Failed {
+        peer: Peer,
+        request: &'static str,
+        code: i32,
+    },
+    /// A body could not be read.
+    Malformed {
+        peer: Peer,
+        request: &'static str,
+        error: wire::Error,
+    },
+    /// No name server has a route for the topic that can be read. The last good one stays in use.
+    RouteUnusable { topic: &'a str, error: wire::Error },
+    /// The machine asks again every few seconds. There is no topic if a heartbeat was refused.
+    Refused {
+        refusal: Refusal,
+        topic: Option<&'a str>,
+    },
+    /// No name server knows the topic. It is consumed when it appears.
+    TopicMissing { topic: &'a str },
+    /// The brokers did not say in time whether the group has read the topic, or where it ends. Queues
+    /// without an offset are read from their oldest message.
+    EndUnknown { topic: &'a str },
+    /// The broker keeps leaving us out of the member list. We keep the queues that we have.
+    NotListed { broker: &'a str },
+    /// Our id is in the member list more than once. We take every share of it.
+    ListedTwice { broker: &'a str },
+    /// Another member subscribes otherwise. `theirs` is `None` if it lacks the topic, and `ours`
+    /// if we do.
+    Mismatch {
+        topic: &'a str,
+        ours: Option<&'a str>,
+        theirs: Option<&'a str>,
+    },
+    /// The strategy failed. We keep the queues that we have.
+    AllocationFailed {
+        topic: &'a str,
+        error: AllocationError,
+    },
+    /// Part of a route or a share is not read, for lack of room.
+    Full { topic: &'a str, table: Table },
+    /// Every queue is given up and every broker told.
+    Left,
+}

@@ -1,0 +1,319 @@
+//! The stored offset: writing ours, and reading it back.
+//!
+//! A broker keeps the last write that it runs, whoever made it and even if it is lower. So one
+//! request is in flight at a time, and after a silence we read before we write: another member may
+//! have had the queue meanwhile.
+
+use super::caller::{Caller, next_check};
+use super::effects::{Context, Effects, Event, Operation};
+use crate::call::{Exchange, LOCAL_STORE, MASTER, Millis, Wake};
+use crate::options::Stall;
+use crate::wire::code::response;
+use crate::wire::{Reply, Request};
+
+/// A queue at rest reads its offset every 4 s. A longer silence than this means that the process was
+/// frozen or cut off.
+const LAPSE_MS: Millis = 6000;
+
+/// What the request in flight is for.
+#[derive(Clone, Copy, Debug, Default)]
+enum Purpose {
+    Write(u64),
+    /// A last commit that a slave holds is offered to the master too. The answer changes nothing.
+    Offer,
+    /// `is_late` if it ends a lapse.
+    Read {
+        is_late: bool,
+    },
+    /// The tenure that asked is over.
+    #[default]
+    Void,
+}
+
+/// How the stored offset stands to our last acknowledged commit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Standing {
+    /// They are the same, as far as we know.
+    Agreed,
+    /// The connection was lost, and the broker may have restarted or changed. Read before writing.
+    Unsure,
+    /// The stored one is lower, or gone, or a write failed. Ours is owed.
+    Behind,
+    /// The tenure starts at an offset of our choosing, which is written whatever is stored.
+    #[default]
+    Unsaved,
+}
+
+/// What a reply showed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Finding {
+    /// Our write of this offset was answered, with success or not.
+    Written(u64),
+    /// The stored offset is lower than ours, or gone.
+    FellBack,
+    /// Someone else stored this higher offset. `is_late` if we were silent for long enough to have
+    /// lost the queue.
+    Overtaken { stored: u64, is_late: bool },
+}
+
+/// One queue's commits.
+#[derive(Default)]
+pub(super) struct Commits {
+    pub(super) exchange: Exchange<u8>,
+    purpose: Purpose,
+    standing: Standing,
+    /// The last offset known to be stored, and by which replica.
+    acknowledged: Option<(u64, u8)>,
+    /// Nothing lower is written: someone else has stored it.
+    floor: u64,
+    /// The highest offset that any tenure in this slot has sent or started from. One that turns up on
+    /// the broker again is a late write, or a crash that undid a reset, and not another's progress.
+    highest_known: u64,
+    /// When the master last told us, or acknowledged, the offset.
+    heard_at: Millis,
+    read_at: Millis,
+    /// What was found in place of our commit. It is reported with the write that replaces it.
+    fell_back_to: Option<Option<u64>>,
+    /// The code with which the last request to the master failed.
+    master_failure: Option<i32>,
+    /// While closing, the master has been offered the last commit.
+    is_offered: bool,
+}
+
+impl Commits {
+    /// A tenure begins at an offset that `replica` holds.
+    pub(super) fn begin_stored(&mut self, offset: u64, replica: u8, now: Millis) {
+        self.begin_unsaved();
+        self.standing = Standing::Agreed;
+        self.highest_known = self.highest_known.max(offset);
+        self.note_stored(offset, replica, now);
+    }
+
+    /// The next offset that we are given is written, even if it is lower than the stored one.
+    pub(super) fn begin_unsaved(&mut self) {
+        *self = Self {
+            exchange: self.exchange,
+            highest_known: self.highest_known,
+            master_failure: self.master_failure,
+            ..Self::default()
+        };
+        self.exchange.pace.succeed(0);
+    }
+
+    /// The last commit of a tenure goes without a pause.
+    pub(super) fn begin_closing(&mut self) {
+        self.exchange.pace.succeed(0);
+        self.is_offered = false;
+    }
+
+    /// Keeps later commits from going below the stored offset, although the cursor steps back.
+    pub(super) fn keep_floor(&mut self) {
+        self.floor = self.floor.max(self.acknowledged().unwrap_or(0));
+    }
+
+    pub(super) fn master_lost(&mut self) {
+        if matches!(self.standing, Standing::Agreed | Standing::Behind) {
+            self.standing = Standing::Unsure;
+        }
+    }
+
+    /// The last offset that the store acknowledged.
+    pub(super) fn acknowledged(&self) -> Option<u64> {
+        self.acknowledged.map(|(offset, _)| offset)
+    }
+
+    pub(super) fn is_start_unsaved(&self) -> bool {
+        self.standing == Standing::Unsaved
+    }
+
+    pub(super) fn is_master_failing(&self) -> bool {
+        self.master_failure.is_some()
+    }
+
+    /// Whether the master says that the topic does not exist. It has then dropped its offsets too.
+    pub(super) fn is_topic_gone(&self) -> bool {
+        self.master_failure == Some(response::TOPIC_NOT_FOUND)
+    }
+
+    /// Whether more than one request in a row has failed.
+    pub(super) fn keeps_failing(&self) -> bool {
+        self.exchange.pace.failures() > 1
+    }
+
+    /// Why the start offset is not stored yet.
+    pub(super) fn stall(&self) -> Option<Stall> {
+        let is_failing = self.is_start_unsaved() && self.exchange.pace.is_failing();
+        let code = self.master_failure.unwrap_or(response::SYSTEM_ERROR);
+        is_failing.then(|| Stall::of_code(code))
+    }
+
+    /// Whether the master has not been heard for long enough to have given the queue to another.
+    fn has_lapsed(&self, now: Millis) -> bool {
+        self.standing != Standing::Unsaved && now > self.heard_at + LAPSE_MS
+    }
+
+    /// What `replica` has yet to store, if everything below `finished` is finished.
+    pub(super) fn owed(&self, finished: u64, replica: u8) -> Option<u64> {
+        let offset = finished.max(self.floor);
+        let is_stored = self.acknowledged == Some((offset, replica));
+        (!is_stored || self.standing != Standing::Agreed).then_some(offset)
+    }
+
+    /// Writes `owed` to `replica`, or reads the offset back if that is due.
+    pub(super) fn poll(
+        &mut self,
+        caller: &mut Caller<'_, impl Effects>,
+        replica: u8,
+        owed: Option<u64>,
+        reads_at_rest: bool,
+        wake: &mut Wake,
+    ) {
+        let is_late = self.has_lapsed(wake.now);
+        let is_read_due = replica == MASTER
+            && match owed {
+                Some(_) => is_late || self.standing == Standing::Unsure,
+                None => {
+                    reads_at_rest && self.standing == Standing::Agreed && wake.reached(self.read_at)
+                }
+            };
+        if !(is_read_due || owed.is_some()) || !self.exchange.is_ready(wake) {
+            return;
+        }
+        match owed.filter(|_| !is_read_due) {
+            Some(offset) => {
+                if let Some((stored, committed)) = self.fell_back_to.take().zip(self.acknowledged())
+                {
+                    caller.effects.report(Event::FellBack { stored, committed });
+                }
+                self.write(caller, replica, offset, Purpose::Write(offset));
+            }
+            None => {
+                self.purpose = Purpose::Read { is_late };
+                self.exchange.call = Some(caller.call(MASTER, &caller.context.query_offset()));
+            }
+        }
+    }
+
+    /// The next owner asks the master if that is in the route, even while we are passing it over.
+    /// So a last commit that a slave holds gets one attempt there. Returns whether that was sent.
+    pub(super) fn offer_to_master(&mut self, caller: &mut Caller<'_, impl Effects>) -> bool {
+        let Some((offset, holder)) = self.acknowledged else {
+            return false;
+        };
+        let is_due = !matches!(holder, MASTER | LOCAL_STORE)
+            && caller.context.has_master()
+            && !core::mem::replace(&mut self.is_offered, true);
+        if is_due {
+            self.write(caller, MASTER, offset, Purpose::Offer);
+        }
+        is_due
+    }
+
+    /// `pause` is how long the next write waits after a success.
+    pub(super) fn answered(
+        &mut self,
+        context: &Context<'_>,
+        reply: &Reply,
+        pause: Millis,
+        effects: &mut impl Effects,
+    ) -> Option<Finding> {
+        let replica = self.exchange.call.take()?.peer;
+        let is_read = matches!(self.purpose, Purpose::Read { .. });
+        let is_success = match reply.code {
+            response::SUCCESS => !is_read || reply.offset.is_some(),
+            code => is_read && code == response::OFFSET_NOT_FOUND,
+        };
+        if replica == MASTER {
+            self.master_failure = (!is_success).then_some(reply.code);
+        }
+        match self.purpose {
+            Purpose::Offer | Purpose::Void => return None,
+            _ if is_success => {}
+            purpose => {
+                if self.exchange.pace.fail(context.now) {
+                    effects.report(Event::Failed {
+                        operation: Operation::Commit,
+                        code: reply.code,
+                    });
+                }
+                let Purpose::Write(offset) = purpose else {
+                    return None;
+                };
+                // The write may have landed all the same.
+                if self.standing == Standing::Agreed {
+                    self.standing = Standing::Behind;
+                }
+                return Some(Finding::Written(offset));
+            }
+        }
+        match self.purpose {
+            Purpose::Write(offset) => {
+                let pause = if self.is_start_unsaved() { 0 } else { pause };
+                self.exchange
+                    .pace
+                    .succeed(context.now.saturating_add(pause));
+                self.standing = Standing::Agreed;
+                self.note_stored(offset, replica, context.now);
+                Some(Finding::Written(offset))
+            }
+            Purpose::Read { is_late } => self.compare(reply.found_offset(), is_late, context.now),
+            Purpose::Offer | Purpose::Void => None,
+        }
+    }
+
+    fn compare(&mut self, stored: Option<u64>, is_late: bool, now: Millis) -> Option<Finding> {
+        // While writes fail, a read that works does not show that they would work again.
+        if self.standing != Standing::Behind {
+            self.exchange.pace.succeed(0);
+        }
+        (self.heard_at, self.read_at) = (now, next_check(now));
+        let (ours, holder) = self.acknowledged?;
+        self.standing = Standing::Behind;
+        match stored {
+            Some(stored) if stored == ours => {
+                self.standing = Standing::Agreed;
+                self.note_stored(stored, MASTER, now);
+                None
+            }
+            Some(stored) if stored > self.highest_known => {
+                self.standing = Standing::Agreed;
+                (self.floor, self.highest_known) = (stored, stored);
+                self.note_stored(stored, MASTER, now);
+                Some(Finding::Overtaken { stored, is_late })
+            }
+            Some(stored) if stored > ours => None,
+            _ => {
+                // A master that was away has not seen what its slave stored.
+                self.fell_back_to = (holder == MASTER).then_some(stored);
+                Some(Finding::FellBack)
+            }
+        }
+    }
+
+    fn note_stored(&mut self, offset: u64, replica: u8, now: Millis) {
+        self.acknowledged = Some((offset, replica));
+        self.read_at = next_check(now);
+        if matches!(replica, MASTER | LOCAL_STORE) {
+            self.heard_at = now;
+        }
+    }
+
+    fn write(
+        &mut self,
+        caller: &mut Caller<'_, impl Effects>,
+        replica: u8,
+        offset: u64,
+        why: Purpose,
+    ) {
+        let context = caller.context;
+        let request = Request::Commit {
+            group: context.group,
+            topic: context.subscription.topic,
+            queue_id: context.queue_id,
+            offset,
+        };
+        self.highest_known = self.highest_known.max(offset);
+        self.purpose = why;
+        self.exchange.call = Some(caller.call(replica, &request));
+    }
+}

@@ -1,0 +1,276 @@
+//! Whether the queue is still the one that we were reading.
+//!
+//! An offset means something only within one life of a queue. A topic can be deleted and made
+//! again, and a broker can lose its newest messages, after which the same offsets name other
+//! messages. A pull that was parked before then is answered from the new queue as if nothing had
+//! happened. So we remember records that we have seen, and ask the master for them again.
+//!
+//! ```text
+//! Sure ─ the cursor moved, or the queue is given up → Routine → Sure
+//!   └─ a sign of trouble → Doubt(Anchor) → Doubt(Latest) → Sure      any check can end in Replaced
+//! ```
+
+use super::caller::{Caller, next_check};
+use super::effects::Effects;
+use crate::call::{Call, Exchange, MASTER, Millis, Wake};
+use crate::wire::code::response;
+use crate::wire::{RecordHead, Reply};
+
+/// A routine check fetches one record. If records are larger than this, it waits until so many more
+/// have passed that it adds little to the traffic.
+const SMALL_RECORD_BYTES: u32 = 16 * 1024;
+const LARGE_RECORDS_PER_CHECK: u64 = 32;
+/// After this many failed checks, commits go on: a broker that refuses pulls may well take them.
+const MAX_FAILED_CHECKS: u8 = 3;
+
+/// A record that we have seen. No other life of the queue has one at the same offset and time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Mark {
+    offset: u64,
+    store_ms: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Marks {
+    /// From when all was last known to be well. It shows a queue that was made again.
+    anchor: Mark,
+    /// The newest that we have seen. It shows a queue that was cut short.
+    latest: Mark,
+}
+
+/// What a check fetches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Subject {
+    #[default]
+    Anchor,
+    Latest,
+    /// The record just below the cursor, which we have not seen.
+    Unseen,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum State {
+    #[default]
+    Sure,
+    /// Pulls and commits go on meanwhile.
+    Routine(Subject),
+    /// Pulls and commits wait.
+    Doubt(Subject),
+}
+
+/// What a check found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    /// A doubt is over: the queue is the same, at least below this offset.
+    Same { below: u64 },
+    /// It is another. Records from this store time on may be new to us, or all if there is none.
+    Replaced { since_ms: Option<i64> },
+}
+
+/// The checks of one queue. They outlive a tenure, since the queue may come back to us.
+#[derive(Default)]
+pub(super) struct Continuity {
+    pub(super) exchange: Exchange<u8>,
+    state: State,
+    marks: Option<Marks>,
+    /// The offset that the check in flight asked for.
+    asked: u64,
+    /// The cursor when it was sent.
+    cursor_asked: u64,
+    /// The offset after the latest mark, or where reading began if that is higher. Under a filter
+    /// the cursor runs ahead of it.
+    seen_to: u64,
+    /// The tenure has fetched a record to remember, or found that there is none.
+    has_looked_back: bool,
+    routine_at: Millis,
+    /// The size of the last record that a check fetched.
+    record_bytes: u32,
+    /// The master has said that the topic does not exist.
+    was_deleted: bool,
+}
+
+impl Continuity {
+    /// A tenure begins. Marks of an earlier one are checked before anything is read.
+    pub(super) fn begin(&mut self, cursor: u64, now: Millis) {
+        self.exchange = Exchange::default();
+        self.state = self
+            .marks
+            .map_or(State::Sure, |_| State::Doubt(Subject::Anchor));
+        (self.seen_to, self.routine_at) = (cursor, next_check(now));
+        self.has_looked_back = false;
+    }
+
+    /// A record of a pull's reply was read.
+    #[inline]
+    pub(super) fn note_record(&mut self, offset: u64, store_ms: i64) {
+        let latest = Mark { offset, store_ms };
+        let anchor = self.marks.map_or(latest, |marks| marks.anchor);
+        self.marks = Some(Marks { anchor, latest });
+        self.seen_to = offset + 1;
+    }
+
+    /// The cursor jumped past offsets that are not ours to read.
+    pub(super) fn note_jump(&mut self, cursor: u64) {
+        self.seen_to = cursor;
+    }
+
+    pub(super) fn note_deleted(&mut self) {
+        self.was_deleted = true;
+    }
+
+    pub(super) fn was_deleted(&self) -> bool {
+        self.was_deleted
+    }
+
+    /// Begins the checks anew: one that is in flight may have been answered before the trouble.
+    /// One whose connection is lost stays, to count as a failure.
+    pub(super) fn doubt(&mut self) {
+        self.exchange.call.take_if(|call| call.went_silent());
+        self.state = State::Doubt(Subject::Anchor);
+    }
+
+    pub(super) fn is_in_doubt(&self) -> bool {
+        matches!(self.state, State::Doubt(_))
+    }
+
+    /// Whether a commit might put an offset of the old queue into a new one.
+    pub(super) fn holds_commits(&self) -> bool {
+        self.is_in_doubt() && (self.was_deleted || !self.has_given_up())
+    }
+
+    /// Whether a check is under way that is worth waiting for before the queue is given up.
+    pub(super) fn is_checking(&self) -> bool {
+        self.state != State::Sure && !self.has_given_up()
+    }
+
+    /// The next owner has no marks, so this is the last chance to notice.
+    pub(super) fn check_before_leaving(&mut self, cursor: u64, record_bytes: u32) {
+        if self.state == State::Sure && self.marks.is_some() && self.is_cheap(record_bytes, cursor)
+        {
+            self.state = State::Routine(Subject::Anchor);
+        }
+    }
+
+    /// Starts a routine check, if the cursor has moved and the time has come.
+    pub(super) fn plan_routine(&mut self, cursor: u64, record_bytes: u32, wake: &mut Wake) {
+        let (subject, due) = match self.marks {
+            _ if self.state != State::Sure => return,
+            None if !self.has_looked_back && cursor > 0 => (Subject::Unseen, 0),
+            Some(marks) if marks.anchor != marks.latest => (Subject::Anchor, self.routine_at),
+            _ if self.seen_to < cursor => (Subject::Unseen, self.routine_at),
+            _ => return,
+        };
+        if self.is_cheap(record_bytes, cursor) && wake.reached(due) {
+            self.state = State::Routine(subject);
+        }
+    }
+
+    /// Sends the check that is under way.
+    pub(super) fn poll(
+        &mut self,
+        caller: &mut Caller<'_, impl Effects>,
+        cursor: u64,
+        wake: &mut Wake,
+    ) {
+        let (State::Routine(subject) | State::Doubt(subject)) = &mut self.state else {
+            return;
+        };
+        self.asked = match (*subject, self.marks) {
+            _ if self.exchange.call.is_some() => return,
+            // Whatever became of the queue, nothing lies below its start.
+            _ if cursor == 0 => return *self = Self::default(),
+            (Subject::Anchor, Some(marks)) => marks.anchor.offset,
+            (Subject::Latest, Some(marks)) => marks.latest.offset,
+            _ => {
+                *subject = Subject::Unseen;
+                cursor - 1
+            }
+        };
+        if self.exchange.is_ready(wake) {
+            self.cursor_asked = cursor;
+            let request = caller.context.pull_one(self.asked, "*");
+            self.exchange.call = Some(caller.call(MASTER, &request));
+        }
+    }
+
+    /// The check in flight failed. It is made again.
+    pub(super) fn failed(&mut self, now: Millis) -> Option<Call<u8>> {
+        self.exchange.pace.fail(now);
+        self.exchange.call.take()
+    }
+
+    /// Takes the header of a pull's reply. Returns a verdict if that alone shows that the queue is
+    /// shorter than it was, and otherwise waits for [`Continuity::record_arrived`].
+    pub(super) fn header_arrived(&mut self, reply: &Reply) -> Option<Verdict> {
+        let end = reply.max_offset?;
+        let is_past_end = reply.code != response::SUCCESS && end <= self.asked;
+        (is_past_end || end < self.cursor_asked).then(|| self.replaced())
+    }
+
+    /// Takes the first record of the reply. Without one, or with a later one than was asked for, the
+    /// record has expired or was compacted away, which says nothing against the queue.
+    pub(super) fn record_arrived(
+        &mut self,
+        head: Option<&RecordHead>,
+        now: Millis,
+    ) -> Option<Verdict> {
+        self.exchange = Exchange::default();
+        let (State::Routine(subject) | State::Doubt(subject)) = self.state else {
+            return None;
+        };
+        let head = head.filter(|head| head.queue_offset <= self.asked);
+        self.record_bytes = head.map_or(0, |head| head.size as u32);
+        let differs = |mark: Mark| {
+            mark.offset == self.asked && head.is_some_and(|head| head.store_ms != mark.store_ms)
+        };
+        let below = self.seen_to;
+        match (subject, self.marks) {
+            (Subject::Anchor, Some(marks)) if differs(marks.anchor) => {
+                return Some(self.replaced());
+            }
+            (Subject::Latest, Some(marks)) if differs(marks.latest) => {
+                return Some(self.replaced());
+            }
+            (Subject::Unseen, None) if self.was_deleted => return Some(self.replaced()),
+            (Subject::Anchor, Some(marks))
+                if self.is_in_doubt() && marks.latest != marks.anchor =>
+            {
+                self.state = State::Doubt(Subject::Latest);
+                return None;
+            }
+            (Subject::Unseen, _) => {
+                self.has_looked_back = true;
+                if let Some(head) = head.filter(|_| self.seen_to <= self.cursor_asked) {
+                    self.note_record(self.asked, head.store_ms);
+                }
+                self.seen_to = self.seen_to.max(self.cursor_asked);
+            }
+            (_, marks) => {
+                self.marks = marks.map(|Marks { latest, .. }| Marks {
+                    anchor: latest,
+                    latest,
+                });
+            }
+        }
+        let was_in_doubt = self.is_in_doubt();
+        (self.state, self.was_deleted) = (State::Sure, false);
+        self.routine_at = next_check(now);
+        was_in_doubt.then_some(Verdict::Same { below })
+    }
+
+    fn replaced(&mut self) -> Verdict {
+        let since_ms = self.marks.map(|marks| marks.anchor.store_ms);
+        *self = Self::default();
+        Verdict::Replaced { since_ms }
+    }
+
+    fn has_given_up(&self) -> bool {
+        self.exchange.pace.failures() >= MAX_FAILED_CHECKS
+    }
+
+    fn is_cheap(&self, typical_bytes: u32, cursor: u64) -> bool {
+        let anchored_at = self.marks.map_or(self.seen_to, |marks| marks.anchor.offset);
+        typical_bytes.max(self.record_bytes) <= SMALL_RECORD_BYTES
+            || cursor.saturating_sub(anchored_at) >= LARGE_RECORDS_PER_CHECK
+    }
+}

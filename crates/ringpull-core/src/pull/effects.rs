@@ -1,0 +1,260 @@
+//! What a queue machine needs from its driver, and what it tells it.
+
+use core::ops::Range;
+
+use crate::call::{MASTER, Millis, Replicas, Unsent};
+use crate::options::Stall;
+use crate::settings::Settings;
+use crate::wire::{Request, RetryCopy, Subscription, TopicKind};
+
+/// What a queue machine reads but does not own. The driver lends it for one call.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    /// The present.
+    pub now: Millis,
+    /// The consumer's settings.
+    pub settings: &'a Settings,
+    /// This member's id.
+    pub client_id: &'a str,
+    /// The consumer group.
+    pub group: &'a str,
+    /// The group's retry topic, which is also the name that fences are locked under.
+    pub retry_topic: &'a str,
+    /// The queue's topic and filter.
+    pub subscription: Subscription<'a>,
+    /// How the queue's broker stores that topic.
+    pub kind: TopicKind,
+    /// The queue's id on its broker.
+    pub queue_id: u32,
+    /// The name of that broker.
+    pub broker: &'a str,
+    /// That broker's replicas.
+    pub replicas: Replicas,
+    /// How many queues of the retry topic the group reads on that broker, if its route is known.
+    pub retry_queues: Option<u32>,
+}
+
+impl<'a> Context<'a> {
+    pub(super) fn has_master(&self) -> bool {
+        self.replicas.contains(MASTER)
+    }
+
+    /// Whether the subscription names tags. A broker compares only their hashes, so we compare again.
+    #[inline]
+    pub(super) fn has_tags(&self) -> bool {
+        !self.subscription.sql && !crate::filter::matches_all(self.subscription.expression)
+    }
+
+    /// Whether pulls ask the broker to filter. It would pass over a batch by the tag of the record
+    /// that holds it, so where there may be batches we fetch everything.
+    #[inline]
+    pub(super) fn is_filtered_by_broker(&self) -> bool {
+        let may_have_batches = matches!(self.kind, TopicKind::Batched | TopicKind::Unknown);
+        self.subscription.sql || (self.has_tags() && !may_have_batches)
+    }
+
+    /// Whether replies leave out offsets as a matter of course.
+    #[inline]
+    pub(super) fn is_sparse(&self) -> bool {
+        self.kind == TopicKind::Compacted || self.is_filtered_by_broker()
+    }
+
+    /// A pull with the subscription's filter, as far as the broker can apply that.
+    pub(super) fn pull(&self, offset: u64, max_messages: u32, hold_ms: u32) -> Request<'a> {
+        let expression = match self.is_filtered_by_broker() {
+            true => self.subscription.expression,
+            false => "*",
+        };
+        let subscription = Subscription {
+            expression,
+            ..self.subscription
+        };
+        self.pull_as(subscription, offset, max_messages, hold_ms)
+    }
+
+    /// A pull of one message with these tags, which is answered at once.
+    pub(super) fn pull_one(&self, offset: u64, tags: &'a str) -> Request<'a> {
+        let subscription = Subscription {
+            expression: tags,
+            sql: false,
+            ..self.subscription
+        };
+        self.pull_as(subscription, offset, 1, 0)
+    }
+
+    pub(super) fn query_offset(&self) -> Request<'a> {
+        Request::QueryOffset {
+            group: self.group,
+            topic: self.subscription.topic,
+            queue_id: self.queue_id,
+        }
+    }
+
+    fn pull_as(
+        &self,
+        subscription: Subscription<'a>,
+        offset: u64,
+        max_messages: u32,
+        hold_ms: u32,
+    ) -> Request<'a> {
+        Request::Pull {
+            group: self.group,
+            subscription,
+            queue_id: self.queue_id as i32,
+            offset,
+            max_messages,
+            hold_ms,
+        }
+    }
+}
+
+/// How much the driver lets a queue fetch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Allowance {
+    /// Up to this many pulls in flight.
+    Pulls(u8),
+    /// None: there is no memory for a reply.
+    NoMemory,
+    /// None: the user said so.
+    Paused,
+}
+
+/// Bounds that a driver derives from its load, on top of the settings.
+#[derive(Clone, Copy, Debug)]
+pub struct LoadLimits {
+    /// The most messages that a pull asks for.
+    pub pull_batch: u32,
+    /// The least time between two commits.
+    pub commit_interval_ms: u32,
+    /// The size of a typical record, or 0 if the driver has not seen one.
+    pub record_bytes: u32,
+}
+
+/// Why a driver did not send a copy of a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Uncopied {
+    /// It could not take a request just now.
+    Unsent,
+    /// It does not hold the message, or could never fit it in its send buffer.
+    NotHeld,
+    /// No broker takes a frame as large as this copy.
+    TooLarge,
+}
+
+/// The driver's side of one queue.
+pub trait Effects {
+    /// Sends a request to a replica of the queue's broker.
+    fn send(&mut self, replica: u8, opaque: i32, request: &Request<'_>) -> Result<(), Unsent>;
+
+    /// Gives `copy` the content of the failed message at its origin, and sends it to the master.
+    fn send_copy(&mut self, opaque: i32, copy: &RetryCopy<'_>) -> Result<(), Uncopied>;
+
+    /// A request timed out. Close the connection if nothing at all came on it after `since`.
+    fn suspect(&mut self, replica: u8, since: Millis);
+
+    /// A tenure begins. Deliveries of earlier ones no longer count.
+    fn open(&mut self, tenure: u32);
+
+    /// Starts nothing above the highest message started, and returns the offset after that one.
+    fn drain_started(&mut self) -> u64;
+
+    /// Starts nothing more at all.
+    fn abort(&mut self);
+
+    /// Whether no message is with a handler, or on its way to one through the gate.
+    fn is_quiet(&self) -> bool;
+
+    /// Whether failed messages are kept until [`Effects::forget`]. If not, [`Effects::redeliver`] is never
+    /// called: the queue is pulled again from that message on.
+    fn holds_messages(&self) -> bool {
+        true
+    }
+
+    /// Hands a failed or released message to a handler again.
+    fn redeliver(&mut self, offset: u64, reconsume_times: i32);
+
+    /// A failed message is dealt with, and need not be held any longer.
+    fn forget(&mut self, offset: u64);
+
+    /// The queue is given up. Tell the group machine.
+    fn released(&mut self);
+
+    /// A broker does not know our subscription. Have the group machine send it a heartbeat.
+    fn want_heartbeat(&mut self);
+
+    /// Something that the user should hear of.
+    fn report(&mut self, event: Event);
+}
+
+/// The kinds of request that a queue makes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Operation {
+    Lock,
+    FindStart,
+    Pull,
+    Commit,
+    SendBack,
+    RetryCopy,
+}
+
+/// The requests that keep failing although messages still arrive.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Faults {
+    /// Commits are not stored.
+    pub commits: bool,
+    /// Copies of failed messages are not stored.
+    pub copies: bool,
+}
+
+/// What a queue machine reports.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Event {
+    /// Consumption begins here.
+    Started { offset: u64 },
+    /// The first failure of a streak. The code is the broker's, or `NO_ANSWER`.
+    Failed { operation: Operation, code: i32 },
+    /// A reply contradicts itself or its request. Nothing moves on its word.
+    BadReply { cursor: u64 },
+    /// The broker has no messages at these offsets.
+    Gap(Range<u64>),
+    /// An operator moved the offset.
+    Reset { to: u64, is_ours: bool },
+    /// The queue is not the one that we were reading: it was made again, or lost its newest messages.
+    Replaced { from: u64, to: u64 },
+    /// The stored offset fell below our last commit, or vanished, and not by a reset. Ours is
+    /// written again.
+    FellBack { stored: Option<u64>, committed: u64 },
+    /// Someone else stored an offset past ours. The queue goes on from there.
+    Overtaken { stored: u64 },
+    /// The broker does not let us take fences.
+    FenceDenied { code: i32 },
+    /// The previous owner did not give up the fence in time.
+    FenceTimedOut,
+    /// The lock or fence went to another member, or the lock could not be renewed in time.
+    LockLost,
+    /// No pull has been answered for two minutes. The queue starts afresh.
+    Expired,
+    /// A message is now in the dead-letter topic. [`Effects::forget`] follows.
+    DeadLettered { offset: u64, is_whole: bool },
+    /// A broadcast message reached the retry limit, and there is no dead-letter topic.
+    GaveUp { offset: u64 },
+    /// A drain ran out of time. At most `repeats` messages from `offset` on are delivered again.
+    DrainTimedOut {
+        offset: u64,
+        unfinished: u64,
+        repeats: u64,
+    },
+    /// The last commit was not acknowledged.
+    CommitLost { offset: u64 },
+}
+
+impl Stall {
+    pub(super) fn of_code(code: i32) -> Self {
+        match code {
+            crate::call::NO_ANSWER => Self::Unreachable,
+            code => Self::Refused(code),
+        }
+    }
+}

@@ -1,0 +1,583 @@
+//! Pulls: which ranges to ask for, of which replica, and what the status of a reply means.
+//!
+//! A broker caps each reply, so a backlog is fetched as several ranges at once. Only a reply that
+//! continues the cursor may move it; one that comes early is held, and a hole is asked for again.
+
+use super::caller::{Caller, next_check};
+use super::effects::{Context, Effects, Event, Operation};
+use super::records::Reading;
+use crate::call::{Backoff, Call, Exchange, MASTER, Millis, NEVER, Wake};
+use crate::options::Stall;
+use crate::storage::List;
+use crate::tables::Storage;
+use crate::wire::Reply;
+use crate::wire::code::response;
+
+/// How long the broker holds a pull that finds nothing.
+const HOLD_MS: u32 = 15_000;
+/// A message that lands while a pull parks wakes nobody. One look this much later finds it.
+const LOOK_AFTER_MS: Millis = 40;
+/// A broker that does not hold pulls is asked no more often than this.
+const MIN_EMPTY_ROUND_MS: Millis = 500;
+/// How long a replica that failed is passed over, if there is another.
+const AVOID_MS: Millis = 10_000;
+/// Between the two answers that it takes to believe in a hole in the broker's index.
+const CONFIRM_AFTER_MS: Millis = 1000;
+/// A reply that was cut short for lack of room is asked for again no sooner than this.
+const ROOM_PAUSE_MS: Millis = 5;
+const EXPIRY_MS: Millis = 120_000;
+/// Bounds the table, which also holds parked pulls that nobody waits for any more.
+const MAX_PULLS: usize = 48;
+const DEFAULT_BROKER_CAP: u32 = 32;
+/// The filter of a probe. No message has this tag, so no body is fetched.
+const PROBE_TAG: &str = "ringpull-probe";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    InFlight,
+    /// Answered with records that end before this offset, ahead of their turn.
+    Held {
+        next: u64,
+    },
+    /// Its records are no longer wanted.
+    Stale,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Pull {
+    call: Call<u8>,
+    start: u64,
+    /// The end of the range that the reply is expected to cover.
+    end: u64,
+    asked: u32,
+    parks: bool,
+    state: State,
+}
+
+impl Pull {
+    fn is_held(&self) -> bool {
+        matches!(self.state, State::Held { .. })
+    }
+}
+
+/// What the header of a pull's reply calls for.
+pub(super) enum Answer {
+    Nothing,
+    /// Its records continue the cursor.
+    Records(Reading),
+    /// Its records came early.
+    Hold,
+    /// The offsets from the cursor to this one hold nothing that the filter wants.
+    Unmatched(u64),
+    /// The broker has no messages from the cursor to this offset.
+    Gap(u64),
+    /// The master's queue is shorter than it was.
+    Shrunk,
+    /// The master does not know the topic.
+    Deleted,
+}
+
+/// Whether a reply's code tells how the queue stands, as opposed to refusing the pull.
+pub(super) fn is_status(code: i32) -> bool {
+    matches!(
+        code,
+        response::SUCCESS
+            | response::PULL_NOT_FOUND
+            | response::PULL_RETRY
+            | response::OFFSET_MOVED
+    )
+}
+
+/// One queue's pulls.
+pub(super) struct Fetch<S: Storage> {
+    table: S::Pulls<Pull>,
+    pace: Backoff,
+    /// When a pull that does not park is next sent at the cursor.
+    look_at: Millis,
+    /// A pull for no messages, by a queue that is not fetching: only a pull is told of a reset, and
+    /// the lag needs the queue's end.
+    pub(super) probe: Exchange<u8>,
+    /// How many messages the broker puts in a full reply.
+    stride: u32,
+    /// The queue's oldest offset and its end, as of the last reply, and when that came.
+    known_start: u64,
+    known_end: Option<u64>,
+    extent_at: Millis,
+    suggested: u8,
+    avoided: (u8, Millis),
+    /// The master has said once that its index has a hole at the cursor.
+    is_hole_claimed: bool,
+    alive_at: Millis,
+    stall: Option<Stall>,
+}
+
+impl<S: Storage> Default for Fetch<S> {
+    fn default() -> Self {
+        Self {
+            table: Default::default(),
+            pace: Backoff::default(),
+            look_at: NEVER,
+            probe: Exchange::default(),
+            stride: DEFAULT_BROKER_CAP,
+            known_start: 0,
+            known_end: None,
+            extent_at: 0,
+            suggested: MASTER,
+            avoided: (MASTER, 0),
+            is_hole_claimed: false,
+            alive_at: 0,
+            stall: None,
+        }
+    }
+}
+
+impl<S: Storage> Fetch<S> {
+    pub(super) fn begin_tenure(&mut self, now: Millis) {
+        let table = core::mem::take(&mut self.table);
+        *self = Self {
+            table,
+            alive_at: now,
+            avoided: self.avoided,
+            ..Self::default()
+        };
+    }
+
+    /// No record of a pull that was sent so far is accepted. One whose connection is lost still
+    /// counts as a failure, so that the next is not sent at once.
+    pub(super) fn disregard_pulls(&mut self) {
+        self.drop_held();
+        self.table
+            .iter_mut()
+            .filter(|pull| pull.call.went_silent())
+            .for_each(|pull| pull.state = State::Stale);
+    }
+
+    pub(super) fn known_start(&self) -> u64 {
+        self.known_start
+    }
+
+    pub(super) fn known_end(&self) -> Option<u64> {
+        self.known_end
+    }
+
+    /// Why pulls bring nothing.
+    pub(super) fn stall(&self) -> Option<Stall> {
+        self.stall
+    }
+
+    /// How many pulls are on their way for messages that the broker is known to have.
+    pub(super) fn in_flight(&self) -> usize {
+        let is_due =
+            |pull: &&Pull| pull.state == State::InFlight && Some(pull.start) < self.known_end;
+        self.table.iter().filter(is_due).count()
+    }
+
+    pub(super) fn awaits(&self, opaque: i32) -> bool {
+        self.calls().any(|call| call.opaque == opaque)
+    }
+
+    pub(super) fn holds(&self, opaque: i32) -> bool {
+        let mut pulls = self.table.iter();
+        pulls.any(|pull| pull.is_held() && pull.call.opaque == opaque)
+    }
+
+    pub(super) fn forget(&mut self, opaque: i32) -> Option<Pull> {
+        self.take(&|pull| pull.call.opaque == opaque)
+    }
+
+    pub(super) fn calls(&self) -> impl Iterator<Item = &Call<u8>> {
+        let awaited = self.table.iter().filter(|pull| !pull.is_held());
+        awaited.map(|pull| &pull.call)
+    }
+
+    pub(super) fn lose_calls_to(&mut self, replica: u8) {
+        self.table
+            .iter_mut()
+            .for_each(|pull| pull.call.lose_if_to(replica));
+    }
+
+    /// `preferred` if it is in the route and has not just failed, else the best other one.
+    pub(super) fn choose_replica(&self, context: &Context<'_>, preferred: u8) -> u8 {
+        let (avoided, until) = self.avoided;
+        let sound = if context.now < until {
+            context.replicas.without(avoided)
+        } else {
+            context.replicas
+        };
+        if sound.contains(preferred) {
+            return preferred;
+        }
+        sound
+            .lowest()
+            .or(context.replicas.lowest())
+            .unwrap_or(MASTER)
+    }
+
+    /// Takes a held reply whose turn has come.
+    pub(super) fn next_held(&mut self, cursor: u64) -> Option<(i32, Reading)> {
+        while let Some(pull) = self.take(&|pull| pull.is_held() && pull.start <= cursor) {
+            if let State::Held { next } = pull.state
+                && next > cursor
+            {
+                let reading = Reading::new(pull.start, next, next, cursor);
+                return Some((pull.call.opaque, reading));
+            }
+        }
+        None
+    }
+
+    /// Replies behind a hole must not keep the memory that filling it needs.
+    pub(super) fn free_memory(&mut self, cursor: u64) {
+        if self.first_uncovered(cursor) == cursor {
+            self.drop_held();
+        }
+    }
+
+    /// Whether no pull has been answered for two minutes, although the queue wanted messages.
+    pub(super) fn has_expired(&self, wake: &mut Wake) -> bool {
+        wake.reached(self.alive_at + EXPIRY_MS)
+    }
+
+    /// The queue wants no messages just now, so it is no fault that none come.
+    pub(super) fn rest(&mut self, now: Millis) {
+        self.alive_at = now;
+    }
+
+    /// Probes the queue, if no reply has told how it stands for a few seconds.
+    pub(super) fn poll_probe(
+        &mut self,
+        caller: &mut Caller<'_, impl Effects>,
+        cursor: u64,
+        wake: &mut Wake,
+    ) {
+        if self.probe.is_ready(wake) {
+            let replica = self.choose_replica(caller.context, MASTER);
+            let request = caller.context.pull_one(cursor, PROBE_TAG);
+            self.probe.call = Some(caller.call(replica, &request));
+        }
+    }
+
+    /// Keeps up to `depth` pulls in flight, of at most `batch` messages each.
+    pub(super) fn poll(
+        &mut self,
+        caller: &mut Caller<'_, impl Effects>,
+        cursor: u64,
+        (depth, batch): (u8, u32),
+        wake: &mut Wake,
+    ) {
+        if !wake.reached(self.pace.not_before) {
+            return;
+        }
+        let known_end = self.known_end.unwrap_or(0);
+        let mut start = self.first_uncovered(cursor);
+        if start == cursor && self.send(caller, cursor, cursor, batch, true) {
+            let may_park = cursor >= known_end || self.is_hole_claimed;
+            self.look_at = if may_park {
+                wake.now + LOOK_AFTER_MS
+            } else {
+                NEVER
+            };
+            start = self.first_uncovered(cursor);
+        }
+        if wake.reached(self.look_at) {
+            self.look_at = NEVER;
+            self.send(caller, cursor, cursor, batch, false);
+        }
+        // Where offsets are left out, nobody can tell where a reply will end.
+        if caller.context.is_sparse() || self.pace.is_failing() {
+            return;
+        }
+        let mut in_flight = self.live().filter(|pull| pull.end > cursor).count();
+        while in_flight < depth.into()
+            && start < known_end
+            && self.send(caller, cursor, start, batch, false)
+        {
+            in_flight += 1;
+            start = self.first_uncovered(start);
+        }
+    }
+
+    pub(super) fn answered(
+        &mut self,
+        context: &Context<'_>,
+        opaque: i32,
+        reply: &Reply,
+        cursor: u64,
+        effects: &mut impl Effects,
+    ) -> Answer {
+        let Some(pull) = self
+            .forget(opaque)
+            .filter(|pull| pull.state == State::InFlight)
+        else {
+            return Answer::Nothing;
+        };
+        if !is_status(reply.code) {
+            return self.failed(context, &pull.call, reply.code, effects);
+        }
+        let (Some(next), Some(end)) = (reply.next_offset, reply.max_offset) else {
+            return self.reject(context, cursor, effects);
+        };
+        self.note_extent(reply, context.now);
+        self.suggested = reply
+            .suggested_replica
+            .and_then(|id| u8::try_from(id).ok())
+            .unwrap_or(MASTER);
+        let is_from_master = pull.call.peer == MASTER;
+        match reply.code {
+            response::SUCCESS if next <= pull.start => self.reject(context, cursor, effects),
+            response::SUCCESS => self.records_arrived(pull, next, end, cursor),
+            // Only an answer about the cursor itself may move it without records.
+            _ if pull.start > cursor => {
+                self.known_end = Some(end.min(pull.start));
+                Answer::Nothing
+            }
+            _ if pull.start < cursor => Answer::Nothing,
+            // A file of the queue's index is missing, and `next` is where the following one begins.
+            response::PULL_NOT_FOUND if is_from_master && next.min(end) > cursor => {
+                self.hole_claimed(&pull, next.min(end), context.now)
+            }
+            response::PULL_NOT_FOUND => self.found_nothing(&pull, end, context.now),
+            response::PULL_RETRY if next.min(end) > cursor && context.is_sparse() => {
+                Answer::Unmatched(next.min(end))
+            }
+            response::PULL_RETRY if next.min(end) > cursor && is_from_master => {
+                Answer::Gap(next.min(end))
+            }
+            // A slave that lags, or a master that is deleting a file.
+            code if code == response::PULL_RETRY || !is_from_master => {
+                self.failed(context, &pull.call, code, effects)
+            }
+            _ if next.min(self.known_start) > cursor => Answer::Gap(next.min(self.known_start)),
+            _ if next >= cursor => self.reject(context, cursor, effects),
+            _ => {
+                // Should the master change its mind, we must not spin between its two answers.
+                self.pace.fail(context.now);
+                Answer::Shrunk
+            }
+        }
+    }
+
+    pub(super) fn probe_answered(
+        &mut self,
+        context: &Context<'_>,
+        reply: &Reply,
+        cursor: u64,
+        effects: &mut impl Effects,
+    ) -> Answer {
+        let Some(call) = self.probe.call.take() else {
+            return Answer::Nothing;
+        };
+        self.probe.pace.succeed(next_check(context.now));
+        if !is_status(reply.code) {
+            return self.failed(context, &call, reply.code, effects);
+        }
+        // A pull that was answered meanwhile may have brought later news.
+        if self.extent_at >= call.sent_at {
+            return Answer::Nothing;
+        }
+        let reached = cursor.max(self.known_end.unwrap_or(0));
+        self.note_extent(reply, context.now);
+        self.stall = self.stall.filter(|stall| *stall == Stall::BadReply);
+        match reply.max_offset {
+            Some(end) if end < reached && call.peer == MASTER => Answer::Shrunk,
+            _ => Answer::Nothing,
+        }
+    }
+
+    /// A pull of any kind was refused or not answered.
+    pub(super) fn failed(
+        &mut self,
+        context: &Context<'_>,
+        call: &Call<u8>,
+        code: i32,
+        effects: &mut impl Effects,
+    ) -> Answer {
+        match code {
+            response::SUBSCRIPTION_NOT_FOUND | response::SUBSCRIPTION_STALE => {
+                effects.want_heartbeat()
+            }
+            _ => self.avoided = (call.peer, context.now + AVOID_MS),
+        }
+        self.stall = Some(Stall::of_code(code));
+        // Pulls that were in flight together fail together, and count once.
+        if call.sent_at >= self.pace.not_before && self.pace.fail(context.now) {
+            effects.report(Event::Failed {
+                operation: Operation::Pull,
+                code,
+            });
+        }
+        match (code, call.peer) {
+            (response::TOPIC_NOT_FOUND, MASTER) => Answer::Deleted,
+            _ => Answer::Nothing,
+        }
+    }
+
+    /// A reply cannot be used.
+    pub(super) fn reject(
+        &mut self,
+        context: &Context<'_>,
+        cursor: u64,
+        effects: &mut impl Effects,
+    ) -> Answer {
+        self.pace.fail(context.now);
+        if self.stall.replace(Stall::BadReply) != Some(Stall::BadReply) {
+            effects.report(Event::BadReply { cursor });
+        }
+        Answer::Nothing
+    }
+
+    /// A reply was dropped for lack of room.
+    pub(super) fn lacked_room(&mut self, now: Millis) {
+        self.pace.not_before = now + ROOM_PAUSE_MS;
+    }
+
+    /// The cursor moved on. A pull parked behind it may sleep on, so it no longer covers anything.
+    pub(super) fn cursor_moved(&mut self, cursor: u64) {
+        let passed = self.table.iter_mut();
+        passed
+            .filter(|pull| pull.parks && pull.start < cursor)
+            .for_each(|pull| pull.end = pull.start);
+        self.succeeded(0);
+    }
+
+    fn note_extent(&mut self, reply: &Reply, now: Millis) {
+        (self.alive_at, self.extent_at) = (now, now);
+        self.known_start = reply.min_offset.unwrap_or(0);
+        self.known_end = reply.max_offset;
+        self.probe.pace.succeed(next_check(now));
+    }
+
+    fn succeeded(&mut self, not_before: Millis) {
+        self.pace.succeed(not_before);
+        self.is_hole_claimed = false;
+        self.stall = None;
+    }
+
+    fn records_arrived(&mut self, pull: Pull, next: u64, end: u64, cursor: u64) -> Answer {
+        let count = u32::try_from(next - pull.start)
+            .unwrap_or(u32::MAX)
+            .min(pull.asked);
+        let shows_cap = next < end && (count < pull.asked || count > self.stride);
+        if shows_cap {
+            self.stride = count;
+        }
+        let held = Pull {
+            end: next,
+            state: State::Held { next },
+            ..pull
+        };
+        if pull.start <= cursor && cursor < next {
+            Answer::Records(Reading::new(pull.start, next, end, cursor))
+        } else if pull.start > cursor && self.table.try_push(held).is_ok() {
+            Answer::Hold
+        } else {
+            Answer::Nothing
+        }
+    }
+
+    fn found_nothing(&mut self, pull: &Pull, end: u64, now: Millis) -> Answer {
+        let rest_until = if end > pull.start {
+            // A hold that ends on a message which the filter drops is no empty round.
+            now + 1
+        } else if pull.parks {
+            pull.call.sent_at + MIN_EMPTY_ROUND_MS
+        } else {
+            // A broker without long polling answers an empty pull at once, so we rest before the
+            // next. A look may be answered during that rest. Keep its end, or we would spin.
+            self.pace.not_before
+        };
+        self.succeeded(rest_until);
+        self.known_end = Some(end.min(pull.start));
+        Answer::Nothing
+    }
+
+    /// A file may also be missing because it is just being made, so we ask twice.
+    fn hole_claimed(&mut self, pull: &Pull, next: u64, now: Millis) -> Answer {
+        if !core::mem::replace(&mut self.is_hole_claimed, true) {
+            self.pace.not_before = now + CONFIRM_AFTER_MS;
+            self.look_at = self.pace.not_before;
+        } else if pull.call.sent_at >= self.pace.not_before {
+            return Answer::Gap(next);
+        }
+        Answer::Nothing
+    }
+
+    fn send(
+        &mut self,
+        caller: &mut Caller<'_, impl Effects>,
+        cursor: u64,
+        start: u64,
+        batch: u32,
+        parks: bool,
+    ) -> bool {
+        if !self.make_room(cursor) {
+            return false;
+        }
+        let later_starts = self.live().map(|pull| pull.start).filter(|&at| at > start);
+        let hole = later_starts
+            .min()
+            .map_or(u32::MAX, |at| u32::try_from(at - start).unwrap_or(u32::MAX));
+        // Asking for twice the stride finds a higher cap, and wastes little when there is one.
+        let asked = self.stride.saturating_mul(2).min(batch).min(hole).max(1);
+        let is_look = !parks && start == cursor;
+        let expected = if is_look { 0 } else { asked.min(self.stride) };
+        let opaque = loop {
+            let opaque = caller.opaques.next_even();
+            if !self.awaits(opaque) {
+                break opaque;
+            }
+        };
+        let request = caller
+            .context
+            .pull(start, asked, if parks { HOLD_MS } else { 0 });
+        let replica = self.choose_replica(caller.context, self.suggested);
+        let pull = Pull {
+            call: caller.call_as(opaque, replica, &request),
+            start,
+            end: start.saturating_add(expected.into()),
+            asked,
+            parks,
+            state: State::InFlight,
+        };
+        self.table.try_push(pull).is_ok()
+    }
+
+    // On a host the closures are inlined. Firmware links one copy.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    fn take(&mut self, is_it: &dyn Fn(&Pull) -> bool) -> Option<Pull> {
+        let index = self.table.iter().position(is_it)?;
+        Some(self.table.remove(index))
+    }
+
+    fn drop_held(&mut self) {
+        while self.take(&Pull::is_held).is_some() {}
+    }
+
+    fn live(&self) -> impl Iterator<Item = &Pull> {
+        self.table.iter().filter(|pull| pull.state != State::Stale)
+    }
+
+    /// The first offset from `from` on that no pull is expected to bring.
+    fn first_uncovered(&self, from: u64) -> u64 {
+        let mut at = from;
+        loop {
+            let before = at;
+            for pull in self.live() {
+                if pull.start <= at && at < pull.end {
+                    at = pull.end;
+                }
+            }
+            if at == before {
+                return at;
+            }
+        }
+    }
+
+    /// Makes room in the table, at the cost of a pull that no longer covers anything.
+    fn make_room(&mut self, cursor: u64) -> bool {
+        self.table.len() < self.table.limit().min(MAX_PULLS)
+            || self
+                .take(&|pull| pull.state == State::Stale || pull.end <= cursor)
+                .is_some()
+    }
+}

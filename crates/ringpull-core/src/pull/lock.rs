@@ -1,0 +1,252 @@
+//! The broker's queue lock for ordered groups, and the advisory fence for concurrent ones.
+//!
+//! ```text
+//! Requesting ⇄ Held → Lost          any of these → Releasing
+//!      ↓         ↓
+//!      Abandoned
+//! ```
+
+use super::caller::Caller;
+use super::effects::{Context, Effects, Event, Operation};
+use crate::assignment::OtherMembers;
+use crate::call::{Exchange, MASTER, Millis, NO_ANSWER, Wake};
+use crate::options::Stall;
+use crate::settings::Exclusion;
+use crate::wire::code::response;
+use crate::wire::{Reply, Request};
+
+/// A lock is trusted for this many renewal periods: half of the broker's 60 s, by default.
+const TRUSTED_RENEWALS: Millis = 3;
+/// A Java member rebalances at most once a second, and writes its last offset then.
+const JAVA_ROUND_MS: Millis = 1200;
+/// A Java member's unlock can overtake its last commit.
+const JAVA_UNLOCK_MS: Millis = 100;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum State {
+    /// Not granted yet. A concurrent queue may be read all the same, once it has waited.
+    #[default]
+    Requesting,
+    /// `since` is when the last request that was granted had been sent.
+    Held { since: Millis },
+    /// It was ours, and another member may have it now.
+    Lost,
+    /// It is neither asked for nor given back: the broker denies fences, or a handler still runs.
+    Abandoned,
+    /// The request in flight is the unlock.
+    Releasing,
+}
+
+/// One assignment's claim on a queue.
+#[derive(Default)]
+pub(super) struct Lock {
+    pub(super) exchange: Exchange<u8>,
+    state: State,
+    /// When the queue was assigned.
+    wanted_at: Millis,
+    /// A request without an answer may have been granted too, so it needs an unlock.
+    may_be_held: bool,
+    /// Another member had it when we asked.
+    was_refused: bool,
+    stall: Option<Stall>,
+}
+
+impl Lock {
+    pub(super) fn new(now: Millis) -> Self {
+        Self {
+            wanted_at: now,
+            ..Self::default()
+        }
+    }
+
+    /// When the lock or fence was last granted, if it is ours.
+    pub(super) fn granted_at(&self) -> Option<Millis> {
+        match self.state {
+            State::Held { since } => Some(since),
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_lost(&self) -> bool {
+        self.state == State::Lost
+    }
+
+    /// Why it has not been granted.
+    pub(super) fn stall(&self) -> Option<Stall> {
+        self.stall
+    }
+
+    pub(super) fn renew_soon(&mut self) {
+        if !self.exchange.pace.is_failing() {
+            self.exchange.pace.succeed(0);
+        }
+    }
+
+    /// Leaves the lock to expire on the broker.
+    pub(super) fn abandon(&mut self) {
+        self.may_be_held = false;
+        self.stall = None;
+        if self.state != State::Lost {
+            self.state = State::Abandoned;
+        }
+    }
+
+    /// Asks for the lock, or renews it. Returns whether it has just gone too long without a renewal.
+    pub(super) fn poll(&mut self, caller: &mut Caller<'_, impl Effects>, wake: &mut Wake) -> bool {
+        let settings = caller.context.settings;
+        match (self.state, settings.exclusion()) {
+            (State::Held { since }, Exclusion::Lock)
+                if wake.reached(since + TRUSTED_RENEWALS * settings.lock_renewal_ms) =>
+            {
+                self.state = State::Lost;
+                return true;
+            }
+            (State::Requesting | State::Held { .. }, Exclusion::Lock | Exclusion::Fence)
+                if self.exchange.is_ready(wake) =>
+            {
+                self.may_be_held = true;
+                self.send(caller);
+            }
+            _ => {}
+        }
+        false
+    }
+
+    /// Once there is nothing more to wait for: the time by which the previous owner's last commit
+    /// will have landed.
+    pub(super) fn poll_acquired(
+        &mut self,
+        context: &Context<'_>,
+        others: OtherMembers,
+        wake: &mut Wake,
+        effects: &mut impl Effects,
+    ) -> Option<Millis> {
+        let is_requesting = self.state == State::Requesting;
+        Some(match context.settings.exclusion() {
+            Exclusion::Lock if self.granted_at().is_none() => return None,
+            Exclusion::Lock if others.unfenced => context.now + JAVA_UNLOCK_MS,
+            Exclusion::Fence => {
+                // With no other fencing member listed, a refusal can only come from a dead one.
+                let is_futile = !context.has_master() || (self.was_refused && !others.fenced);
+                if is_requesting && !is_futile {
+                    let bound = context.settings.drain_timeout_ms.saturating_add(1000);
+                    if !wake.reached(self.wanted_at.saturating_add(bound)) {
+                        return None;
+                    }
+                    effects.report(Event::FenceTimedOut);
+                }
+                let may_follow_java = others.unfenced && !self.was_refused;
+                self.wanted_at + if may_follow_java { JAVA_ROUND_MS } else { 0 }
+            }
+            Exclusion::Lock | Exclusion::None => 0,
+        })
+    }
+
+    /// Gives the lock back, and returns whether that is done. A request in flight is waited out
+    /// first, because the broker may run the two in either order.
+    pub(super) fn poll_released(&mut self, caller: &mut Caller<'_, impl Effects>) -> bool {
+        if self.exchange.call.is_none() {
+            self.state = State::Releasing;
+            if core::mem::take(&mut self.may_be_held) {
+                self.send(caller);
+            }
+        }
+        self.exchange.call.is_none()
+    }
+
+    /// Takes the header of the reply, and returns whether its body is needed for [`Lock::answered`].
+    pub(super) fn header_arrived(
+        &mut self,
+        context: &Context<'_>,
+        reply: &Reply,
+        effects: &mut impl Effects,
+    ) -> bool {
+        if reply.code == response::SUCCESS && self.state != State::Releasing {
+            return true;
+        }
+        self.exchange.call = None;
+        if self.state == State::Releasing {
+            return false;
+        }
+        // A fence that was granted is allowed, so a refusal then means a stale key, which the user
+        // may replace.
+        let is_passing =
+            matches!(reply.code, NO_ANSWER | response::BUSY) || self.state != State::Requesting;
+        self.stall = Some(Stall::of_code(reply.code));
+        if context.settings.exclusion() == Exclusion::Fence && !is_passing {
+            self.abandon();
+            effects.report(Event::FenceDenied { code: reply.code });
+        } else if self.exchange.pace.fail(context.now) {
+            effects.report(Event::Failed {
+                operation: Operation::Lock,
+                code: reply.code,
+            });
+        }
+        false
+    }
+
+    /// Takes the broker's decision, and returns whether the lock was ours until now and is lost.
+    pub(super) fn answered(
+        &mut self,
+        context: &Context<'_>,
+        opaque: i32,
+        is_granted: bool,
+    ) -> bool {
+        let Some(call) = self.exchange.take(opaque) else {
+            return false;
+        };
+        let pause = match context.now - self.wanted_at {
+            _ if is_granted => context.settings.lock_renewal_ms,
+            0..2000 => 20,
+            2000..20_000 => 100,
+            _ => 500,
+        };
+        self.exchange.pace.succeed(context.now + pause);
+        // A renewal may be answered after the lock was lost or abandoned.
+        self.may_be_held &= is_granted;
+        let was_held = self.granted_at().is_some();
+        match self.state {
+            State::Requesting | State::Held { .. } if is_granted => {
+                self.state = State::Held {
+                    since: call.sent_at,
+                };
+                self.stall = None;
+            }
+            State::Requesting => {
+                let is_lock = context.settings.exclusion() == Exclusion::Lock;
+                self.was_refused = true;
+                self.stall = is_lock.then_some(Stall::LockRefused);
+            }
+            State::Held { .. } => self.state = State::Lost,
+            _ => {}
+        }
+        was_held && !is_granted
+    }
+
+    fn send(&mut self, caller: &mut Caller<'_, impl Effects>) {
+        let context = caller.context;
+        let group = match context.settings.exclusion() {
+            Exclusion::Fence => context.retry_topic,
+            _ => context.group,
+        };
+        let (client_id, broker) = (context.client_id, context.broker);
+        let (topic, queue_ids) = (context.subscription.topic, (context.queue_id, 1));
+        let request = match self.state {
+            State::Releasing => Request::Unlock {
+                group,
+                client_id,
+                topic,
+                broker,
+                queue_ids,
+            },
+            _ => Request::Lock {
+                group,
+                client_id,
+                topic,
+                broker,
+                queue_ids,
+            },
+        };
+        self.exchange.call = Some(caller.call(MASTER, &request));
+    }
+}

@@ -1,0 +1,1124 @@
+//! The life of one queue: take it, find its start, pull, retry, commit, drain and give it up.
+//!
+//! ```text
+//!        assigned       lock held, or          start
+//!                       waited for             found
+//!  Idle ─────→ Acquiring ─────→ Locating ─────→ Running ←──────┐
+//!   ↑              │                │              │           │ a new tenure, at a reset or
+//!   │              │    revoked     │              ↓           │ in a queue that was replaced
+//!   │              ↓                │           Draining ──────┘
+//!   └───────── Unlocking ←──────────┘              │ revoked, and started messages are finished
+//!                  ↑                               ↓
+//!                  └────── last commit done ─── Closing
+//! ```
+//!
+//! Only this file changes the phase. Each part owns its state and its requests, and returns what
+//! happened:
+//!
+//! | Part | Decides |
+//! |---|---|
+//! | `lock` | Whether the queue is ours |
+//! | `start` | Where a tenure starts |
+//! | `fetch`, `records` | What to pull, and which records of a reply are new |
+//! | `retry` | What becomes of a failed message |
+//! | `commit` | When the offset is written, and what it means if the stored one differs |
+//! | `continuity` | Whether the queue is still the one that we were reading |
+//!
+//! A machine outlives its tenures, because the answer to an old pull may carry an operator's
+//! reset, which the broker says only once.
+
+mod caller;
+mod commit;
+mod continuity;
+mod effects;
+mod fetch;
+mod lock;
+mod records;
+mod retry;
+mod start;
+
+pub use effects::{Allowance, Context, Effects, Event, Faults, LoadLimits, Operation, Uncopied};
+pub use records::{Ending, Screening};
+pub use retry::{Disposition, Failure};
+
+pub use crate::options::Stall;
+
+use core::ops::Range;
+
+use self::caller::{Caller, Opaques};
+use self::commit::{Commits, Finding};
+use self::continuity::{Continuity, Verdict};
+use self::fetch::{Answer, Fetch};
+use self::lock::Lock;
+use self::records::Reading;
+use self::retry::Retries;
+use self::start::{Cutoff, Search, Start};
+use crate::assignment::{Assignment, Notice, OtherMembers};
+use crate::call::{Call, Exchange, LOCAL_STORE, MASTER, Millis, Wake, no_answer};
+use crate::options::{Order, Undeliverable};
+use crate::process_queue::{OffsetRange, ProcessQueue};
+use crate::tables::Storage;
+use crate::wire::code::response;
+use crate::wire::{FactReader, Facts, Properties, RecordHead, Reply, property};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    Idle,
+    /// Asking for the lock or fence.
+    Acquiring,
+    /// Finding the start offset, once a previous owner's last commit has had time to land.
+    Locating,
+    Running,
+    /// Waiting for started messages, to give the queue up or to go on from another offset.
+    Draining,
+    /// Writing the last commit.
+    Closing {
+        deadline: Millis,
+    },
+    Unlocking,
+}
+
+/// An order to give the queue up.
+#[derive(Clone, Copy, Debug)]
+struct Release {
+    deadline: Millis,
+    /// The process is going away, so a handler that is still running cannot be waited for.
+    is_final: bool,
+    is_overdue: bool,
+    /// Once the handlers are done: until when a check of the queue is waited for.
+    check_until: Option<Millis>,
+}
+
+/// What the driver does with the body of a reply.
+#[derive(Clone, Debug)]
+pub enum Body {
+    /// Drop it.
+    Ignore,
+    /// Pass its records through [`Queue::screen`], then call [`Queue::end_reply`].
+    Records,
+    /// Keep it while [`Queue::holds`] says so: [`Queue::next_held`] names it when its turn comes.
+    Hold,
+    /// Feed it to this reader, and call [`Queue::handle_facts`].
+    Facts(FactReader),
+    /// Read the head of its first record, and call [`Queue::handle_first_record`].
+    FirstRecord,
+}
+
+/// The state of one queue. See the [module](self).
+pub struct Queue<S: Storage> {
+    phase: Phase,
+    tenure: u32,
+    opaques: Opaques,
+    others: OtherMembers,
+    start_time_ms: Option<i64>,
+    limits: LoadLimits,
+    release: Option<Release>,
+    /// Where the next tenure begins, after a reset or in a queue that was replaced.
+    move_to: Option<u64>,
+    progress: ProcessQueue<S::Ranges<OffsetRange>>,
+    /// The reply whose records are being read.
+    reading: Option<Reading>,
+    cutoff: Cutoff,
+    /// The tenure began at 0 for want of an offset, so it is no news if the first messages are gone.
+    starts_at_oldest: bool,
+    /// Why the queue asked for no messages at its last poll.
+    withheld: Option<Stall>,
+    /// The undeliverable record that the queue stops before.
+    halted_at: Option<u64>,
+    lock: Lock,
+    search: Search,
+    fetch: Fetch<S>,
+    retries: Retries<S>,
+    commits: Commits,
+    continuity: Continuity,
+}
+
+/// What the group machine, the broker and the handlers tell the queue.
+impl<S: Storage> Queue<S> {
+    /// An idle machine for `slot`.
+    pub fn new(slot: u16) -> Self {
+        Self {
+            phase: Phase::Idle,
+            tenure: 0,
+            opaques: Opaques::new(slot),
+            others: OtherMembers::default(),
+            start_time_ms: None,
+            limits: LoadLimits {
+                pull_batch: u32::MAX,
+                commit_interval_ms: 0,
+                record_bytes: 0,
+            },
+            release: None,
+            move_to: None,
+            progress: ProcessQueue::new(0),
+            reading: None,
+            cutoff: Cutoff::default(),
+            starts_at_oldest: false,
+            withheld: None,
+            halted_at: None,
+            lock: Lock::default(),
+            search: Search::default(),
+            fetch: Fetch::default(),
+            retries: Retries::default(),
+            commits: Commits::default(),
+            continuity: Continuity::default(),
+        }
+    }
+
+    /// Takes a queue. The machine must be idle.
+    pub fn handle_assignment(&mut self, assignment: &Assignment, now: Millis) {
+        debug_assert_eq!(self.phase, Phase::Idle);
+        if assignment.is_new_to_slot {
+            self.opaques.begin_queue();
+            self.move_to = None;
+            self.fetch = Fetch::default();
+            self.commits = Commits::default();
+            self.continuity = Continuity::default();
+        }
+        self.others = assignment.others;
+        self.start_time_ms = assignment.start_time_ms;
+        self.release = None;
+        self.lock = Lock::new(now);
+        self.phase = Phase::Acquiring;
+    }
+
+    /// Gives the queue up, waiting until `deadline` for messages that have started.
+    /// [`Effects::released`] follows, unless the machine is idle.
+    pub fn handle_release(&mut self, deadline: Millis, is_final: bool, effects: &mut impl Effects) {
+        match self.phase {
+            Phase::Idle | Phase::Closing { .. } | Phase::Unlocking => return,
+            Phase::Acquiring | Phase::Locating => {
+                self.search = Search::default();
+                self.phase = Phase::Unlocking;
+            }
+            Phase::Running => {
+                let (cursor, record_bytes) = (self.progress.cursor(), self.limits.record_bytes);
+                self.continuity.check_before_leaving(cursor, record_bytes);
+                let limit = effects.drain_started().max(self.progress.committable());
+                self.progress.rewind(limit);
+                self.disregard_pulls();
+                self.phase = Phase::Draining;
+            }
+            Phase::Draining => {}
+        }
+        let release = self.release.get_or_insert(Release {
+            deadline,
+            is_final,
+            is_overdue: false,
+            check_until: None,
+        });
+        release.deadline = release.deadline.min(deadline);
+        release.is_final |= is_final;
+    }
+
+    /// Takes news from the group machine.
+    pub fn handle_notice(&mut self, notice: Notice, effects: &mut impl Effects) {
+        match notice {
+            Notice::Reset(to) => {
+                let is_ours = self.phase != Phase::Idle && self.release.is_none();
+                effects.report(Event::Reset { to, is_ours });
+                // The operator chose this offset in the queue as it is now.
+                self.continuity = Continuity::default();
+                self.reposition(to, effects);
+            }
+            Notice::RouteGap => self.doubt(),
+        }
+    }
+
+    /// Takes the header of a reply.
+    pub fn handle_reply(
+        &mut self,
+        context: &Context<'_>,
+        opaque: i32,
+        reply: &Reply,
+        effects: &mut impl Effects,
+    ) -> Body {
+        let cursor = self.progress.cursor();
+        if reply.code == response::OFFSET_MOVED
+            && reply.is_reset
+            && let Some(offset) = reply.next_offset
+            && (self.opaques.is_of_this_queue(opaque) || self.fetch.awaits(opaque))
+        {
+            self.fetch.forget(opaque);
+            self.fetch.probe.take(opaque);
+            self.handle_notice(Notice::Reset(offset), effects);
+        } else if self.fetch.awaits(opaque) {
+            let answer = self.fetch.answered(context, opaque, reply, cursor, effects);
+            return self.pull_answered(answer, effects);
+        } else if self.commits.exchange.awaits(opaque) {
+            self.commit_answered(context, reply, effects);
+        } else if self.continuity.exchange.awaits(opaque) {
+            return self.check_answered(context, reply, effects);
+        } else if self.fetch.probe.awaits(opaque) {
+            let answer = self.fetch.probe_answered(context, reply, cursor, effects);
+            return self.pull_answered(answer, effects);
+        } else if self.lock.exchange.awaits(opaque) {
+            if self.lock.header_arrived(context, reply, effects) {
+                return Body::Facts(FactReader::default());
+            }
+        } else if self.search.exchange.awaits(opaque) {
+            if self.search.needs_body(reply) {
+                return Body::Facts(FactReader::about_queue(context.queue_id));
+            }
+            let start = self.search.answered(context, reply, effects);
+            self.located(start, context.now, effects);
+        } else if let Some(offset) = self.retries.answered(context, opaque, reply, effects) {
+            self.progress.finish(offset..offset + 1);
+            effects.forget(offset);
+        }
+        Body::Ignore
+    }
+
+    /// Takes what was read from a body for which [`Body::Facts`] was returned: `None` if it does not
+    /// parse.
+    pub fn handle_facts(
+        &mut self,
+        context: &Context<'_>,
+        opaque: i32,
+        facts: Option<Facts>,
+        effects: &mut impl Effects,
+    ) {
+        if self.search.exchange.awaits(opaque) {
+            let lacks_offset = facts.is_some_and(|facts| facts.lacks_offset);
+            let start = self.search.time_span_arrived(opaque, lacks_offset);
+            self.located(start, context.now, effects);
+        } else if let Some(facts) = facts
+            && self.lock.answered(context, opaque, facts.is_locked)
+        {
+            self.lose_lock(context, effects);
+        }
+    }
+
+    /// Takes the start of a body for which [`Body::FirstRecord`] was returned. If that does not
+    /// parse, do not call this: the request then times out.
+    pub fn handle_first_record(
+        &mut self,
+        now: Millis,
+        opaque: i32,
+        head: &RecordHead,
+        effects: &mut impl Effects,
+    ) {
+        if self.continuity.exchange.awaits(opaque) {
+            let verdict = self.continuity.record_arrived(Some(head), now);
+            self.checked(verdict, effects);
+        }
+    }
+
+    /// The connection to `replica` closed: what was asked on it will not be answered.
+    pub fn handle_disconnect(&mut self, replica: u8) {
+        self.fetch.lose_calls_to(replica);
+        self.retries.lose_calls_to(replica);
+        for exchange in self.exchanges() {
+            exchange.lose_if_to(replica);
+        }
+        if replica == MASTER {
+            // A broker that restarted has forgotten its locks, and perhaps the last commits and the
+            // newest messages. So has a slave that took its place.
+            self.lock.renew_soon();
+            self.commits.master_lost();
+            self.doubt();
+        }
+    }
+
+    /// Messages were acknowledged.
+    pub fn handle_finished(&mut self, tenure: u32, offsets: Range<u64>) {
+        if self.counts(tenure) {
+            self.progress.finish(offsets);
+        }
+    }
+
+    /// A handler did not finish a message. [`Effects::redeliver`] or [`Effects::forget`] follows, unless
+    /// the tenure ends first.
+    pub fn handle_failure(
+        &mut self,
+        context: &Context<'_>,
+        tenure: u32,
+        mut failure: Failure,
+        effects: &mut impl Effects,
+    ) {
+        let offset = failure.offset;
+        if !self.counts(tenure) || !self.progress.contains(offset) {
+            return;
+        }
+        let is_spent = failure.reconsume_times >= context.settings.retry_limit();
+        if is_spent && failure.disposition != Disposition::Release {
+            failure.disposition = Disposition::DeadLetter;
+        }
+        if failure.disposition == Disposition::DeadLetter && context.settings.broadcast {
+            effects.report(Event::GaveUp { offset });
+            self.progress.finish(offset..offset + 1);
+            effects.forget(offset);
+        } else if !self.retries.add(context, failure) {
+            // `screen` keeps one place free, so only a driver that fails several at once gets here.
+            self.redeliver(offset, failure.reconsume_times, effects);
+        }
+    }
+
+    /// Bounds the pulls and commits that are sent from now on.
+    pub fn set_limits(&mut self, limits: LoadLimits) {
+        self.limits = limits;
+    }
+
+    /// Does what is due, and returns when to be called again. Call it after any `handle_*` too.
+    pub fn poll(
+        &mut self,
+        context: &Context<'_>,
+        allowance: Allowance,
+        effects: &mut impl Effects,
+    ) -> Millis {
+        loop {
+            let mut wake = Wake::new(context.now);
+            let phase = self.phase;
+            while let Some(call) = self.overdue_call(context.now) {
+                if call.went_silent() {
+                    effects.suspect(call.peer, call.sent_at);
+                }
+                self.handle_reply(context, call.opaque, &no_answer(), effects);
+            }
+            self.poll_lock(context, &mut wake, effects);
+            self.poll_retries(context, &mut wake, effects);
+            self.poll_position(context, &mut wake, effects);
+            self.poll_drain(context, &mut wake, effects);
+            self.poll_commits(context, &mut wake, effects);
+            self.poll_fetch(context, allowance, &mut wake, effects);
+            if self.phase == phase {
+                self.fetch.calls().for_each(|call| wake.at(call.deadline));
+                for exchange in self.exchanges() {
+                    exchange.watch(&mut wake);
+                }
+                return wake.next;
+            }
+        }
+    }
+}
+
+/// The records of a reply for which [`Body::Records`] was returned.
+impl<S: Storage> Queue<S> {
+    /// Whether the body for which [`Body::Hold`] was returned is still wanted.
+    pub fn holds(&self, opaque: i32) -> bool {
+        self.fetch.holds(opaque)
+    }
+
+    /// Names a held reply whose turn has come. Read it as for [`Body::Records`].
+    pub fn next_held(&mut self) -> Option<i32> {
+        let (opaque, reading) = self.fetch.next_held(self.progress.cursor())?;
+        self.reading = Some(reading);
+        Some(opaque)
+    }
+
+    /// The offsets that need no screening if the next records have exactly these, in order.
+    #[inline]
+    pub fn plain_run(&self, context: &Context<'_>) -> Range<u64> {
+        let cursor = self.progress.cursor();
+        let is_plain = !context.has_tags() && self.has_room() && self.cutoff.end <= cursor;
+        let run = self.reading.as_ref().filter(|_| is_plain);
+        let end = run.map_or(cursor, |reading| reading.run_from(cursor).end);
+        cursor..end.min(cursor.saturating_add(self.progress.room()))
+    }
+
+    /// Admits the part of the [`plain_run`](Self::plain_run) below `end`, to be delivered. It is not
+    /// empty, and its last record was stored at `store_ms`.
+    #[inline]
+    pub fn admit_run(&mut self, end: u64, store_ms: i64) {
+        if let Some(reading) = &mut self.reading {
+            reading.pass_to(end);
+            self.continuity.note_record(end - 1, store_ms);
+            let admitted = self.progress.admit(self.progress.cursor()..end);
+            debug_assert!(admitted.is_ok(), "the run was within the room");
+        }
+    }
+
+    /// Judges the next record, or entry of an inner batch, by its place in the queue.
+    #[inline]
+    pub fn screen(
+        &mut self,
+        context: &Context<'_>,
+        offset: u64,
+        effects: &mut impl Effects,
+    ) -> Screening {
+        let (cursor, is_sparse) = (self.progress.cursor(), context.is_sparse());
+        let screened = self
+            .reading
+            .as_mut()
+            .map(|reading| reading.screen(offset, cursor, is_sparse));
+        match screened.unwrap_or(Screening::Stop) {
+            Screening::Take if !self.has_room() => Screening::Stop,
+            Screening::Take if offset > cursor && !is_sparse => {
+                self.report_gap(offset, effects);
+                Screening::Take
+            }
+            screening => screening,
+        }
+    }
+
+    /// Admits a record that was screened, and returns whether to deliver it. One that the
+    /// subscription does not want is finished at once.
+    #[inline]
+    pub fn admit(
+        &mut self,
+        context: &Context<'_>,
+        offset: u64,
+        store_ms: i64,
+        properties: Properties<'_>,
+    ) -> bool {
+        self.continuity.note_record(offset, store_ms);
+        let is_too_old = offset < self.cutoff.end && store_ms < self.cutoff.time_ms;
+        let expression = context.subscription.expression;
+        if is_too_old
+            || (context.has_tags()
+                && !crate::filter::matches(expression, properties.get(property::TAGS)))
+        {
+            self.progress.advance_to(offset + 1);
+            return false;
+        }
+        self.progress.admit(offset..offset + 1).is_ok()
+    }
+
+    /// Applies the policy to a screened record that cannot be delivered, and returns whether to
+    /// read on. It covers several offsets if it is an inner batch, which has no `commit_log_offset`
+    /// that a broker would send it back by.
+    pub fn refuse(
+        &mut self,
+        context: &Context<'_>,
+        offsets: Range<u64>,
+        commit_log_offset: Option<u64>,
+    ) -> bool {
+        let Some(reading) = self.reading.as_mut() else {
+            return false;
+        };
+        let offset = offsets.start.max(self.progress.cursor());
+        let end = reading.pass_to(offsets.end.max(offset + 1));
+        match context.settings.undeliverable() {
+            Undeliverable::Stop => {
+                self.progress.advance_to(offset);
+                self.halted_at = Some(offset);
+                self.fetch.disregard_pulls();
+                return false;
+            }
+            Undeliverable::Skip => {}
+            Undeliverable::DeadLetter => {
+                if self.progress.admit(offset..offset + 1).is_err() {
+                    return false;
+                }
+                let failure = Failure {
+                    offset,
+                    commit_log_offset,
+                    reconsume_times: 0,
+                    disposition: Disposition::DeadLetter,
+                    is_empty: false,
+                };
+                let is_noted = self.retries.add(context, failure);
+                debug_assert!(is_noted, "`screen` made sure of the room");
+            }
+        }
+        self.progress.advance_to(end);
+        self.continuity.note_jump(end);
+        true
+    }
+
+    /// Ends the reply that is being read.
+    pub fn end_reply(&mut self, context: &Context<'_>, ending: Ending, effects: &mut impl Effects) {
+        let Some(reading) = self.reading.take() else {
+            return;
+        };
+        // Where every offset has a record, only records move the cursor.
+        if let Some(covered) = reading.covered(ending).filter(|_| context.is_sparse()) {
+            self.progress.advance_to(covered);
+        }
+        let cursor = self.progress.cursor();
+        if reading.has_moved(cursor) {
+            self.fetch.cursor_moved(cursor);
+        }
+        if reading.is_bad(ending, cursor) {
+            self.fetch.reject(context, cursor, effects);
+        } else if !reading.has_moved(cursor) {
+            self.fetch.lacked_room(context.now);
+        }
+    }
+}
+
+/// How the queue stands.
+impl<S: Storage> Queue<S> {
+    /// The present tenure. Completions must name it.
+    pub fn tenure(&self) -> u32 {
+        self.tenure
+    }
+
+    /// Whether the machine holds no queue.
+    pub fn is_idle(&self) -> bool {
+        self.phase == Phase::Idle
+    }
+
+    /// The unfinished offsets, once the start is known.
+    pub fn progress(&self) -> Option<&ProcessQueue<S::Ranges<OffsetRange>>> {
+        matches!(self.phase, Phase::Running | Phase::Draining).then_some(&self.progress)
+    }
+
+    /// The last offset that the store acknowledged.
+    pub fn committed(&self) -> Option<u64> {
+        self.commits.acknowledged()
+    }
+
+    /// The offset after the queue's newest message, as of the last reply.
+    pub fn known_end(&self) -> Option<u64> {
+        self.fetch.known_end()
+    }
+
+    /// How far the oldest unfinished message is from the queue's end, less what the broker has deleted
+    /// before we could fetch it.
+    pub fn lag(&self) -> Option<u64> {
+        let progress = self.progress()?;
+        let deleted = self.fetch.known_start().saturating_sub(progress.cursor());
+        let behind = self.known_end()?.saturating_sub(progress.committable());
+        Some(behind.saturating_sub(deleted))
+    }
+
+    /// How many pulls are on their way for messages that the broker is known to have.
+    pub fn pulls_in_flight(&self) -> usize {
+        self.fetch.in_flight()
+    }
+
+    /// When the broker's lock or fence was last granted, if it is ours.
+    pub fn locked_at(&self) -> Option<Millis> {
+        self.lock.granted_at()
+    }
+
+    /// Why the queue is not fetching, if it is not.
+    pub fn stall(&self) -> Option<Stall> {
+        match self.phase {
+            Phase::Idle => None,
+            Phase::Acquiring => self.lock.stall().or(Some(Stall::Starting)),
+            Phase::Locating => self.search.stall().or(Some(Stall::Starting)),
+            Phase::Running => self
+                .withheld
+                .or(self.commits.stall())
+                .or(self.fetch.stall()),
+            Phase::Draining | Phase::Closing { .. } | Phase::Unlocking => Some(Stall::Draining),
+        }
+    }
+
+    /// What keeps failing, apart from pulls.
+    pub fn faults(&self) -> Faults {
+        let unstored = self.retries.keeps_failing_at();
+        Faults {
+            commits: self.progress().is_some() && self.commits.keeps_failing(),
+            copies: unstored.is_some_and(|offset| self.progress.contains(offset)),
+        }
+    }
+
+    /// Whether an outcome of this tenure still counts.
+    fn counts(&self, tenure: u32) -> bool {
+        tenure == self.tenure && self.progress().is_some() && !self.is_moving()
+    }
+
+    /// Whether the tenure is over, and another is to begin elsewhere in the queue.
+    fn is_moving(&self) -> bool {
+        self.move_to.is_some() || self.search.is_under_way()
+    }
+
+    /// Whether one more message can be admitted, and its failure noted.
+    fn has_room(&self) -> bool {
+        self.progress.room() > 0 && self.retries.has_room()
+    }
+
+    /// Whether the master is the replica to ask: it is in the route, and no other does better.
+    fn uses_master(&self, context: &Context<'_>) -> bool {
+        self.fetch.choose_replica(context, MASTER) == MASTER
+    }
+
+    fn exchanges(&mut self) -> [&mut Exchange<u8>; 5] {
+        [
+            &mut self.lock.exchange,
+            &mut self.search.exchange,
+            &mut self.commits.exchange,
+            &mut self.continuity.exchange,
+            &mut self.fetch.probe,
+        ]
+    }
+
+    fn overdue_call(&mut self, now: Millis) -> Option<Call<u8>> {
+        let single = self
+            .exchanges()
+            .iter()
+            .find_map(|exchange| exchange.overdue(now));
+        let mut others = self.fetch.calls().chain(self.retries.calls());
+        single.or_else(|| others.find(|call| call.deadline <= now).copied())
+    }
+}
+
+/// The transitions.
+impl<S: Storage> Queue<S> {
+    fn poll_lock(&mut self, context: &Context<'_>, wake: &mut Wake, effects: &mut impl Effects) {
+        if self.phase == Phase::Acquiring
+            && let Some(settled_at) = self.lock.poll_acquired(context, self.others, wake, effects)
+        {
+            self.search = Search::for_stored(self.start_time_ms, settled_at);
+            self.phase = Phase::Locating;
+        }
+        let opaques = &mut self.opaques;
+        let caller = &mut Caller {
+            context,
+            effects,
+            opaques,
+        };
+        match self.phase {
+            Phase::Idle => {}
+            Phase::Unlocking if self.lock.poll_released(caller) => {
+                self.phase = Phase::Idle;
+                effects.released();
+            }
+            Phase::Unlocking => {}
+            _ if self.lock.poll(caller, wake) => self.lose_lock(context, effects),
+            _ => {}
+        }
+    }
+
+    /// Another member may be reading already, so nothing more starts and nothing is committed.
+    fn lose_lock(&mut self, context: &Context<'_>, effects: &mut impl Effects) {
+        if self.phase != Phase::Unlocking {
+            effects.report(Event::LockLost);
+            self.abandon_work(effects);
+            self.give_up(context, effects);
+        }
+    }
+
+    /// Releases the queue unasked. The group machine assigns it again if it is still in our share.
+    fn give_up(&mut self, context: &Context<'_>, effects: &mut impl Effects) {
+        let deadline = context
+            .now
+            .saturating_add(context.settings.drain_timeout_ms);
+        self.handle_release(deadline, false, effects);
+    }
+
+    /// Looks for the start of a tenure, and checks that the queue is still the same.
+    fn poll_position(
+        &mut self,
+        context: &Context<'_>,
+        wake: &mut Wake,
+        effects: &mut impl Effects,
+    ) {
+        let (cursor, uses_master) = (self.progress.cursor(), self.uses_master(context));
+        if self.phase == Phase::Running && self.known_end().is_some() {
+            let record_bytes = self.limits.record_bytes;
+            self.continuity.plan_routine(cursor, record_bytes, wake);
+        }
+        let may_check = self.progress().is_some() && !self.is_moving() && uses_master;
+        let opaques = &mut self.opaques;
+        let caller = &mut Caller {
+            context,
+            effects,
+            opaques,
+        };
+        if may_check {
+            self.continuity.poll(caller, cursor, wake);
+        } else if let (Phase::Locating, Some(offset)) = (self.phase, self.move_to) {
+            self.begin_tenure(Start::unsaved(offset), context.now, effects);
+        } else if self.commits.exchange.call.is_none() {
+            // A commit of ours that is still in flight could land after the offset was read.
+            self.search.poll(caller, wake);
+        }
+    }
+
+    fn located(&mut self, start: Option<Start>, now: Millis, effects: &mut impl Effects) {
+        match (start, self.phase) {
+            (Some(start), Phase::Locating) => self.begin_tenure(start, now, effects),
+            (Some(start), Phase::Draining) => self.restart_in_replaced(start.offset(), effects),
+            _ => {}
+        }
+    }
+
+    fn begin_tenure(&mut self, start: Start, now: Millis, effects: &mut impl Effects) {
+        let offset = start.offset();
+        self.cutoff = Cutoff::default();
+        self.starts_at_oldest = matches!(start, Start::Unsaved { offset: 0, .. });
+        match start {
+            Start::Stored { replica, .. } => self.commits.begin_stored(offset, replica, now),
+            // The commit of a move is already under way.
+            Start::Unsaved { .. } if self.phase == Phase::Draining => {}
+            Start::Unsaved { cutoff, .. } => {
+                self.cutoff = cutoff;
+                self.commits.begin_unsaved();
+            }
+        }
+        self.tenure = self.tenure.wrapping_add(1);
+        self.progress = ProcessQueue::new(offset);
+        (self.move_to, self.withheld, self.halted_at) = (None, None, None);
+        self.search = Search::default();
+        self.retries = Retries::default();
+        self.fetch.begin_tenure(now);
+        self.continuity.begin(offset, now);
+        self.phase = Phase::Running;
+        effects.open(self.tenure);
+        effects.report(Event::Started { offset });
+    }
+
+    fn pull_answered(&mut self, answer: Answer, effects: &mut impl Effects) -> Body {
+        match answer {
+            Answer::Nothing => {}
+            Answer::Hold => return Body::Hold,
+            Answer::Records(reading) => {
+                self.reading = Some(reading);
+                return Body::Records;
+            }
+            Answer::Unmatched(next) | Answer::Gap(next) => {
+                if matches!(answer, Answer::Gap(_)) {
+                    self.report_gap(next, effects);
+                    self.continuity.note_jump(next);
+                }
+                self.progress.advance_to(next);
+                self.fetch.cursor_moved(next);
+            }
+            Answer::Shrunk => self.doubt(),
+            Answer::Deleted => {
+                self.continuity.note_deleted();
+                self.doubt();
+            }
+        }
+        Body::Ignore
+    }
+
+    fn report_gap(&self, next: u64, effects: &mut impl Effects) {
+        if !self.starts_at_oldest || self.progress.cursor() > 0 {
+            effects.report(Event::Gap(self.progress.cursor()..next));
+        }
+    }
+
+    /// The queue may have been replaced, so nothing more is read from it until that is checked.
+    fn doubt(&mut self) {
+        if self.progress().is_some() && !self.is_moving() {
+            self.continuity.doubt();
+            self.disregard_pulls();
+        }
+    }
+
+    fn check_answered(
+        &mut self,
+        context: &Context<'_>,
+        reply: &Reply,
+        effects: &mut impl Effects,
+    ) -> Body {
+        if !fetch::is_status(reply.code) || reply.max_offset.is_none() {
+            if let Some(call) = self.continuity.failed(context.now) {
+                let answer = self.fetch.failed(context, &call, reply.code, effects);
+                self.pull_answered(answer, effects);
+            }
+            return Body::Ignore;
+        }
+        let verdict = match self.continuity.header_arrived(reply) {
+            None if reply.code == response::SUCCESS => return Body::FirstRecord,
+            None => self.continuity.record_arrived(None, context.now),
+            replaced => replaced,
+        };
+        self.checked(verdict, effects);
+        Body::Ignore
+    }
+
+    fn checked(&mut self, verdict: Option<Verdict>, effects: &mut impl Effects) {
+        match verdict {
+            _ if self.progress().is_none() => {}
+            // Under a filter the cursor has passed offsets whose records we never saw. Had the queue
+            // lost those and filled them anew, we could not tell, so they are searched again.
+            Some(Verdict::Same { below }) if below < self.progress.cursor() => {
+                self.commits.keep_floor();
+                self.progress.rewind(below);
+                self.disregard_pulls();
+            }
+            Some(Verdict::Replaced { since_ms: None }) => self.restart_in_replaced(0, effects),
+            Some(Verdict::Replaced {
+                since_ms: Some(time_ms),
+            }) => {
+                // Messages that we had not finished may have survived a cut.
+                self.search = Search::since(time_ms, self.progress.committable());
+                self.abandon_work(effects);
+            }
+            _ => {}
+        }
+    }
+
+    fn restart_in_replaced(&mut self, to: u64, effects: &mut impl Effects) {
+        let from = self.progress.cursor();
+        effects.report(Event::Replaced { from, to });
+        self.continuity = Continuity::default();
+        self.reposition(to, effects);
+    }
+
+    /// Ends the tenure, and has the next begin at `offset`, which is written even if it is lower.
+    fn reposition(&mut self, offset: u64, effects: &mut impl Effects) {
+        self.move_to = Some(offset);
+        self.search = Search::default();
+        self.commits.begin_unsaved();
+        self.abandon_work(effects);
+    }
+
+    /// Drops all work, so that nothing which finishes late can count.
+    fn abandon_work(&mut self, effects: &mut impl Effects) {
+        if self.progress().is_some() {
+            effects.abort();
+            self.retries = Retries::default();
+            self.disregard_pulls();
+            self.phase = Phase::Draining;
+        }
+    }
+
+    fn disregard_pulls(&mut self) {
+        self.fetch.disregard_pulls();
+        self.reading = None;
+    }
+
+    fn poll_retries(&mut self, context: &Context<'_>, wake: &mut Wake, effects: &mut impl Effects) {
+        let (cursor, opaques) = (self.progress.cursor(), &mut self.opaques);
+        self.retries.poll(
+            &mut Caller {
+                context,
+                effects,
+                opaques,
+            },
+            cursor,
+            wake,
+        );
+        let (may_redeliver, mut from) = (self.redelivery_rule(context), 0);
+        while let Some((offset, count)) = self.retries.take_due(&mut from, &may_redeliver, wake) {
+            self.redeliver(offset, count, effects);
+        }
+    }
+
+    /// A drain retries in place only where later messages have overtaken, and would else be repeated.
+    fn redelivery_rule(&self, context: &Context<'_>) -> impl Fn(Disposition) -> bool + use<S> {
+        let is_overtaken = match context.settings.order {
+            Order::PerKey => true,
+            Order::Concurrent => context.settings.broadcast,
+            // Tickets let later messages finish first.
+            Order::Serial => context.settings.broadcast && self.span() > self.progress.len(),
+            Order::Orderly => false,
+        };
+        let is_running = self.phase == Phase::Running;
+        move |disposition| is_running || (is_overtaken && disposition != Disposition::Release)
+    }
+
+    /// How far the cursor is past the oldest unfinished message.
+    fn span(&self) -> u64 {
+        self.progress.cursor() - self.progress.committable()
+    }
+
+    fn redeliver(&mut self, offset: u64, reconsume_times: i32, effects: &mut impl Effects) {
+        if effects.holds_messages() {
+            return effects.redeliver(offset, reconsume_times);
+        }
+        // What follows the message is delivered again too, so its failures no longer count.
+        self.retries.forget_from(offset);
+        self.progress.rewind(offset);
+        self.continuity.note_jump(offset);
+        self.disregard_pulls();
+        self.halted_at = None;
+    }
+
+    fn poll_drain(&mut self, context: &Context<'_>, wake: &mut Wake, effects: &mut impl Effects) {
+        if self.phase != Phase::Draining {
+            return;
+        }
+        let may_overlap = context.settings.order == Order::Concurrent;
+        let Some(mut release) = self.release else {
+            if let Some(offset) = self.move_to.filter(|_| may_overlap || effects.is_quiet()) {
+                self.begin_tenure(Start::unsaved(offset), context.now, effects);
+            }
+            return;
+        };
+        if !effects.is_quiet() || self.retries.is_busy(&self.redelivery_rule(context)) {
+            if !wake.reached(release.deadline) {
+                return;
+            }
+            if !release.is_overdue {
+                release.is_overdue = true;
+                self.release = Some(release);
+                self.abandon_work(effects);
+                effects.report(Event::DrainTimedOut {
+                    offset: self.progress.committable(),
+                    unfinished: self.progress.len(),
+                    repeats: self.span(),
+                });
+            }
+            // Two handlers on one ordered queue are worse than a late handover.
+            if !may_overlap && !effects.is_quiet() {
+                if !release.is_final {
+                    return;
+                }
+                self.lock.abandon();
+            }
+        }
+        let is_checking =
+            self.continuity.is_checking() && context.has_master() && self.uses_master(context);
+        let is_unsettled = !self.lock.is_lost() && (is_checking || self.search.is_under_way());
+        let bound = context.now + context.settings.request_timeout_ms;
+        let check_until = *release.check_until.get_or_insert(bound);
+        self.release = Some(release);
+        if is_unsettled && !wake.reached(check_until.min(release.deadline)) {
+            return;
+        }
+        // The queue is known to be another, and there is no time to find out more.
+        if self.search.is_under_way() || self.continuity.was_deleted() {
+            self.restart_in_replaced(0, effects);
+        }
+        effects.abort();
+        self.retries = Retries::default();
+        self.commits.begin_closing();
+        self.phase = Phase::Closing {
+            deadline: context.now + context.settings.request_timeout_ms,
+        };
+    }
+
+    fn poll_commits(&mut self, context: &Context<'_>, wake: &mut Wake, effects: &mut impl Effects) {
+        let replica = if context.settings.broadcast {
+            LOCAL_STORE
+        } else if context.has_master() && !self.commits.is_master_failing() {
+            // The next owner asks the master, so a failed pull alone does not divert commits.
+            MASTER
+        } else {
+            self.fetch.choose_replica(context, MASTER)
+        };
+        let owed = self
+            .commit_target(context)
+            .and_then(|finished| self.commits.owed(finished, replica));
+        let opaques = &mut self.opaques;
+        let caller = &mut Caller {
+            context,
+            effects,
+            opaques,
+        };
+        if let Phase::Closing { deadline } = self.phase {
+            let owed = owed.filter(|_| !self.commits.is_topic_gone());
+            let is_done = owed.is_none() && self.commits.exchange.call.is_none();
+            if is_done && wake.now < deadline && self.commits.offer_to_master(caller) {
+                return wake.at(deadline);
+            }
+            if is_done || wake.reached(deadline) {
+                if let Some(offset) = owed.filter(|&at| Some(at) != self.commits.acknowledged()) {
+                    effects.report(Event::CommitLost { offset });
+                }
+                self.move_to = None;
+                self.phase = Phase::Unlocking;
+                return;
+            }
+        }
+        let reads_at_rest = self.phase == Phase::Running;
+        self.commits
+            .poll(caller, replica, owed, reads_at_rest, wake);
+    }
+
+    /// The offset that ought to be stored, if we are in a position to say.
+    fn commit_target(&self, context: &Context<'_>) -> Option<u64> {
+        let is_sure = match self.phase {
+            Phase::Running | Phase::Draining => {
+                let is_held = self.continuity.holds_commits() && self.uses_master(context);
+                !is_held && !self.search.is_under_way()
+            }
+            Phase::Closing { .. } => true,
+            _ => false,
+        };
+        let finished = (is_sure && !self.lock.is_lost()).then(|| self.progress.committable());
+        self.move_to.or(finished)
+    }
+
+    fn commit_answered(
+        &mut self,
+        context: &Context<'_>,
+        reply: &Reply,
+        effects: &mut impl Effects,
+    ) {
+        let interval = context.settings.commit_interval_ms;
+        // A queue on its way out commits at once: a Java member reads the offset without waiting.
+        let pause = match self.phase {
+            Phase::Running => interval.max(self.limits.commit_interval_ms.into()),
+            _ => 0,
+        };
+        match self.commits.answered(context, reply, pause, effects) {
+            // A reset for a queue that is not ours gets one attempt: the owner's commits come after it.
+            Some(Finding::Written(offset)) => {
+                if matches!(
+                    self.phase,
+                    Phase::Idle | Phase::Acquiring | Phase::Unlocking
+                ) {
+                    self.move_to.take_if(|to| *to == offset);
+                }
+            }
+            // If it is a reset, the broker tells the pull that checks the queue.
+            Some(Finding::FellBack) => self.doubt(),
+            Some(Finding::Overtaken { stored, is_late }) => {
+                self.overtaken(stored, is_late, effects)
+            }
+            None => {}
+        }
+    }
+
+    /// Another member read on, or an operator skipped messages.
+    fn overtaken(&mut self, stored: u64, is_late: bool, effects: &mut impl Effects) {
+        if self.progress().is_none() || stored <= self.progress.committable() {
+            return;
+        }
+        effects.report(Event::Overtaken { stored });
+        self.lock.renew_soon();
+        self.doubt();
+        if is_late {
+            // What we fetched before the lapse is the other member's work by now. The floor of the
+            // commits stays, so the new tenure writes nothing until it has passed it.
+            self.move_to = Some(stored);
+            self.abandon_work(effects);
+        } else if self.phase == Phase::Running && stored > self.progress.cursor() {
+            self.progress.advance_to(stored);
+            self.continuity.note_jump(stored);
+        }
+    }
+
+    fn poll_fetch(
+        &mut self,
+        context: &Context<'_>,
+        allowance: Allowance,
+        wake: &mut Wake,
+        effects: &mut impl Effects,
+    ) {
+        if self.phase != Phase::Running || self.reading.is_some() {
+            return;
+        }
+        let settings = context.settings;
+        let is_full = self.progress.len() >= settings.max_buffered
+            || self.span() >= settings.max_span
+            || !self.has_room();
+        let depth = match (self.halted_at, allowance) {
+            (Some(offset), _) => Err(Stall::Halted(offset)),
+            (_, Allowance::Paused) => Err(Stall::Paused),
+            _ if is_full => Err(Stall::Backlog),
+            (_, Allowance::NoMemory) => Err(Stall::BudgetSpent),
+            (_, Allowance::Pulls(depth)) => Ok(depth),
+        };
+        self.withheld = depth.err();
+        let cursor = self.progress.cursor();
+        if depth.is_err() {
+            self.fetch.rest(context.now);
+        } else if self.fetch.has_expired(wake) {
+            effects.report(Event::Expired);
+            return self.give_up(context, effects);
+        }
+        if allowance == Allowance::NoMemory {
+            self.fetch.free_memory(cursor);
+        }
+        // Until a computed start is stored, a member that takes the queue over might compute another.
+        if self.commits.is_start_unsaved()
+            || (self.continuity.is_in_doubt() && self.uses_master(context))
+        {
+            return;
+        }
+        let opaques = &mut self.opaques;
+        let caller = &mut Caller {
+            context,
+            effects,
+            opaques,
+        };
+        if let Ok(depth) = depth {
+            let batch = settings.pull_batch.min(self.limits.pull_batch);
+            self.fetch.poll(caller, cursor, (depth, batch), wake);
+        }
+        // Broadcast offsets are local, so it takes a probe to show a connection that has gone silent.
+        if depth.is_err() || settings.broadcast {
+            self.fetch.poll_probe(caller, cursor, wake);
+        }
+    }
+}

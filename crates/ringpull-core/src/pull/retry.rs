@@ -1,0 +1,342 @@
+//! Failed messages. One stays unfinished until a handler accepts it, or a copy of it lies where the
+//! group will read it.
+//!
+//! We send that copy ourselves. A send-back, which has the broker make it, names the message by its
+//! commit log offset, which compacted, tiered and static topics rewrite. It also picks a retry queue
+//! by the group's settings, whether the retry topic has that queue or not.
+//!
+//! ```text
+//! Copy ─ the broker refuses the message → Reduced ─ again → Notice
+//!   ├─ we do not hold it → SendBack ─ refused, or not possible ──┘
+//!   └─ the broker is away, or has no retry queue → Redeliver
+//! ```
+
+use super::caller::Caller;
+use super::effects::{Context, Effects, Event, Operation, Uncopied};
+use crate::call::{Call, MASTER, Millis, Unsent, Wake};
+use crate::storage::List;
+use crate::tables::Storage;
+use crate::wire::code::response;
+use crate::wire::{Extent, Origin, Reply, Request, RetryCopy, TopicKind};
+
+/// The pause after a broker did not store a copy.
+const RESEND_PAUSE_MS: Millis = 5000;
+const MAX_COPIES_IN_FLIGHT: usize = 32;
+/// A broker's default delay levels, which retries in place use too.
+const LEVEL_SECONDS: [u16; 18] = [
+    1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200,
+];
+/// A broker delays the first retry by this level, and each later one by the next.
+const FIRST_LEVEL: i32 = 3;
+
+/// What a handler wants for a message that it did not finish.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Disposition {
+    /// Another attempt, at a delay level, or at the default for 0.
+    Retry(u8),
+    /// No other attempt.
+    DeadLetter,
+    /// It was not attempted, so nothing is counted and nothing is sent.
+    Release,
+}
+
+/// A message that a handler did not finish.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Failure {
+    pub offset: u64,
+    /// `None` for an entry of an inner batch, which has none of its own to be sent back by.
+    pub commit_log_offset: Option<u64>,
+    /// The count that the handler saw.
+    pub reconsume_times: i32,
+    pub disposition: Disposition,
+    /// A 5.x broker stores an empty body only as part of a batch, and fails on its copy with a
+    /// general error.
+    pub is_empty: bool,
+}
+
+impl Failure {
+    /// The delay level of its next attempt. A dead letter has none.
+    fn level(&self) -> Option<i32> {
+        match self.disposition {
+            Disposition::Retry(0) => Some(self.reconsume_times.max(0).saturating_add(FIRST_LEVEL)),
+            Disposition::Retry(level) => Some(level.into()),
+            Disposition::DeadLetter | Disposition::Release => None,
+        }
+    }
+
+    fn delay_ms(&self) -> Millis {
+        let index = self.level().unwrap_or(1).min(LEVEL_SECONDS.len() as i32) - 1;
+        let seconds = LEVEL_SECONDS.get(index as usize);
+        seconds.map_or(0, |&seconds| Millis::from(seconds) * 1000)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Step {
+    Copy(Extent),
+    SendBack,
+    /// To a handler again. `counts` if the failed attempt is added to the message's count.
+    Redeliver {
+        counts: bool,
+    },
+}
+
+pub(super) struct Failed {
+    failure: Failure,
+    step: Step,
+    due: Millis,
+    call: Option<Call<u8>>,
+}
+
+impl Failed {
+    /// The broker will never store what was tried, so less is tried, as a dead letter.
+    fn reduce(&mut self) {
+        self.failure.disposition = Disposition::DeadLetter;
+        self.step = Step::Copy(match self.step {
+            Step::Copy(Extent::Whole) => Extent::Reduced,
+            _ => Extent::Notice,
+        });
+    }
+
+    fn redeliver_at(&mut self, due: Millis, counts: bool) {
+        (self.step, self.due) = (Step::Redeliver { counts }, due);
+    }
+
+    /// Sends the copy or send-back, or moves on to the step that takes its place.
+    fn send(&mut self, caller: &mut Caller<'_, impl Effects>) {
+        let (context, failure) = (caller.context, self.failure);
+        let delay_level = failure.level();
+        let retry_queue = match context.retry_queues {
+            Some(0) if delay_level.is_some() => {
+                return self.redeliver_at(context.now + failure.delay_ms(), true);
+            }
+            Some(queues) => (failure.offset as u32).checked_rem(queues),
+            // Any retry topic that has a queue has this one.
+            None => Some(0),
+        };
+        let can_send_back = context.kind != TopicKind::Compacted && retry_queue.is_some();
+        let commit_log_offset = failure.commit_log_offset.filter(|_| can_send_back);
+        let extent = match (self.step, commit_log_offset, delay_level) {
+            (Step::Copy(extent), ..) => extent,
+            (_, Some(commit_log_offset), _) => {
+                let request = Request::SendBack {
+                    group: context.group,
+                    origin_topic: context.subscription.topic,
+                    commit_log_offset,
+                    delay_level: delay_level.unwrap_or(-1),
+                    max_reconsume_times: i32::MAX,
+                };
+                return self.call = Some(caller.call(MASTER, &request));
+            }
+            (_, None, Some(_)) => return self.redeliver_at(context.now + RESEND_PAUSE_MS, false),
+            (_, None, None) => return self.reduce(),
+        };
+        let copy = RetryCopy {
+            group: context.group,
+            retry_queue,
+            origin: Origin {
+                topic: context.subscription.topic,
+                broker: context.broker,
+                queue_id: context.queue_id,
+                offset: failure.offset,
+            },
+            content: None,
+            extent,
+            reconsume_times: failure.reconsume_times.max(0).saturating_add(1),
+            delay_level,
+        };
+        let opaque = caller.opaques.next_odd();
+        let sent = match (caller.effects.send_copy(opaque, &copy), extent) {
+            (Ok(()), _) => Ok(()),
+            (Err(Uncopied::Unsent), _) => Err(Unsent),
+            (Err(_), Extent::Notice) => {
+                caller
+                    .effects
+                    .send(MASTER, opaque, &Request::RetryCopy(&copy))
+            }
+            (Err(Uncopied::NotHeld), Extent::Whole) => return self.step = Step::SendBack,
+            (Err(_), _) => return self.reduce(),
+        };
+        self.call = Some(caller.sent(opaque, MASTER, 0, sent));
+    }
+}
+
+/// One queue's failed messages that are not yet dealt with.
+pub(super) struct Retries<S: Storage> {
+    table: S::Failures<Failed>,
+    /// The message whose copy was last not stored, and how many in a row were not.
+    unstored: Option<(u64, u8)>,
+}
+
+impl<S: Storage> Default for Retries<S> {
+    fn default() -> Self {
+        Self {
+            table: Default::default(),
+            unstored: None,
+        }
+    }
+}
+
+impl<S: Storage> Retries<S> {
+    pub(super) fn has_room(&self) -> bool {
+        self.table.len() < self.table.limit()
+    }
+
+    /// The message whose copy was last not stored, if that was not the first in a row.
+    pub(super) fn keeps_failing_at(&self) -> Option<u64> {
+        let (offset, times) = self.unstored?;
+        (times > 1).then_some(offset)
+    }
+
+    pub(super) fn calls(&self) -> impl Iterator<Item = &Call<u8>> {
+        self.table.iter().filter_map(|failed| failed.call.as_ref())
+    }
+
+    pub(super) fn lose_calls_to(&mut self, replica: u8) {
+        let calls = self
+            .table
+            .iter_mut()
+            .filter_map(|failed| failed.call.as_mut());
+        calls.for_each(|call| call.lose_if_to(replica));
+    }
+
+    /// Whether a drain has something to wait for. `may_redeliver` as for [`Retries::take_due`].
+    pub(super) fn is_busy(&self, may_redeliver: &dyn Fn(Disposition) -> bool) -> bool {
+        self.table.iter().any(|failed| {
+            failed.call.is_some()
+                || (matches!(failed.step, Step::Redeliver { .. })
+                    && may_redeliver(failed.failure.disposition))
+        })
+    }
+
+    /// Notes a failure, whose disposition is within the retry limit. Returns whether there was room.
+    pub(super) fn add(&mut self, context: &Context<'_>, failure: Failure) -> bool {
+        let mut failed = Failed {
+            failure,
+            step: Step::Copy(Extent::Whole),
+            due: 0,
+            call: None,
+        };
+        let after_pause = context.now.saturating_add(context.settings.suspend_ms);
+        match failure.disposition {
+            Disposition::Release => failed.redeliver_at(after_pause, false),
+            Disposition::Retry(_) | Disposition::DeadLetter
+                if !context.settings.retries_in_place() => {}
+            Disposition::Retry(0) => failed.redeliver_at(after_pause, true),
+            Disposition::Retry(_) => failed.redeliver_at(context.now + failure.delay_ms(), true),
+            Disposition::DeadLetter => {}
+        }
+        self.table.try_push(failed).is_ok()
+    }
+
+    /// Forgets the failures at or above `offset`.
+    pub(super) fn forget_from(&mut self, offset: u64) {
+        let is_void = |failed: &Failed| failed.failure.offset >= offset;
+        while let Some(index) = self.table.iter().position(is_void) {
+            self.table.remove(index);
+        }
+    }
+
+    /// Takes a message whose next attempt is due, with the count that it then has.
+    pub(super) fn take_due(
+        &mut self,
+        from: &mut usize,
+        may_redeliver: &dyn Fn(Disposition) -> bool,
+        wake: &mut Wake,
+    ) -> Option<(u64, i32)> {
+        while let Some(failed) = self.table.get(*from) {
+            if let Step::Redeliver { counts } = failed.step
+                && may_redeliver(failed.failure.disposition)
+                && wake.reached(failed.due)
+            {
+                let failure = self.table.remove(*from).failure;
+                let count = failure.reconsume_times.saturating_add(counts.into());
+                return Some((failure.offset, count));
+            }
+            *from += 1;
+        }
+        None
+    }
+
+    /// Sends the copies that are due, of the messages below `cursor`.
+    pub(super) fn poll(
+        &mut self,
+        caller: &mut Caller<'_, impl Effects>,
+        cursor: u64,
+        wake: &mut Wake,
+    ) {
+        let mut in_flight = self.calls().count();
+        for failed in self.table.iter_mut() {
+            while failed.call.is_none()
+                && !matches!(failed.step, Step::Redeliver { .. })
+                && in_flight < MAX_COPIES_IN_FLIGHT
+                && failed.failure.offset < cursor
+                && wake.reached(failed.due)
+            {
+                failed.send(caller);
+                in_flight += usize::from(failed.call.is_some());
+            }
+            failed.call.inspect(|call| wake.at(call.deadline));
+        }
+    }
+
+    /// Takes the reply to a copy or send-back, and returns the offset that it finishes.
+    pub(super) fn answered(
+        &mut self,
+        context: &Context<'_>,
+        opaque: i32,
+        reply: &Reply,
+        effects: &mut impl Effects,
+    ) -> Option<u64> {
+        let awaits = |failed: &Failed| failed.call.is_some_and(|call| call.opaque == opaque);
+        let index = self.table.iter().position(awaits)?;
+        let failed = self.table.get_mut(index)?;
+        let (
+            Failure {
+                offset,
+                disposition,
+                ..
+            },
+            step,
+        ) = (failed.failure, failed.step);
+        failed.call = None;
+        // These errors say that the copy is stored, though not yet flushed or replicated.
+        let is_stored = matches!(
+            reply.code,
+            response::SUCCESS | response::FLUSH_DISK_TIMEOUT..=response::FLUSH_SLAVE_TIMEOUT
+        );
+        if is_stored {
+            self.table.remove(index);
+            self.unstored = None;
+            if disposition == Disposition::DeadLetter {
+                let is_whole = matches!(step, Step::SendBack | Step::Copy(Extent::Whole));
+                effects.report(Event::DeadLettered { offset, is_whole });
+            }
+            return Some(offset);
+        }
+        let is_whole_copy = step == Step::Copy(Extent::Whole);
+        let is_hopeless = reply.refuses_message
+            || (is_whole_copy && failed.failure.is_empty && reply.code == response::SYSTEM_ERROR);
+        if is_hopeless && step != Step::Copy(Extent::Notice) {
+            failed.reduce();
+            return None;
+        }
+        failed.due = context.now + RESEND_PAUSE_MS;
+        // A handler may succeed while the broker is away. Such an attempt is not counted, or an outage
+        // would use up hours of retries in a minute. Firmware needs it to get the message back.
+        if is_whole_copy && (disposition != Disposition::DeadLetter || !effects.holds_messages()) {
+            failed.step = Step::Redeliver { counts: false };
+        }
+        let times = self.unstored.map_or(0, |(_, times)| times);
+        self.unstored = Some((offset, times.saturating_add(1)));
+        effects.report(Event::Failed {
+            operation: match step {
+                Step::SendBack => Operation::SendBack,
+                _ => Operation::RetryCopy,
+            },
+            code: reply.code,
+        });
+        None
+    }
+}

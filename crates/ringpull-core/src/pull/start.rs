@@ -1,0 +1,217 @@
+//! Finding the offset at which a tenure starts.
+//!
+//! ```text
+//! Stored ─ none, and a start time ──────────────→ End → ByTime
+//!    └─ 0 from a 4.9 broker → Oldest → TimeSpan ──┘
+//! Since: after the queue was replaced
+//! ```
+
+use super::caller::Caller;
+use super::effects::{Context, Effects, Event, Operation};
+use crate::call::{Exchange, LOCAL_STORE, MASTER, Millis, Wake};
+use crate::options::Stall;
+use crate::wire::code::response;
+use crate::wire::{Reply, Request};
+
+/// After this many failed searches, a queue that was replaced is read from its oldest message.
+const MAX_FAILED_SEARCHES: u8 = 3;
+
+/// The next question on the way to a start offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Question {
+    /// The group's offset. Without one the queue starts at `time_ms`, or at its oldest message.
+    Stored {
+        time_ms: Option<i64>,
+    },
+    /// A 4.9 broker answers 0 for a group without an offset, while the queue has its first message.
+    /// This asks whether it has.
+    Oldest {
+        time_ms: i64,
+    },
+    /// It has, so only the group's time spans tell whether that 0 is stored.
+    TimeSpan {
+        time_ms: i64,
+    },
+    End {
+        time_ms: i64,
+    },
+    ByTime(Cutoff),
+    /// The first record since `time_ms`, or `at_most` if that is lower.
+    Since {
+        time_ms: i64,
+        at_most: u64,
+    },
+}
+
+/// The records that a start by time does not want: those below `end` that are older than `time_ms`.
+///
+/// A 4.9 broker's search gives the nearest record or any of several in one millisecond, and that of
+/// a batched queue never passes the newest batch. So the search is for just before the time, and we
+/// drop what is too old. A time in the future drops nothing that arrives after the start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Cutoff {
+    pub(super) time_ms: i64,
+    pub(super) end: u64,
+}
+
+/// Where a tenure starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Start {
+    /// At the offset that this replica, or the local store, holds.
+    Stored { offset: u64, replica: u8 },
+    /// At an offset that is not stored yet, or may not be.
+    Unsaved { offset: u64, cutoff: Cutoff },
+}
+
+impl Start {
+    pub(super) fn offset(self) -> u64 {
+        let (Self::Stored { offset, .. } | Self::Unsaved { offset, .. }) = self;
+        offset
+    }
+
+    pub(super) fn unsaved(offset: u64) -> Self {
+        let cutoff = Cutoff::default();
+        Self::Unsaved { offset, cutoff }
+    }
+}
+
+/// The search for a start offset, if one is under way.
+#[derive(Default)]
+pub(super) struct Search {
+    pub(super) exchange: Exchange<u8>,
+    question: Option<Question>,
+    stall: Option<Stall>,
+}
+
+impl Search {
+    /// Looks for the group's offset, from `not_before` on.
+    pub(super) fn for_stored(time_ms: Option<i64>, not_before: Millis) -> Self {
+        let mut search = Self::asking(Question::Stored { time_ms });
+        search.exchange.pace.succeed(not_before);
+        search
+    }
+
+    /// Looks for the first record stored since `time_ms`, but not above `at_most`.
+    pub(super) fn since(time_ms: i64, at_most: u64) -> Self {
+        Self::asking(Question::Since { time_ms, at_most })
+    }
+
+    fn asking(question: Question) -> Self {
+        Self {
+            question: Some(question),
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn is_under_way(&self) -> bool {
+        self.question.is_some()
+    }
+
+    /// Why the last question was not answered.
+    pub(super) fn stall(&self) -> Option<Stall> {
+        self.stall
+    }
+
+    pub(super) fn poll(&mut self, caller: &mut Caller<'_, impl Effects>, wake: &mut Wake) {
+        let Some(question) = self.question.filter(|_| self.exchange.is_ready(wake)) else {
+            return;
+        };
+        let context = caller.context;
+        let (group, topic, queue_id) =
+            (context.group, context.subscription.topic, context.queue_id);
+        let request = match question {
+            Question::Stored { .. } => context.query_offset(),
+            Question::Oldest { .. } => Request::MinOffset { topic, queue_id },
+            Question::TimeSpan { .. } => Request::ConsumeTimeSpan { topic, group },
+            Question::End { .. } => Request::MaxOffset { topic, queue_id },
+            Question::ByTime(Cutoff { time_ms, .. }) | Question::Since { time_ms, .. } => {
+                Request::SearchOffset {
+                    topic,
+                    queue_id,
+                    time_ms: time_ms.saturating_sub(1).max(0),
+                }
+            }
+        };
+        let replica = match question {
+            Question::Stored { .. } if context.settings.broadcast => LOCAL_STORE,
+            // A slave's copy is older, so a master that is merely slow is waited for.
+            _ => context.replicas.lowest().unwrap_or(MASTER),
+        };
+        self.exchange.call = Some(caller.call(replica, &request));
+    }
+
+    /// Whether the reply has a body that [`Search::time_span_arrived`] needs.
+    pub(super) fn needs_body(&self, reply: &Reply) -> bool {
+        matches!(self.question, Some(Question::TimeSpan { .. })) && reply.code == response::SUCCESS
+    }
+
+    /// `lacks_offset` is false where the body does not say. A doubt then repeats messages.
+    pub(super) fn time_span_arrived(&mut self, opaque: i32, lacks_offset: bool) -> Option<Start> {
+        self.exchange.take(opaque)?;
+        match self.question? {
+            Question::TimeSpan { time_ms } if lacks_offset => self.ask(Question::End { time_ms }),
+            _ => self.end(Start::unsaved(0)),
+        }
+    }
+
+    pub(super) fn answered(
+        &mut self,
+        context: &Context<'_>,
+        reply: &Reply,
+        effects: &mut impl Effects,
+    ) -> Option<Start> {
+        let replica = self.exchange.call.take()?.peer;
+        // A slave may lack offsets that its master has.
+        let is_absent =
+            reply.code == response::OFFSET_NOT_FOUND && matches!(replica, MASTER | LOCAL_STORE);
+        match (self.question?, reply.found_offset()) {
+            (Question::Stored { time_ms }, Some(0)) if replica == MASTER && reply.is_from_4x() => {
+                match time_ms {
+                    Some(time_ms) => self.ask(Question::Oldest { time_ms }),
+                    None => self.end(Start::unsaved(0)),
+                }
+            }
+            (Question::Stored { .. }, Some(offset)) => self.end(Start::Stored { offset, replica }),
+            (Question::Stored { time_ms }, None) if is_absent => match time_ms {
+                Some(time_ms) => self.ask(Question::End { time_ms }),
+                None => self.end(Start::unsaved(0)),
+            },
+            (Question::Oldest { time_ms }, Some(0)) => self.ask(Question::TimeSpan { time_ms }),
+            (Question::Oldest { .. }, Some(_)) => self.end(Start::Stored { offset: 0, replica }),
+            // The search of an empty batched queue fails.
+            (Question::End { .. }, Some(0)) => self.end(Start::unsaved(0)),
+            (Question::End { time_ms }, Some(end)) => {
+                self.ask(Question::ByTime(Cutoff { time_ms, end }))
+            }
+            (Question::ByTime(cutoff), Some(found)) => self.end(Start::Unsaved {
+                offset: found.min(cutoff.end),
+                cutoff,
+            }),
+            (Question::Since { at_most, .. }, Some(found)) => {
+                self.end(Start::unsaved(found.min(at_most)))
+            }
+            (question, _) => {
+                self.stall = Some(Stall::of_code(reply.code));
+                if self.exchange.pace.fail(context.now) {
+                    effects.report(Event::Failed {
+                        operation: Operation::FindStart,
+                        code: reply.code,
+                    });
+                }
+                let may_give_up = matches!(question, Question::Since { .. })
+                    && self.exchange.pace.failures() >= MAX_FAILED_SEARCHES;
+                may_give_up.then(|| self.end(Start::unsaved(0)))?
+            }
+        }
+    }
+
+    fn ask(&mut self, question: Question) -> Option<Start> {
+        *self = Self::asking(question);
+        None
+    }
+
+    fn end(&mut self, start: Start) -> Option<Start> {
+        *self = Self::default();
+        Some(start)
+    }
+}

@@ -1,0 +1,113 @@
+//! What a user can decide about the machines.
+
+use crate::call::Millis;
+use crate::options::{Order, StartFrom, Undeliverable};
+
+/// How members keep out of each other's queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exclusion {
+    /// They do not.
+    None,
+    /// An advisory lock that is waited for within a bound.
+    Fence,
+    /// The broker's queue lock, without which nothing runs.
+    Lock,
+}
+
+/// The settings that both machines read.
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// Every member reads every queue, and keeps its offsets itself.
+    pub broadcast: bool,
+    /// Which messages may run together.
+    pub order: Order,
+    /// Where a queue with no stored offset starts.
+    pub start_from: StartFrom,
+    /// Whether concurrent members fence their queues.
+    pub fenced_handover: bool,
+    /// `None` is dead-letter when clustering, and stop when broadcasting.
+    pub undeliverable: Option<Undeliverable>,
+    /// `None` is 16 through the retry topic, and no limit in place.
+    pub max_retries: Option<u32>,
+    /// The pause before a retry in place.
+    pub suspend_ms: Millis,
+    /// The most messages that one pull asks for.
+    pub pull_batch: u32,
+    /// A queue with this many unfinished messages is not pulled.
+    pub max_buffered: u64,
+    /// A queue whose cursor is this far past its oldest unfinished message is not pulled.
+    pub max_span: u64,
+    /// The least time between two commits of one queue.
+    pub commit_interval_ms: Millis,
+    /// How long a queue that moves to another member waits for its started messages.
+    pub drain_timeout_ms: Millis,
+    /// The time between renewals of a lock or fence.
+    pub lock_renewal_ms: Millis,
+    /// How long a reply may take, beyond the time that a pull is held.
+    pub request_timeout_ms: Millis,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            broadcast: false,
+            order: Order::Concurrent,
+            start_from: StartFrom::Last,
+            fenced_handover: true,
+            undeliverable: None,
+            max_retries: None,
+            suspend_ms: 1000,
+            pull_batch: 1024,
+            max_buffered: 1024,
+            max_span: 100_000,
+            commit_interval_ms: 100,
+            drain_timeout_ms: 10_000,
+            lock_renewal_ms: 10_000,
+            request_timeout_ms: 3000,
+        }
+    }
+}
+
+impl Settings {
+    /// Whether order must hold across failures and across members.
+    pub fn keeps_order(&self) -> bool {
+        matches!(self.order, Order::Orderly | Order::PerKey)
+    }
+
+    /// What a queue takes before it is read.
+    pub fn exclusion(&self) -> Exclusion {
+        if self.broadcast {
+            Exclusion::None
+        } else if self.keeps_order() {
+            Exclusion::Lock
+        } else if self.fenced_handover {
+            Exclusion::Fence
+        } else {
+            Exclusion::None
+        }
+    }
+
+    pub(crate) fn retries_in_place(&self) -> bool {
+        self.broadcast || self.keeps_order()
+    }
+
+    pub(crate) fn retry_limit(&self) -> i32 {
+        let default = if self.retries_in_place() {
+            i32::MAX
+        } else {
+            16
+        };
+        self.max_retries
+            .map_or(default, |limit| i32::try_from(limit).unwrap_or(i32::MAX))
+    }
+
+    /// The policy in force for records that cannot be delivered.
+    pub fn undeliverable(&self) -> Undeliverable {
+        let default = if self.broadcast {
+            Undeliverable::Stop
+        } else {
+            Undeliverable::DeadLetter
+        };
+        self.undeliverable.unwrap_or(default)
+    }
+}

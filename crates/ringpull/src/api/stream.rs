@@ -1,0 +1,180 @@
+//! Messages as an async stream: the task that polls it takes a worker's place.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
+use std::task::{Context, Poll, Waker};
+
+use futures_core::{FusedStream, Stream};
+
+use crate::base::wake::Sleeper;
+use crate::handoff::handler::{Batch, Ticket};
+use crate::handoff::{Job, Stage};
+use crate::runtime::shared::Shared;
+
+/// The pool's one seat.
+const SEAT: u16 = 0;
+/// A stream that is always ready would keep other tasks off its thread.
+const YIELD_EVERY: u32 = 1024;
+
+/// The messages of a consumer, from [`Builder::start_stream`](crate::Builder::start_stream).
+///
+/// It works on any runtime. A message starts when it is taken from the stream, and fetching stops
+/// while [`max_buffered`](crate::Builder::max_buffered) messages of a queue are not answered for.
+/// The [`Order`](crate::Order) holds: a message that must wait for another does not come until that
+/// one's [`Ticket`] is settled. So never wait for a fixed number of messages before answering.
+///
+/// The stream ends when the consumer has stopped or failed. Poll it until then, since a shutdown may
+/// have messages to finish. Dropping it makes the consumer drain and leave its group.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let mock = ringpull_mock::Mock::start()?;
+/// # mock.create_topic("orders", 1)?;
+/// # mock.publish("orders", &ringpull_mock::Message::new("order 1").with_tag("paid").with_keys("ann"))?;
+/// # let builder = ringpull::Consumer::builder("billing")
+/// #     .name_server(mock.name_server())
+/// #     .subscribe("orders", "*")
+/// #     .start_from(ringpull::StartFrom::First);
+/// let (consumer, mut messages) = builder.start_stream().await?;
+/// while let Some(ticket) = messages.recv().await {
+///     println!("{:?}", ticket.message().tag());
+///     ticket.ack();
+/// #   break;
+/// }
+/// consumer.shutdown_async(std::time::Duration::from_secs(5)).await?;
+/// # assert_eq!(mock.backlog("billing", "orders"), 0);
+/// # Ok(())
+/// # }
+/// ```
+#[must_use = "the consumer leaves its group when the stream is dropped"]
+pub struct Messages {
+    shared: Arc<Shared>,
+    sleeper: Sleeper,
+    job: Option<Job>,
+    is_asleep: bool,
+    has_ended: bool,
+    /// Messages since the task last gave way.
+    streak: u32,
+}
+
+impl Messages {
+    pub(crate) fn new(shared: Arc<Shared>) -> Self {
+        let sleeper = Sleeper::default();
+        shared
+            .pool
+            .sit(SEAT, Waker::from(Arc::new(sleeper.alarm())));
+        // There is nobody to call for help.
+        shared.pool.note_pace(false);
+        Self {
+            shared,
+            sleeper,
+            job: None,
+            is_asleep: false,
+            has_ended: false,
+            streak: 0,
+        }
+    }
+
+    /// The next message, or `None` once the consumer has stopped. Cancelling it loses nothing.
+    pub async fn recv(&mut self) -> Option<Ticket> {
+        poll_fn(|context| Pin::new(&mut *self).poll_next(context)).await
+    }
+
+    #[inline]
+    fn claim(&mut self) -> Option<Ticket> {
+        loop {
+            if let Some(job) = &mut self.job {
+                if let Some(ticket) = next_ticket(job) {
+                    return Some(ticket);
+                }
+                self.finish_job();
+            }
+            let job = self.shared.pool.take(usize::MAX)?;
+            job.parcel().is_streaming.store(true, Ordering::Relaxed);
+            self.job = Some(job);
+        }
+    }
+
+    fn finish_job(&mut self) {
+        if let Some(job) = self.job.take() {
+            // An answer that saw the flag set is visible to the loop that this wakes.
+            job.parcel().is_streaming.store(false, Ordering::SeqCst);
+            fence(Ordering::SeqCst);
+            job.finish();
+        }
+    }
+}
+
+#[inline]
+fn next_ticket(job: &mut Job) -> Option<Ticket> {
+    if let Some(singles) = job.singles().filter(|_| !job.parcel().is_observed()) {
+        let (index, _) = singles.claim::<false>(Stage::Deferred)?;
+        return Some(Ticket::unobserved(job.parcel(), index));
+    }
+    loop {
+        let range = job.claim(1, SEAT)?;
+        if let Some(ticket) = Batch::new(job.parcel(), range, SEAT).ticket(0) {
+            return Some(ticket);
+        }
+    }
+}
+
+impl Stream for Messages {
+    type Item = Ticket;
+
+    #[inline]
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Ticket>> {
+        let this = self.get_mut();
+        if this.streak == YIELD_EVERY {
+            this.streak = 0;
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        while !this.shared.pool.is_closed() {
+            if std::mem::take(&mut this.is_asleep) {
+                this.shared.pool.stay_awake(SEAT);
+            }
+            if let Some(ticket) = this.claim() {
+                this.streak += 1;
+                return Poll::Ready(Some(ticket));
+            }
+            (this.streak, this.is_asleep) = (0, true);
+            this.sleeper.register(context);
+            if this.shared.pool.may_sleep(SEAT) {
+                return Poll::Pending;
+            }
+        }
+        this.finish_job();
+        (this.streak, this.has_ended) = (0, true);
+        Poll::Ready(None)
+    }
+}
+
+impl FusedStream for Messages {
+    fn is_terminated(&self) -> bool {
+        self.has_ended
+    }
+}
+
+impl Drop for Messages {
+    /// Otherwise the member would keep queues that nobody reads.
+    fn drop(&mut self) {
+        self.finish_job();
+        if self.shared.life.is_running() {
+            self.shared
+                .leave(self.shared.config.machine.drain_timeout_ms);
+        }
+    }
+}
+
+impl fmt::Debug for Messages {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Messages")
+            .field("group", &self.shared.identity.group)
+            .finish_non_exhaustive()
+    }
+}

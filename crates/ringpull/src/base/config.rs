@@ -1,0 +1,69 @@
+//! A consumer's settings, checked, as its threads read them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ringpull_core::allocation::Strategy;
+use ringpull_core::unstable::{Settings, Storage};
+
+use crate::api::consumer::QueueEvent;
+use crate::handoff::message::Message;
+use crate::net::Dialer;
+
+/// How a pull loop waits for its sockets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Driver {
+    /// What `RINGPULL_DRIVER` names (`io_uring` or `epoll`). Without that, io_uring where it is
+    /// allowed, and otherwise epoll, with one line in the log.
+    #[default]
+    Auto,
+    /// glommio on io_uring. Starting fails where that is forbidden.
+    IoUring,
+    /// mio on epoll.
+    Epoll,
+}
+
+pub(crate) type KeyFunction = Arc<dyn for<'a> Fn(&Message<'a>) -> Option<&'a [u8]> + Send + Sync>;
+pub(crate) type Listener = Arc<dyn Fn(&QueueEvent) + Send + Sync>;
+
+#[derive(Clone)]
+pub(crate) struct Config {
+    pub(crate) machine: Settings,
+    pub(crate) name_servers: Vec<String>,
+    pub(crate) namespace: String,
+    pub(crate) dialer: Dialer,
+    pub(crate) strategy: Arc<dyn Strategy + Send + Sync>,
+    pub(crate) key_of: KeyFunction,
+    pub(crate) listener: Option<Listener>,
+    pub(crate) driver: Driver,
+    /// One entry for each loop: its CPU, or `None` if it is not pinned.
+    pub(crate) cores: Vec<Option<usize>>,
+    /// Zero means inline.
+    pub(crate) workers: usize,
+    pub(crate) spin: Duration,
+    pub(crate) memory_budget: usize,
+    pub(crate) max_message_size: usize,
+    pub(crate) consume_timeout: Duration,
+    pub(crate) retries_start: bool,
+    pub(crate) traces: bool,
+    #[cfg(feature = "metrics")]
+    pub(crate) metrics_interval: Option<Duration>,
+}
+
+/// Storage that grows, up to the limits that the machines state.
+pub(crate) struct Host;
+
+impl Storage for Host {
+    const DIAGNOSTICS: bool = true;
+    const SQL: bool = true;
+    type Name = String;
+    type Topics<T> = Vec<T>;
+    type Brokers<T> = Vec<T>;
+    type Replicas<T> = Vec<T>;
+    type Members<T> = Vec<T>;
+    type Queues<T> = Vec<T>;
+    type Ranges<T> = Vec<T>;
+    type Pulls<T> = Vec<T>;
+    type Failures<T> = Vec<T>;
+}

@@ -1,0 +1,107 @@
+//! Why a consumer did not start, or did not stop cleanly.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use crate::offset_file::OffsetFileError;
+
+/// An error of a consumer. No variant holds a secret.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A name, filter or setting cannot be used.
+    #[error("invalid {setting} {value:?}: {reason}")]
+    #[non_exhaustive]
+    Invalid {
+        /// What was being set.
+        setting: &'static str,
+        /// The offending value.
+        value: String,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// A settings file cannot be loaded. The text gives the line's number, where one is at fault.
+    #[error("cannot load the settings: {0}")]
+    Settings(String),
+    /// No name server answered. The text names each with its cause.
+    #[error("no name server can be reached: {0}")]
+    NameServerUnreachable(String),
+    /// The topic's route is malformed, or beyond the limits on brokers and queues.
+    #[error("the route of topic {topic:?} cannot be used: {reason}")]
+    #[non_exhaustive]
+    RouteUnusable {
+        /// The topic, with its namespace.
+        topic: String,
+        /// What is wrong with its route.
+        reason: String,
+    },
+    /// The broker does not accept the credentials, or wants some. The text is the broker's.
+    #[error("the broker refuses the credentials: {0}")]
+    CredentialsRefused(String),
+    /// The broker does not let the group consume.
+    #[error("the broker refuses group {group:?}: {remark}")]
+    #[non_exhaustive]
+    GroupRefused {
+        /// The group, with its namespace.
+        group: String,
+        /// What the broker said.
+        remark: String,
+    },
+    /// The broker does not let the topic be read.
+    #[error("the broker refuses topic {topic:?}: {remark}")]
+    #[non_exhaustive]
+    TopicRefused {
+        /// The topic, or those among which the broker refuses one.
+        topic: String,
+        /// What the broker said.
+        remark: String,
+    },
+    /// The broker cannot parse a filter.
+    #[error("the broker refuses filter {expression:?} on topic {topic:?}: {remark}")]
+    #[non_exhaustive]
+    FilterRefused {
+        /// The topic, with its namespace.
+        topic: String,
+        /// The filter.
+        expression: String,
+        /// What the broker said.
+        remark: String,
+    },
+    /// The broker of this topic does not evaluate SQL92.
+    #[error(
+        "the broker of topic {0:?} has SQL92 filters switched off; set enablePropertyFilter=true there"
+    )]
+    SqlDisabled(String),
+    /// io_uring was asked for and cannot be used.
+    #[error("io_uring cannot be used: {0}; choose the epoll driver")]
+    IoUring(String),
+    /// The offset file of a broadcasting consumer cannot be used.
+    #[error(transparent)]
+    OffsetFile(Arc<OffsetFileError>),
+    /// The consumer has failed for good: one of its threads could not start, or ended.
+    #[error("the consumer has failed: {0}")]
+    Failed(String),
+    /// The consumer has stopped, but some messages will be delivered again. None is lost.
+    #[error("the shutdown was not clean: {0}")]
+    UncleanShutdown(String),
+}
+
+impl Error {
+    pub(crate) fn invalid(
+        setting: &'static str,
+        value: impl Display,
+        reason: impl Display,
+    ) -> Self {
+        Self::Invalid {
+            setting,
+            value: value.to_string(),
+            reason: reason.to_string(),
+        }
+    }
+}
+
+impl From<OffsetFileError> for Error {
+    fn from(error: OffsetFileError) -> Self {
+        Self::OffsetFile(Arc::new(error))
+    }
+}

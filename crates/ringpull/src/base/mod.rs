@@ -1,0 +1,8 @@
+//! What every layer needs: errors, the checked settings, the life cycle, wakers and CPUs.
+
+pub(crate) mod config;
+pub(crate) mod cpus;
+pub(crate) mod error;
+pub(crate) mod life;
+pub(crate) mod subscription;
+pub(crate) mod wake;

@@ -1,0 +1,186 @@
+//! Copies a consumer's figures to the `metrics` facade, on a thread that handles no messages.
+
+mod member;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use metrics::{Label, Unit, counter, describe_counter, describe_gauge, gauge};
+
+pub(crate) use self::member::Member;
+use crate::api::health::Health;
+use crate::handoff::message::MessageQueue;
+use crate::observe::stats::{Counts, Meter, QueueStats};
+use crate::observe::timing::Times;
+use crate::runtime::shared::{Shared, lock};
+
+const QUANTILES: [(&str, f64); 4] = [("0.5", 0.5), ("0.9", 0.9), ("0.99", 0.99), ("1", 1.0)];
+
+struct Publisher<'a> {
+    shared: &'a Shared,
+    member: Member,
+    /// The queues of the last round, and what has been counted for them.
+    queues: BTreeMap<MessageQueue, (Arc<Meter>, Counts)>,
+    times: Times,
+}
+
+/// Returns after a last round when the consumer has stopped.
+pub(crate) fn publish_until_stopped(shared: &Shared, member: Member, interval: Duration) {
+    let mut publisher = Publisher {
+        shared,
+        member,
+        queues: BTreeMap::new(),
+        times: shared.recorder.read(),
+    };
+    loop {
+        // In every round, since the recorder may be installed after we have started.
+        describe();
+        let has_stopped = shared.life.stage().outcome.is_some();
+        publisher.publish_queues(has_stopped);
+        publisher.publish_consumer();
+        if has_stopped {
+            return;
+        }
+        drop(shared.life.wait(interval, |stage| stage.outcome.is_some()));
+    }
+}
+
+fn describe() {
+    describe_gauge!("ringpull_ready", "1 while the consumer's health is ready");
+    describe_gauge!("ringpull_queues", "Queues that this member holds");
+    describe_gauge!("ringpull_memory_bytes", Unit::Bytes, "Memory budget in use");
+    describe_gauge!(
+        "ringpull_time_seconds",
+        Unit::Seconds,
+        "Sampled times of the last interval"
+    );
+    describe_gauge!(
+        "ringpull_lag",
+        "Offsets from the oldest unfinished message to the queue's end"
+    );
+    describe_gauge!(
+        "ringpull_in_flight",
+        "Messages that are fetched and not finished"
+    );
+    describe_gauge!(
+        "ringpull_blocked_seconds",
+        Unit::Seconds,
+        "How long one offset has held the commit back"
+    );
+    describe_counter!(
+        "ringpull_acked_total",
+        "Messages that handlers acknowledged"
+    );
+    describe_counter!("ringpull_failed_total", "Attempts that failed or timed out");
+    describe_counter!(
+        "ringpull_dead_lettered_total",
+        "Messages that went to the dead-letter topic"
+    );
+    describe_counter!(
+        "ringpull_undeliverable_total",
+        "Records that were corrupt or too large"
+    );
+}
+
+impl Publisher<'_> {
+    fn publish_consumer(&mut self) {
+        let (shared, labels) = (self.shared, || self.member.labels());
+        gauge!("ringpull_ready", labels()).set(u8::from(Health::of(shared).is_ready()));
+        gauge!("ringpull_queues", labels()).set(self.queues.len() as f64);
+        gauge!("ringpull_memory_bytes", labels()).set(shared.budget.used() as f64);
+        let (now, before) = (shared.recorder.read(), &self.times);
+        for (stage, recent) in [
+            ("pull", now.pull.since(&before.pull)),
+            ("wait", now.wait.since(&before.wait)),
+            ("handler", now.handler.since(&before.handler)),
+            ("end_to_end", now.end_to_end.since(&before.end_to_end)),
+        ] {
+            for (name, share) in QUANTILES {
+                let time = recent.as_ref().and_then(|recent| recent.quantile(share));
+                let mut labels = labels();
+                labels.extend([Label::new("stage", stage), Label::new("quantile", name)]);
+                gauge!("ringpull_time_seconds", labels)
+                    .set(time.map_or(f64::NAN, |time| time.as_secs_f64()));
+            }
+        }
+        self.times = now;
+    }
+
+    fn publish_queues(&mut self, has_stopped: bool) {
+        let meters: Vec<_> = lock(&self.shared.meters).values().cloned().collect();
+        let mut former = std::mem::take(&mut self.queues);
+        for meter in meters {
+            let counted = match former.remove(&meter.queue) {
+                Some((known, counted)) if Arc::ptr_eq(&known, &meter) => counted,
+                Some((earlier, counted)) => {
+                    self.count(&earlier, counted);
+                    Counts::default()
+                }
+                None => Counts::default(),
+            };
+            let counted = self.count(&meter, counted);
+            let stats = QueueStats::new(&meter, self.shared.epoch.elapsed());
+            self.set_gauges(&meter.queue, Some(&stats).filter(|_| !has_stopped));
+            if !has_stopped {
+                self.queues.insert(meter.queue.clone(), (meter, counted));
+            }
+        }
+        // The facade cannot remove a gauge, and zero keeps sums over the members right.
+        for (queue, (meter, counted)) in former {
+            self.count(&meter, counted);
+            self.set_gauges(&queue, None);
+        }
+    }
+
+    /// Adds what is new since `counted`, and returns the totals.
+    fn count(&self, meter: &Meter, counted: Counts) -> Counts {
+        let counts = meter.read().counts;
+        for (name, total, before) in [
+            ("ringpull_acked_total", counts.acked, counted.acked),
+            ("ringpull_failed_total", counts.failed, counted.failed),
+            (
+                "ringpull_dead_lettered_total",
+                counts.dead_lettered,
+                counted.dead_lettered,
+            ),
+            (
+                "ringpull_undeliverable_total",
+                counts.undeliverable,
+                counted.undeliverable,
+            ),
+        ] {
+            counter!(name, self.topic_labels(&meter.queue)).increment(total.saturating_sub(before));
+        }
+        counts
+    }
+
+    fn set_gauges(&self, queue: &MessageQueue, stats: Option<&QueueStats>) {
+        let mut labels = self.topic_labels(queue);
+        labels.push(Label::new("broker", queue.broker().to_owned()));
+        labels.push(Label::new("queue", queue.id().to_string()));
+        let blocked = stats.and_then(|stats| stats.blocked_at);
+        for (name, value) in [
+            (
+                "ringpull_lag",
+                stats.and_then(|stats| stats.lag).unwrap_or(0) as f64,
+            ),
+            (
+                "ringpull_in_flight",
+                stats.map_or(0, |stats| stats.in_flight) as f64,
+            ),
+            (
+                "ringpull_blocked_seconds",
+                blocked.map_or(0.0, |(_, time)| time.as_secs_f64()),
+            ),
+        ] {
+            gauge!(name, labels.clone()).set(value);
+        }
+    }
+
+    fn topic_labels(&self, queue: &MessageQueue) -> Vec<Label> {
+        let mut labels = self.member.labels();
+        labels.push(Label::new("topic", queue.topic().to_owned()));
+        labels
+    }
+}

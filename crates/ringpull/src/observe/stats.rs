@@ -1,0 +1,163 @@
+//! What a consumer can say about itself.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use ringpull_core::unstable::Millis;
+use ringpull_core::unstable::pull::Faults;
+
+use crate::handoff::message::MessageQueue;
+use crate::observe::timing::{QueueRecorder, Recorder, Times};
+use crate::runtime::shared::{Shared, lock};
+use ringpull_core::Stall;
+
+/// Totals since the queue was assigned.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Counts {
+    /// When a pull was last answered, and when a handler last answered.
+    pub(crate) pulled_at: Millis,
+    pub(crate) consumed_at: Millis,
+    pub(crate) received: u64,
+    pub(crate) acked: u64,
+    pub(crate) failed: u64,
+    pub(crate) undeliverable: u64,
+    pub(crate) dead_lettered: u64,
+}
+
+/// One queue as its loop last saw it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Figures {
+    pub(crate) committed: Option<u64>,
+    /// Everything below this offset is finished.
+    pub(crate) finished: Option<u64>,
+    pub(crate) lag: Option<u64>,
+    pub(crate) faults: Faults,
+    pub(crate) cursor: Option<u64>,
+    pub(crate) end: Option<u64>,
+    pub(crate) in_flight: u64,
+    pub(crate) bytes: usize,
+    /// The lowest unfinished offset, and since when it is that.
+    pub(crate) oldest: Option<(u64, Millis)>,
+    pub(crate) stall: Option<Stall>,
+    pub(crate) locked_at: Option<Millis>,
+    pub(crate) counts: Counts,
+}
+
+/// Where a loop leaves a queue's figures. It never waits for a reader.
+pub(crate) struct Meter {
+    pub(crate) queue: MessageQueue,
+    pub(crate) assigned_at: Millis,
+    pub(crate) recorder: Arc<QueueRecorder>,
+    figures: Mutex<Figures>,
+    /// Why the last commit failed, and why the last copy of a message did.
+    pub(crate) commit_failure: Mutex<String>,
+    pub(crate) copy_failure: Mutex<String>,
+}
+
+impl Meter {
+    pub(crate) fn new(queue: MessageQueue, assigned_at: Millis, recorder: &Arc<Recorder>) -> Self {
+        Self {
+            recorder: QueueRecorder::new(recorder),
+            queue,
+            assigned_at,
+            commit_failure: Mutex::default(),
+            copy_failure: Mutex::default(),
+            figures: Mutex::new(Figures {
+                stall: Some(Stall::Starting),
+                ..Figures::default()
+            }),
+        }
+    }
+
+    pub(crate) fn try_write(&self, figures: Figures) -> bool {
+        self.figures
+            .try_lock()
+            .map(|mut place| *place = figures)
+            .is_ok()
+    }
+
+    pub(crate) fn read(&self) -> Figures {
+        *lock(&self.figures)
+    }
+}
+
+/// A consumer at one moment.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The queues that this member holds, those of the retry topic included, in order.
+    pub queues: Vec<QueueStats>,
+    /// The bytes of the memory budget that are in use.
+    pub memory_used: usize,
+    /// Where time has gone since the start.
+    pub times: Times,
+}
+
+/// One queue at one moment. Counts run from when it was assigned.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct QueueStats {
+    /// The queue.
+    pub queue: MessageQueue,
+    /// The last offset that the broker, or the offset file, acknowledged.
+    pub committed_offset: Option<u64>,
+    /// The next offset to fetch.
+    pub pull_offset: Option<u64>,
+    /// The offset after the queue's newest message, as the broker last gave it. A queue that is
+    /// paused or full asks every 4 s.
+    pub end_offset: Option<u64>,
+    /// How far the oldest unfinished message is from `end_offset`, less what the broker has deleted.
+    pub lag: Option<u64>,
+    /// Messages that are fetched and not finished.
+    pub in_flight: u64,
+    /// The offset that holds the commit back, and for how long it has.
+    pub blocked_at: Option<(u64, Duration)>,
+    /// Why nothing is being fetched.
+    pub stall: Option<Stall>,
+    /// Messages that handlers acknowledged.
+    pub acked: u64,
+    /// Attempts that failed or timed out.
+    pub failed: u64,
+    /// Records that were corrupt or too large.
+    pub undeliverable: u64,
+    /// Messages that this member sent to the group's dead-letter topic.
+    pub dead_lettered: u64,
+}
+
+impl Stats {
+    pub(crate) fn gather(shared: &Shared) -> Self {
+        let now = shared.epoch.elapsed();
+        let mut queues: Vec<_> = lock(&shared.meters)
+            .values()
+            .map(|meter| QueueStats::new(meter, now))
+            .collect();
+        queues.sort_by(|a, b| a.queue.cmp(&b.queue));
+        Self {
+            queues,
+            memory_used: shared.budget.used(),
+            times: shared.recorder.read(),
+        }
+    }
+}
+
+impl QueueStats {
+    pub(crate) fn new(meter: &Meter, now: Duration) -> Self {
+        let figures = meter.read();
+        Self {
+            queue: meter.queue.clone(),
+            committed_offset: figures.committed,
+            pull_offset: figures.cursor,
+            end_offset: figures.end,
+            lag: figures.lag,
+            in_flight: figures.in_flight,
+            blocked_at: figures
+                .oldest
+                .map(|(offset, since)| (offset, now.saturating_sub(Duration::from_millis(since)))),
+            stall: figures.stall,
+            acked: figures.counts.acked,
+            failed: figures.counts.failed,
+            undeliverable: figures.counts.undeliverable,
+            dead_lettered: figures.counts.dead_lettered,
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! Consume traces: noted where a message is answered for, and sent in bulk by a thread of their own.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant, SystemTime};
+
+use crossbeam_queue::ArrayQueue;
+use ringpull_core::unstable::wire::operator::{TRACE_TOPIC, Trace, TraceResult};
+use ringpull_core::unstable::wire::property;
+
+use crate::base::config::Config;
+use crate::base::error::Error;
+use crate::handoff::message::Message;
+use crate::runtime::shared::{Shared, lock};
+use crate::tools;
+use crate::tools::{Access, Outgoing, Producer};
+use crate::transport::credentials::Credentials;
+
+/// Traces are best effort: beyond this many they are dropped and counted, and no handler waits.
+const WAITING_TRACES: usize = 16 * 1024;
+/// With longer ids or keys a trace is dropped too, which bounds what the waiting ones hold.
+const MAX_TRACE_BYTES: usize = 2048;
+const SEND_INTERVAL: Duration = Duration::from_millis(200);
+/// The message ids are the keys of a trace message, and its properties must fit 32 KiB.
+const KEYS_PER_MESSAGE_BYTES: usize = 8 * 1024;
+const BODY_PER_MESSAGE_BYTES: usize = 256 * 1024;
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+
+struct Noted {
+    message_id: String,
+    records: Vec<u8>,
+}
+
+pub(crate) struct Tracer {
+    group: String,
+    attempt_prefix: u64,
+    attempts: AtomicU64,
+    waiting: ArrayQueue<Noted>,
+    dropped: AtomicU64,
+    /// Set when they have changed since the sender last looked.
+    new_credentials: Mutex<Option<Credentials>>,
+}
+
+impl Tracer {
+    pub(crate) fn new(group: &str) -> Self {
+        Self {
+            group: group.to_owned(),
+            attempt_prefix: fastrand::u64(..),
+            attempts: AtomicU64::new(0),
+            waiting: ArrayQueue::new(WAITING_TRACES),
+            dropped: AtomicU64::new(0),
+            new_credentials: Mutex::new(None),
+        }
+    }
+
+    pub(crate) fn set_credentials(&self, credentials: &Credentials) {
+        *lock(&self.new_credentials) = Some(credentials.clone());
+    }
+
+    #[cold]
+    pub(crate) fn note(&self, message: &Message<'_>, spent: Duration, result: TraceResult) {
+        if message.property(property::TRACE_ON) == Some("false") {
+            return;
+        }
+        let started_at = SystemTime::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .saturating_sub(spent);
+        let attempt = self.attempts.fetch_add(1, Ordering::Relaxed);
+        let mut noted = Noted {
+            message_id: message.id().into_owned(),
+            records: Vec::new(),
+        };
+        let trace = Trace {
+            group: &self.group,
+            region: message.property(property::REGION),
+            attempt_id: &format!("{:016X}{attempt:X}", self.attempt_prefix),
+            message_id: &noted.message_id,
+            keys: message.property(property::KEYS),
+            reconsume_times: message.reconsume_times(),
+            started_at: started_at.as_millis() as i64,
+            spent_ms: u32::try_from(spent.as_millis())
+                .unwrap_or(u32::MAX)
+                .min(i32::MAX as u32),
+            result,
+        };
+        let is_written =
+            trace.write(&mut noted.records).is_ok() && noted.records.len() <= MAX_TRACE_BYTES;
+        if !is_written || self.waiting.push(noted).is_err() {
+            self.dropped.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    /// Sends what is noted until the consumer has stopped.
+    pub(crate) fn serve(&self, shared: &Shared) -> Result<(), Error> {
+        let mut access = access(&shared.config).map_err(crate::runtime::launch::failed)?;
+        let (mut producer, mut warned_at, mut cause) = (None, None::<Instant>, None);
+        loop {
+            let is_last = shared
+                .life
+                .wait(SEND_INTERVAL, |stage| stage.outcome.is_some())
+                .outcome
+                .is_some();
+            if let Some(credentials) = lock(&self.new_credentials).take() {
+                (access, producer) = (access.with_credentials(credentials), None);
+            }
+            if let Err(error) = self.send_waiting(&access, &mut producer) {
+                (producer, cause) = (None, Some(error));
+            }
+            if warned_at.is_none_or(|at| at.elapsed() > WARNING_INTERVAL)
+                && let dropped @ 1.. = self.dropped.swap(0, Ordering::Relaxed)
+            {
+                warned_at = Some(Instant::now());
+                let cause = cause
+                    .take()
+                    .map_or("too many or too long".to_owned(), |error| error.to_string());
+                tracing::warn!(dropped, "consume traces were dropped: {cause}");
+            }
+            if is_last {
+                return Ok(());
+            }
+        }
+    }
+
+    fn send_waiting(&self, access: &Access, producer: &mut Option<Producer>) -> tools::Result<()> {
+        let round: Vec<_> = std::iter::from_fn(|| self.waiting.pop())
+            .take(WAITING_TRACES)
+            .collect();
+        if round.is_empty() {
+            return Ok(());
+        }
+        let mut send = || {
+            let producer = match producer {
+                Some(producer) => producer,
+                None => producer.insert(Producer::new(access, TRACE_TOPIC)?),
+            };
+            let (mut body, mut keys) = (Vec::new(), String::new());
+            for (index, noted) in round.iter().enumerate() {
+                body.extend_from_slice(&noted.records);
+                keys.extend([&noted.message_id, " "]);
+                if keys.len() > KEYS_PER_MESSAGE_BYTES
+                    || body.len() > BODY_PER_MESSAGE_BYTES
+                    || index + 1 == round.len()
+                {
+                    producer.send(&Outgoing {
+                        keys: keys.trim_end(),
+                        ..Outgoing::new(&body)
+                    })?;
+                    body.clear();
+                    keys.clear();
+                }
+            }
+            producer.flush()
+        };
+        send().inspect_err(|_| {
+            self.dropped
+                .fetch_add(round.len() as u64, Ordering::Relaxed);
+        })
+    }
+}
+
+fn access(config: &Config) -> tools::Result<Access> {
+    let access = Access::new(&config.name_servers.join(";"))?;
+    let access = config
+        .dialer
+        .credentials
+        .iter()
+        .cloned()
+        .fold(access, Access::with_credentials);
+    #[cfg(feature = "tls")]
+    let access = config
+        .dialer
+        .tls
+        .iter()
+        .cloned()
+        .fold(access, Access::with_tls);
+    Ok(access)
+}

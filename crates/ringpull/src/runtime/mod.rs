@@ -1,0 +1,4 @@
+//! Starts the threads, and wires the parts together.
+
+pub(crate) mod launch;
+pub(crate) mod shared;
