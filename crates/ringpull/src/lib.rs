@@ -42,10 +42,10 @@ mod base;
 mod control;
 mod handoff;
 mod memory;
-mod net;
 mod observe;
 mod offset_file;
 mod pull_loop;
+mod reactor;
 mod runtime;
 #[doc(hidden)]
 pub mod testing;

@@ -17,8 +17,9 @@ use crate::base::wake::off_thread;
 use crate::handoff::handler::{Handler, Outcome};
 use crate::handoff::message::Message;
 use crate::handoff::{RunnerFactory, runner_factory};
-use crate::net::{Dialer, system_resolver};
+use crate::transport::connection::Dialer;
 use crate::transport::credentials::Credentials;
+use crate::transport::resolver::system_resolver;
 use ringpull_core::{Order, StartFrom, Undeliverable};
 
 /// The settings of a [`Consumer`]. They are checked together when it starts.

@@ -8,7 +8,7 @@ use ringpull_core::unstable::{Settings, Storage};
 
 use crate::api::consumer::QueueEvent;
 use crate::handoff::message::Message;
-use crate::net::Dialer;
+use crate::transport::connection::Dialer;
 
 /// How a pull loop waits for its sockets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

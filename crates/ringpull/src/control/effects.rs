@@ -13,11 +13,11 @@ use super::links::PeerLink;
 use super::report::Refused;
 use crate::api::consumer::QueueEvent;
 use crate::handoff::message::MessageQueue;
-use crate::net::Dialer;
 use crate::observe::stats::Meter;
 use crate::offset_file::store::Asker;
 use crate::pull_loop::{Binding, Command};
 use crate::runtime::shared::{Shared, lock};
+use crate::transport::connection::Dialer;
 
 pub(super) struct GroupEffects {
     pub(super) shared: Arc<Shared>,

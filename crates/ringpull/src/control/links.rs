@@ -10,8 +10,9 @@ use ringpull_core::unstable::{Group, Millis, NEVER};
 use super::Control;
 use super::operator::DirectRequest;
 use crate::base::config::Host;
-use crate::net::{Link, Net};
+use crate::reactor::Net;
 use crate::transport::address::explain_route_refusal;
+use crate::transport::connection::Link;
 
 /// The longest JSON token that is waited for.
 const MAX_TOKEN_BYTES: usize = 1024 * 1024;

@@ -18,9 +18,10 @@ use crate::base::config::Host;
 use crate::base::error::Error;
 use crate::base::subscription::Subscription;
 use crate::handoff::{Call, RunnerFactory, Urgency, replace_worker};
-use crate::net::{Engine, Net, Next, SCRATCH_BYTES};
 use crate::pull_loop::Command;
+use crate::reactor::{Engine, Net, Next};
 use crate::runtime::shared::Shared;
+use crate::transport::connection::SCRATCH_BYTES;
 use crate::transport::credentials::Credentials;
 
 /// The longest sleep, which keeps far deadlines out of the reactor's arithmetic.

@@ -9,7 +9,8 @@ use ringpull_core::unstable::{Addressee, Millis, NEVER, Replicas};
 use super::PullLoop;
 use super::lane::{Delivery, Lane};
 use super::prefetch::prefetch;
-use crate::net::{Link, Net, SCRATCH_BYTES};
+use crate::reactor::Net;
+use crate::transport::connection::{Link, SCRATCH_BYTES};
 
 /// From here on, a body is read into its own buffer rather than copied there.
 const DIRECT_READ_BYTES: usize = 16 * 1024;

@@ -26,9 +26,10 @@ use crate::base::error::Error;
 use crate::control::Note;
 use crate::handoff::{Job, Mailbox, Runner, Urgency, Watchdog};
 use crate::memory::decompress::Expander;
-use crate::net::{Dialer, Engine, Net, Next, SCRATCH_BYTES};
 use crate::observe::timing::Stopwatch;
+use crate::reactor::{Engine, Net, Next};
 use crate::runtime::shared::Shared;
+use crate::transport::connection::{Dialer, SCRATCH_BYTES};
 use crate::transport::credentials::Credentials;
 
 const SWEEP_MS: Millis = 50;

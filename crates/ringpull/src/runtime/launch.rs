@@ -15,11 +15,11 @@ use crate::base::error::Error;
 use crate::base::subscription::{Subscription, in_namespace};
 use crate::control::Control;
 use crate::handoff::{MAX_WORKERS, RunnerFactory, spawn_worker};
-use crate::net::epoll::Epoll;
-use crate::net::uring;
 use crate::offset_file::OffsetDirectory;
 use crate::offset_file::store::OffsetStore;
 use crate::pull_loop::PullLoop;
+use crate::reactor::epoll::Epoll;
+use crate::reactor::uring;
 use crate::runtime::shared::{NextMillisecond, Shared};
 use crate::transport::address::parse_name_servers;
 

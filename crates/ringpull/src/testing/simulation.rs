@@ -20,10 +20,10 @@ use crate::control::Control;
 use crate::handoff::handler::{Batch, Outcome};
 use crate::handoff::message::MessageQueue;
 use crate::handoff::{Job, Pool, RunnerFactory};
-use crate::net;
-use crate::net::{Engine, SocketId};
 use crate::offset_file::store::{OffsetStore, Questions};
 use crate::pull_loop::PullLoop;
+use crate::reactor;
+use crate::reactor::{Engine, SocketId};
 use crate::runtime::launch::{check, failed};
 use crate::runtime::shared::Shared;
 
@@ -38,7 +38,7 @@ pub trait Sockets {
 
 struct Adapter<'a>(&'a mut dyn Sockets);
 
-impl net::Net for Adapter<'_> {
+impl reactor::Net for Adapter<'_> {
     fn connect(&mut self, address: SocketAddr) -> io::Result<SocketId> {
         Ok(SocketId(self.0.connect(address)))
     }
@@ -173,10 +173,10 @@ impl Member {
     /// Gives an engine one turn. `now` counts from the member's start.
     pub fn turn(&mut self, engine: usize, sockets: &mut dyn Sockets, now: Duration) -> Next {
         match self.engines[engine].turn(&mut Adapter(sockets), now) {
-            net::Next::Again => Next::After(Duration::ZERO),
-            net::Next::Pause(pause) => Next::After(pause),
-            net::Next::Until(time) => Next::Until(time),
-            net::Next::Done => Next::Done,
+            reactor::Next::Again => Next::After(Duration::ZERO),
+            reactor::Next::Pause(pause) => Next::After(pause),
+            reactor::Next::Until(time) => Next::Until(time),
+            reactor::Next::Done => Next::Done,
         }
     }
 

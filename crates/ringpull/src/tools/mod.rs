@@ -26,5 +26,5 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Says why pull loops could not use io_uring in this process, if they could not.
 pub fn io_uring_support() -> Result<(), String> {
-    crate::net::uring::check_support()
+    crate::reactor::uring::check_support()
 }

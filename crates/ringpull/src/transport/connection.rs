@@ -6,7 +6,8 @@ use ringpull_core::unstable::wire::{Envelope, Found, FrameReader, Part, Request,
 use ringpull_core::unstable::{Millis, NEVER, Unsent};
 
 use super::resolver::Candidates;
-use super::{Net, Resolver, SocketId};
+use super::resolver::Resolver;
+use crate::reactor::{Net, SocketId};
 use crate::transport::credentials::Credentials;
 
 /// The size of the buffer that an engine reads into.

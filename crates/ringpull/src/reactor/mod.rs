@@ -1,13 +1,8 @@
 //! The seam between the engines, which hold the logic, and the reactors, which move bytes and sleep.
 
 pub(crate) mod epoll;
-mod link;
-mod resolver;
 mod socket;
 pub(crate) mod uring;
-
-pub(crate) use link::{Dialer, Link, SCRATCH_BYTES};
-pub(crate) use resolver::{Resolver, system_resolver};
 
 use std::io;
 use std::net::SocketAddr;
