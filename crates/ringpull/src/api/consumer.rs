@@ -10,10 +10,10 @@ use crate::api::stream::Messages;
 use crate::base::error::Error;
 use crate::base::subscription::{Subscription, in_namespace};
 use crate::base::wake::off_thread;
-use crate::control::Note;
+use crate::control::ControlCommand;
 use crate::handoff::message::MessageQueue;
 use crate::observe::stats::Stats;
-use crate::pull_loop::Command;
+use crate::pull_loop::LoopCommand;
 use crate::runtime::launch::failed;
 use crate::runtime::shared::{NextMillisecond, Shared};
 use crate::transport::credentials::Credentials;
@@ -84,10 +84,12 @@ impl Consumer {
 
     /// Drains, commits and gives up a topic's queues. It does not wait for that.
     pub fn unsubscribe(&self, topic: &str) {
-        self.shared.control.post(Note::Unsubscribe(in_namespace(
-            &self.shared.config.namespace,
-            topic,
-        )));
+        self.shared
+            .control
+            .post(ControlCommand::Unsubscribe(in_namespace(
+                &self.shared.config.namespace,
+                topic,
+            )));
     }
 
     /// Stops fetching. What was fetched is still handled, and the member keeps its queues.
@@ -103,12 +105,14 @@ impl Consumer {
     /// Signs all further requests with these credentials, as when a security token is renewed.
     pub fn set_credentials(&self, credentials: Credentials) {
         self.shared
-            .tell_loops(|| Command::Credentials(credentials.clone()));
+            .tell_loops(|| LoopCommand::Credentials(credentials.clone()));
         self.shared
             .tracer
             .iter()
             .for_each(|tracer| tracer.set_credentials(&credentials));
-        self.shared.control.post(Note::Credentials(credentials));
+        self.shared
+            .control
+            .post(ControlCommand::Credentials(credentials));
     }
 
     /// Where each queue stands, and why it is not moving if it is not.
@@ -168,7 +172,7 @@ impl Consumer {
     fn add(&self, subscription: Subscription) -> Result<(), Error> {
         let subscription = subscription.resolve(&self.shared.config.namespace)?;
         let (verdict, receiver) = mpsc::channel();
-        self.shared.control.post(Note::Subscribe {
+        self.shared.control.post(ControlCommand::Subscribe {
             subscription,
             epoch_ms: NextMillisecond::new().wait(),
             verdict,

@@ -82,22 +82,22 @@ impl Health {
         let mut problems = stage.problems.clone();
         drop(stage);
         problems.extend(shared.pool.is_starved().then_some(Problem::WorkersHung));
-        for meter in lock(&shared.meters).values() {
-            let (figures, queue) = (meter.read(), || meter.queue.clone());
-            let stall = figures.stall.filter(is_fault);
+        for metrics in lock(&shared.queue_metrics).values() {
+            let (snapshot, queue) = (metrics.read(), || metrics.queue.clone());
+            let stall = snapshot.stall.filter(is_fault);
             problems.extend(stall.map(|stall| Problem::Queue(queue(), stall)));
             // An unreachable broker fails every request, and is reported once.
             if stall != Some(Stall::Unreachable) {
-                if figures.faults.commits {
+                if snapshot.faults.commits {
                     problems.push(Problem::CommitsFail(
                         queue(),
-                        lock(&meter.commit_failure).clone(),
+                        lock(&metrics.commit_failure).clone(),
                     ));
                 }
-                if figures.faults.copies {
+                if snapshot.faults.copies {
                     problems.push(Problem::CopiesFail(
                         queue(),
-                        lock(&meter.copy_failure).clone(),
+                        lock(&metrics.copy_failure).clone(),
                     ));
                 }
             }

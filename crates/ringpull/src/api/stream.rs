@@ -14,8 +14,8 @@ use crate::handoff::handler::{Batch, Ticket};
 use crate::handoff::{Job, Stage};
 use crate::runtime::shared::Shared;
 
-/// The pool's one seat.
-const SEAT: u16 = 0;
+/// The pool's one slot.
+const WORKER: u16 = 0;
 /// A stream that is always ready would keep other tasks off its thread.
 const YIELD_EVERY: u32 = 1024;
 
@@ -66,7 +66,7 @@ impl Messages {
         let sleeper = Sleeper::default();
         shared
             .pool
-            .sit(SEAT, Waker::from(Arc::new(sleeper.alarm())));
+            .sit(WORKER, Waker::from(Arc::new(sleeper.alarm())));
         // There is nobody to call for help.
         shared.pool.note_pace(false);
         Self {
@@ -94,7 +94,7 @@ impl Messages {
                 self.finish_job();
             }
             let job = self.shared.pool.take(usize::MAX)?;
-            job.parcel().is_streaming.store(true, Ordering::Relaxed);
+            job.reply().is_streaming.store(true, Ordering::Relaxed);
             self.job = Some(job);
         }
     }
@@ -102,7 +102,7 @@ impl Messages {
     fn finish_job(&mut self) {
         if let Some(job) = self.job.take() {
             // An answer that saw the flag set is visible to the loop that this wakes.
-            job.parcel().is_streaming.store(false, Ordering::SeqCst);
+            job.reply().is_streaming.store(false, Ordering::SeqCst);
             fence(Ordering::SeqCst);
             job.finish();
         }
@@ -111,13 +111,13 @@ impl Messages {
 
 #[inline]
 fn next_ticket(job: &mut Job) -> Option<Ticket> {
-    if let Some(singles) = job.singles().filter(|_| !job.parcel().is_observed()) {
+    if let Some(singles) = job.singles().filter(|_| !job.reply().is_observed()) {
         let (index, _) = singles.claim::<false>(Stage::Deferred)?;
-        return Some(Ticket::unobserved(job.parcel(), index));
+        return Some(Ticket::unobserved(job.reply(), index));
     }
     loop {
-        let range = job.claim(1, SEAT)?;
-        if let Some(ticket) = Batch::new(job.parcel(), range, SEAT).ticket(0) {
+        let range = job.claim(1, WORKER)?;
+        if let Some(ticket) = Batch::new(job.reply(), range, WORKER).ticket(0) {
             return Some(ticket);
         }
     }
@@ -136,7 +136,7 @@ impl Stream for Messages {
         }
         while !this.shared.pool.is_closed() {
             if std::mem::take(&mut this.is_asleep) {
-                this.shared.pool.stay_awake(SEAT);
+                this.shared.pool.stay_awake(WORKER);
             }
             if let Some(ticket) = this.claim() {
                 this.streak += 1;
@@ -144,7 +144,7 @@ impl Stream for Messages {
             }
             (this.streak, this.is_asleep) = (0, true);
             this.sleeper.register(context);
-            if this.shared.pool.may_sleep(SEAT) {
+            if this.shared.pool.may_sleep(WORKER) {
                 return Poll::Pending;
             }
         }

@@ -13,9 +13,9 @@ use super::links::PeerLink;
 use super::report::Refused;
 use crate::api::consumer::QueueEvent;
 use crate::handoff::message::MessageQueue;
-use crate::observe::stats::Meter;
+use crate::observe::stats::QueueMetrics;
 use crate::offset_file::store::Asker;
-use crate::pull_loop::{Binding, Command};
+use crate::pull_loop::{LoopCommand, QueueSpec};
 use crate::runtime::shared::{Shared, lock};
 use crate::transport::connection::Dialer;
 
@@ -66,11 +66,11 @@ impl GroupEffects {
     }
 
     pub(super) fn released(&mut self, slot: u16) {
-        let Some(meter) = lock(&self.shared.meters).remove(&slot) else {
+        let Some(metrics) = lock(&self.shared.queue_metrics).remove(&slot) else {
             return;
         };
         self.count(slot, -1);
-        self.announce(&QueueEvent::Revoked(meter.queue.clone()));
+        self.announce(&QueueEvent::Revoked(metrics.queue.clone()));
     }
 
     fn count(&mut self, slot: u16, change: isize) {
@@ -108,7 +108,7 @@ impl GroupEffects {
         store.ask(&queue, opaque?, request, asker).ok()
     }
 
-    fn tell(&self, slot: u16, command: Command) {
+    fn tell(&self, slot: u16, command: LoopCommand) {
         if let Some(&index) = self.loop_of.get(&slot) {
             self.shared.loops[index].post(command);
         }
@@ -149,7 +149,7 @@ impl Effects for GroupEffects {
         if let (Some(store), Some(address)) = (&self.shared.offset_store, address) {
             store.note_broker(broker, replica, address);
         }
-        self.shared.tell_loops(|| Command::Replica {
+        self.shared.tell_loops(|| LoopCommand::Replica {
             broker,
             replica,
             address: address.map(str::to_owned),
@@ -181,15 +181,19 @@ impl Effects for GroupEffects {
             broker,
             key.id,
         );
-        let meter = Arc::new(Meter::new(queue.clone(), self.now, &self.shared.recorder));
-        lock(&self.shared.meters).insert(slot, meter.clone());
+        let metrics = Arc::new(QueueMetrics::new(
+            queue.clone(),
+            self.now,
+            &self.shared.recorder,
+        ));
+        lock(&self.shared.queue_metrics).insert(slot, metrics.clone());
         self.announce(&QueueEvent::Assigned(queue.clone()));
         let Subscription {
             sql: is_sql,
             version,
             ..
         } = subscription;
-        let binding = Binding {
+        let spec = QueueSpec {
             key,
             slot,
             queue,
@@ -197,17 +201,17 @@ impl Effects for GroupEffects {
             is_sql,
             version,
             kind: assignment.kind,
-            meter,
+            metrics,
         };
-        self.tell(slot, Command::Assign(*assignment, binding));
+        self.tell(slot, LoopCommand::Assign(*assignment, spec));
     }
 
     fn revoke(&mut self, slot: u16) {
-        self.tell(slot, Command::Revoke(slot));
+        self.tell(slot, LoopCommand::Revoke(slot));
     }
 
     fn notify(&mut self, slot: u16, notice: Notice) {
-        self.tell(slot, Command::Notify(slot, notice));
+        self.tell(slot, LoopCommand::Notify(slot, notice));
     }
 
     fn report(&mut self, event: Event<'_>) {

@@ -12,10 +12,10 @@ use crate::base::error::Error;
 pub(super) type Refusals = BTreeMap<Option<String>, Error>;
 
 impl Control {
-    pub(super) fn publish_problems(&mut self) {
+    pub(super) fn update_problems(&mut self) {
         let (mut problems, mut standing) = (Vec::new(), Refusals::new());
-        for trouble in self.group.problems() {
-            let subject = match trouble {
+        for problem in self.group.problems() {
+            let subject = match problem {
                 group::Problem::NoNameServer => {
                     problems.push(Problem::NoNameServer(self.effects.describe_name_servers()));
                     continue;

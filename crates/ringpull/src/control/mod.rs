@@ -18,7 +18,7 @@ use crate::base::config::Host;
 use crate::base::error::Error;
 use crate::base::subscription::Subscription;
 use crate::handoff::{Call, RunnerFactory, Urgency, replace_worker};
-use crate::pull_loop::Command;
+use crate::pull_loop::LoopCommand;
 use crate::reactor::{Engine, Net, Next};
 use crate::runtime::shared::Shared;
 use crate::transport::connection::SCRATCH_BYTES;
@@ -28,11 +28,11 @@ use crate::transport::credentials::Credentials;
 const MAX_SLEEP_MS: Millis = 60_000;
 
 /// What the control thread is told by other threads.
-pub(crate) enum Note {
+pub(crate) enum ControlCommand {
     /// A loop has given up the queue in this slot.
     Released(QueueKey, u16),
     HeartbeatWanted(u16),
-    /// The worker in this seat has been in this call for the consume time-out.
+    /// The worker in this slot has been in this call for the consume time-out.
     WorkerStuck(u16, Call),
     /// A queue was given up with messages that will be repeated.
     Unclean(String),
@@ -114,46 +114,48 @@ impl Control {
     }
 
     /// Returns whether to go on.
-    fn take_note(&mut self, note: Note) -> bool {
+    fn handle_command(&mut self, command: ControlCommand) -> bool {
         let now = self.effects.now;
-        match note {
-            Note::Released(key, slot) => {
+        match command {
+            ControlCommand::Released(key, slot) => {
                 self.effects.released(slot);
                 self.group.handle_released(key, now);
             }
-            Note::HeartbeatWanted(broker) => self.group.handle_heartbeat_wanted(broker),
-            Note::WorkerStuck(seat, call) => {
+            ControlCommand::HeartbeatWanted(broker) => self.group.handle_heartbeat_wanted(broker),
+            ControlCommand::WorkerStuck(worker, call) => {
                 if let Some(factory) = &self.factory {
-                    replace_worker(&self.effects.shared, factory, seat, call);
+                    replace_worker(&self.effects.shared, factory, worker, call);
                 }
             }
-            Note::Unclean(problem) => self
+            ControlCommand::Unclean(problem) => self
                 .unclean
                 .iter_mut()
                 .for_each(|problems| problems.push(problem.clone())),
-            Note::Subscribe {
+            ControlCommand::Subscribe {
                 subscription,
                 epoch_ms,
                 verdict,
             } => self.subscribe(&subscription, epoch_ms, verdict),
-            Note::Unsubscribe(topic) => {
+            ControlCommand::Unsubscribe(topic) => {
                 self.pending.remove(&topic);
                 self.late_refusals.remove(&topic);
                 self.group.unsubscribe(&topic);
             }
-            Note::Stored(opaque, reply) => {
+            ControlCommand::Stored(opaque, reply) => {
                 self.group
                     .handle_local_reply(now, opaque, &reply, &mut self.effects)
             }
-            Note::Credentials(credentials) => self.effects.dialer.credentials = Some(credentials),
-            Note::Shutdown(timeout) => {
+            ControlCommand::Credentials(credentials) => {
+                self.effects.dialer.credentials = Some(credentials)
+            }
+            ControlCommand::Shutdown(timeout) => {
                 self.unclean.get_or_insert_default();
                 self.effects
                     .shared
-                    .tell_loops(|| Command::Leave(now + timeout));
+                    .tell_loops(|| LoopCommand::Leave(now + timeout));
                 self.group.leave();
             }
-            Note::Stop => return false,
+            ControlCommand::Stop => return false,
         }
         true
     }
@@ -236,7 +238,7 @@ impl Control {
         {
             if pending.replaces_filter {
                 // A loop that has not seen its revocations would skip what only the new filter wants.
-                let receipt = || Command::Receipt(pending.verdict.clone());
+                let receipt = || LoopCommand::Receipt(pending.verdict.clone());
                 self.effects.shared.tell_loops(receipt);
             } else {
                 let _ = pending.verdict.send(Ok(()));
@@ -260,7 +262,7 @@ impl Control {
         }
         self.effects
             .shared
-            .tell_loops(|| Command::RetryQueues(by_broker.clone()));
+            .tell_loops(|| LoopCommand::RetryQueues(by_broker.clone()));
     }
 
     fn outcome(&self) -> Result<(), Error> {
@@ -276,8 +278,8 @@ impl Engine for Control {
         let shared = self.effects.shared.clone();
         self.effects.now = now.as_millis() as Millis;
         shared.control.stay_awake();
-        while let Some(note) = shared.control.take_letter() {
-            if !self.take_note(note) {
+        while let Some(command) = shared.control.take_command() {
+            if !self.handle_command(command) {
                 return Next::Done;
             }
         }
@@ -294,7 +296,7 @@ impl Engine for Control {
         let deadline = deadline
             .min(self.poll_operators())
             .min(self.flush_links(net));
-        self.publish_problems();
+        self.update_problems();
         if self.effects.has_left {
             shared.stop(self.outcome());
             return Next::Done;

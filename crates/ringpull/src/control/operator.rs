@@ -13,10 +13,10 @@ use ringpull_core::unstable::{Millis, NEVER, wire};
 
 use super::Control;
 use crate::handoff::message::MessageQueue;
-use crate::handoff::{Job, Parcel, Stage, Tenure};
-use crate::observe::stats::{Counts, Figures, Meter};
+use crate::handoff::{Job, SharedReply, Stage, Tenure};
+use crate::observe::stats::{Counts, QueueMetrics, QueueSnapshot};
 use crate::observe::timing::{Total, Totals};
-use crate::pull_loop::{Command, single_parcel};
+use crate::pull_loop::{LoopCommand, single_reply};
 use crate::runtime::shared::lock;
 use ringpull_core::Stall;
 
@@ -26,7 +26,7 @@ const RATE_PERIOD_MS: Millis = 30_000;
 const DIRECT_TIMEOUT_MS: Millis = 9000;
 const DIRECT_POLL_MS: Millis = 5;
 const MAX_DIRECT: usize = 4;
-/// No lane has this slot, so the loop ignores news of it.
+/// No queue has this slot, so the loop ignores news of it.
 const NO_SLOT: u16 = u16::MAX;
 
 /// A request to consume one message, whose record is still coming.
@@ -38,7 +38,7 @@ pub(super) struct DirectRequest {
 struct Direct {
     peer: Peer,
     opaque: i32,
-    parcel: Arc<Parcel>,
+    reply: Arc<SharedReply>,
     began_at: Millis,
 }
 
@@ -105,7 +105,7 @@ impl Control {
     /// The message runs beside the queues: no offset moves, and a failure is not retried.
     pub(super) fn consume_directly(&mut self, peer: Peer, request: DirectRequest, bytes: &[u8]) {
         let shared = &self.effects.shared;
-        let parcel = Record::parse(bytes).map_err(refusal).and_then(|record| {
+        let reply = Record::parse(bytes).map_err(refusal).and_then(|record| {
             if self.operators.direct.len() >= MAX_DIRECT {
                 return Err(refusal("too many messages are being consumed directly"));
             }
@@ -116,23 +116,23 @@ impl Control {
                 &request.broker,
                 record.queue_id(),
             );
-            let mut parcel =
-                single_parcel(record, shared.config.max_message_size).map_err(refusal)?;
-            parcel.tenure = Some(Arc::new(Tenure::new(
+            let mut reply =
+                single_reply(record, shared.config.max_message_size).map_err(refusal)?;
+            reply.tenure = Some(Arc::new(Tenure::new(
                 queue,
                 NO_SLOT,
                 shared.loops[0].clone(),
                 None,
             )));
-            Ok(Arc::new(parcel))
+            Ok(Arc::new(reply))
         });
-        match parcel {
-            Ok(parcel) => {
-                shared.loops[0].post(Command::Run(Job::one(parcel.clone(), 0)));
+        match reply {
+            Ok(reply) => {
+                shared.loops[0].post(LoopCommand::Run(Job::one(reply.clone(), 0)));
                 self.operators.direct.push(Direct {
                     peer,
                     opaque: request.opaque,
-                    parcel,
+                    reply,
                     began_at: self.effects.now,
                 });
             }
@@ -144,19 +144,19 @@ impl Control {
     pub(super) fn poll_operators(&mut self) -> Millis {
         let now = self.effects.now;
         if now >= self.operators.samples[1].0 + RATE_PERIOD_MS {
-            let sample = |meter: &Arc<Meter>| {
+            let sample = |metrics: &Arc<QueueMetrics>| {
                 (
-                    meter.queue.clone(),
+                    metrics.queue.clone(),
                     (
-                        meter.assigned_at,
-                        meter.read().counts,
-                        meter.recorder.totals(),
+                        metrics.assigned_at,
+                        metrics.read().counts,
+                        metrics.recorder.totals(),
                     ),
                 )
             };
             let newest = (
                 now,
-                lock(&self.effects.shared.meters)
+                lock(&self.effects.shared.queue_metrics)
                     .values()
                     .map(sample)
                     .collect(),
@@ -165,7 +165,7 @@ impl Control {
         }
         for direct in std::mem::take(&mut self.operators.direct) {
             let (spent, mut body) = (now - direct.began_at, Vec::new());
-            let answer = match direct.parcel.entries[0].state.stage() {
+            let answer = match direct.reply.entries[0].state.stage() {
                 Stage::Queued | Stage::Running(_) | Stage::Deferred
                     if spent < DIRECT_TIMEOUT_MS =>
                 {
@@ -173,7 +173,7 @@ impl Control {
                     continue;
                 }
                 Stage::Queued | Stage::Running(_) | Stage::Deferred => {
-                    direct.parcel.tenure().gate.shut();
+                    direct.reply.tenure().gate.shut();
                     Err(refusal("no handler answered in time"))
                 }
                 stage => write_direct_result(
@@ -196,13 +196,13 @@ impl Control {
     /// Writes the offsets of one topic, or without a topic the whole running info.
     fn describe(&self, topic: Option<&str>, out: &mut Vec<u8>) -> Result<(), wire::Error> {
         let config = &self.effects.shared.config;
-        let meters: Vec<_> = lock(&self.effects.shared.meters)
+        let queue_metrics: Vec<_> = lock(&self.effects.shared.queue_metrics)
             .values()
-            .map(|meter| (meter.clone(), meter.read()))
+            .map(|metrics| (metrics.clone(), metrics.read()))
             .collect();
-        let queues: Vec<_> = meters
+        let queues: Vec<_> = queue_metrics
             .iter()
-            .map(|(meter, figures)| self.report(&meter.queue, figures))
+            .map(|(metrics, snapshot)| self.report(&metrics.queue, snapshot))
             .collect();
         if let Some(topic) = topic {
             return write_consumer_status(topic, &queues, out);
@@ -210,7 +210,7 @@ impl Control {
         let subscriptions: Vec<_> = self
             .group
             .subscriptions()
-            .map(|known| (known, self.rates(known.topic, &meters)))
+            .map(|known| (known, self.rates(known.topic, &queue_metrics)))
             .collect();
         let info = RunningInfo {
             name_servers: &config.name_servers.join(";"),
@@ -227,44 +227,48 @@ impl Control {
         info.write(out)
     }
 
-    fn report<'a>(&self, queue: &'a MessageQueue, figures: &Figures) -> QueueReport<'a> {
+    fn report<'a>(&self, queue: &'a MessageQueue, snapshot: &QueueSnapshot) -> QueueReport<'a> {
         let epoch_ms = |time: Millis| self.started_at + time as i64;
         QueueReport {
             topic: queue.wire_topic(),
             broker: queue.broker(),
             queue_id: queue.id(),
-            offset: figures.finished,
-            unfinished: figures
+            offset: snapshot.finished,
+            unfinished: snapshot
                 .oldest
-                .zip(figures.cursor)
+                .zip(snapshot.cursor)
                 .map(|((lowest, _), cursor)| (lowest, cursor - 1)),
-            unfinished_count: figures.in_flight,
-            bytes: figures.bytes as u64,
-            is_locked: figures.locked_at.is_some() && self.group.settings().keeps_order(),
-            is_leaving: figures.stall == Some(Stall::Draining),
-            locked_at: figures.locked_at.map_or(0, epoch_ms),
-            pulled_at: epoch_ms(figures.counts.pulled_at),
-            consumed_at: epoch_ms(figures.counts.consumed_at),
+            unfinished_count: snapshot.in_flight,
+            bytes: snapshot.bytes as u64,
+            is_locked: snapshot.locked_at.is_some() && self.group.settings().keeps_order(),
+            is_leaving: snapshot.stall == Some(Stall::Draining),
+            locked_at: snapshot.locked_at.map_or(0, epoch_ms),
+            pulled_at: epoch_ms(snapshot.counts.pulled_at),
+            consumed_at: epoch_ms(snapshot.counts.consumed_at),
         }
     }
 
-    fn rates(&self, topic: &str, meters: &[(Arc<Meter>, Figures)]) -> TopicRates {
+    fn rates(
+        &self,
+        topic: &str,
+        queue_metrics: &[(Arc<QueueMetrics>, QueueSnapshot)],
+    ) -> TopicRates {
         let (sampled_at, sample) = &self.operators.samples[0];
         let mut rates = TopicRates::default();
         let (mut pulling, mut handling) = (Total::default(), Total::default());
-        for (meter, Figures { counts, .. }) in meters
+        for (metrics, QueueSnapshot { counts, .. }) in queue_metrics
             .iter()
-            .filter(|(meter, _)| meter.queue.wire_topic() == topic)
+            .filter(|(metrics, _)| metrics.queue.wire_topic() == topic)
         {
             // Counts start afresh when a queue is assigned again.
             let before = sample
-                .get(&meter.queue)
-                .filter(|(assigned_at, ..)| *assigned_at == meter.assigned_at);
+                .get(&metrics.queue)
+                .filter(|(assigned_at, ..)| *assigned_at == metrics.assigned_at);
             let (since, before, earlier) = before.map_or(
-                (meter.assigned_at, Counts::default(), Totals::default()),
+                (metrics.assigned_at, Counts::default(), Totals::default()),
                 |(_, counts, totals)| (*sampled_at, *counts, *totals),
             );
-            let totals = meter.recorder.totals();
+            let totals = metrics.recorder.totals();
             let rate = |now: u64, then: u64| {
                 (now - then).saturating_mul(1_000_000) / (self.effects.now - since).max(1)
             };

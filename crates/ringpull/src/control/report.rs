@@ -185,7 +185,7 @@ impl GroupEffects {
 
     pub(super) fn log_refusal(&mut self, error: &Error) {
         let text = error.to_string();
-        if self.is_news(&text) {
+        if self.is_fresh(&text) {
             error!("{text}");
         }
     }
@@ -207,12 +207,12 @@ impl GroupEffects {
     }
 
     fn warn_once(&mut self, text: String) {
-        if self.is_news(&text) {
+        if self.is_fresh(&text) {
             warn!("{text}");
         }
     }
 
-    fn is_news(&mut self, text: &str) -> bool {
+    fn is_fresh(&mut self, text: &str) -> bool {
         if self.now >= self.warned_until {
             self.warned_until = self.now + REPEAT_WARNING_MS;
             self.warned.clear();

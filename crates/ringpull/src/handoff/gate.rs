@@ -1,6 +1,6 @@
 //! Whether a message of a tenure starts, or does not.
 //!
-//! While a queue is not being given up, a claim at a parcel's [`Cursor`] is enough. To give it up,
+//! While a queue is not being given up, a claim at a reply's [`Cursor`] is enough. To give it up,
 //! the loop diverts every cursor to the [`Gate`], passes for what was claimed until then, and closes.
 
 use super::sync::{AtomicU64, Ordering};
@@ -9,11 +9,11 @@ use super::sync::{AtomicU64, Ordering};
 const CLOSED: u64 = 1 << 63;
 const DIVERTED: u64 = 1 << 63;
 
-/// The next entry of a parcel that workers share.
+/// The next entry of a reply that workers share.
 #[derive(Debug, Default)]
 pub(crate) struct Cursor(AtomicU64);
 
-/// Where a claim begins, which may be past the parcel's end.
+/// Where a claim begins, which may be past the reply's end.
 #[derive(Clone, Copy)]
 pub(crate) struct Claim(u64);
 
@@ -36,7 +36,7 @@ impl Cursor {
         Claim(self.0.fetch_add(count as u64, Ordering::Relaxed))
     }
 
-    /// Claims one entry of a parcel that no other thread uses.
+    /// Claims one entry of a reply that no other thread uses.
     #[inline]
     pub(crate) fn claim_alone(&self) -> Claim {
         let next = self.0.load(Ordering::Relaxed);

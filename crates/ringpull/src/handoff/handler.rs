@@ -9,7 +9,7 @@ use std::time::Instant;
 use ringpull_core::unstable::wire::operator::TraceResult;
 
 use crate::handoff::message::Message;
-use crate::handoff::{Entry, Parcel, Snapshot, Stage, Urgency};
+use crate::handoff::{Entry, SharedReply, Snapshot, Stage, Urgency};
 
 /// A handler's answer for a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub enum Outcome {
     /// Like `Retry`, after one of the broker's delay levels: by default 1 is 1 s, 2 is 5 s, 3 is
     /// 10 s, and so on up to 18, which is 2 h.
     RetryAtLevel(u8),
-    /// It will never succeed. It goes to the group's dead-letter topic at once. When broadcasting
+    /// It will never succeed. It goes to the group's dead-command topic at once. When broadcasting
     /// there is none, and the message is logged and passed.
     DeadLetter,
     /// It was not attempted. It stays unfinished, counts no attempt, and comes again after
@@ -53,19 +53,19 @@ impl Outcome {
 }
 
 #[inline(always)]
-fn observe(parcel: &Parcel, index: usize, began: Option<Instant>, outcome: Outcome) {
-    if parcel.probe.is_some() || began.is_some() {
-        time_and_trace(parcel, index, began, outcome);
+fn observe(reply: &SharedReply, index: usize, began: Option<Instant>, outcome: Outcome) {
+    if reply.probe.is_some() || began.is_some() {
+        time_and_trace(reply, index, began, outcome);
     }
 }
 
 #[cold]
-fn time_and_trace(parcel: &Parcel, index: usize, began: Option<Instant>, outcome: Outcome) {
-    if let Some(probe) = parcel.probe.as_ref().filter(|probe| probe.index == index) {
-        probe.note_answer(parcel.record(&parcel.entries[index]).born_ms());
+fn time_and_trace(reply: &SharedReply, index: usize, began: Option<Instant>, outcome: Outcome) {
+    if let Some(probe) = reply.probe.as_ref().filter(|probe| probe.index == index) {
+        probe.note_answer(reply.record(&reply.entries[index]).born_ms());
     }
     if let Some(began) = began.filter(|_| outcome != Outcome::Release)
-        && let Some(tracer) = &parcel.tenure().tracer
+        && let Some(tracer) = &reply.tenure().tracer
     {
         let result = if outcome == Outcome::Ack {
             TraceResult::Success
@@ -73,7 +73,7 @@ fn time_and_trace(parcel: &Parcel, index: usize, began: Option<Instant>, outcome
             TraceResult::Failed
         };
         tracer.note(
-            &Message::new(parcel, &parcel.entries[index]),
+            &Message::new(reply, &reply.entries[index]),
             began.elapsed(),
             result,
         );
@@ -137,42 +137,42 @@ impl<F: FnMut(&Message<'_>) -> Outcome> Handler for F {
 
 /// One or more messages of one queue, lent to a [`Handler`].
 pub struct Batch<'a> {
-    parcel: &'a Arc<Parcel>,
+    reply: &'a Arc<SharedReply>,
     entries: &'a [Entry],
     first: usize,
-    seat: u16,
+    worker: u16,
     /// Read only when tracing.
     began: Option<Instant>,
 }
 
 impl<'a> Batch<'a> {
     #[inline]
-    pub(crate) fn new(parcel: &'a Arc<Parcel>, range: Range<usize>, seat: u16) -> Self {
-        if let Some(probe) = &parcel.probe {
+    pub(crate) fn new(reply: &'a Arc<SharedReply>, range: Range<usize>, worker: u16) -> Self {
+        if let Some(probe) = &reply.probe {
             probe.note_start(range.clone());
         }
         Self {
-            parcel,
+            reply,
             first: range.start,
-            entries: &parcel.entries[range],
-            seat,
-            began: parcel.tenure().tracer.as_ref().map(|_| Instant::now()),
+            entries: &reply.entries[range],
+            worker,
+            began: reply.tenure().tracer.as_ref().map(|_| Instant::now()),
         }
     }
 
-    /// One message of a parcel that is neither timed nor traced.
+    /// One message of a reply that is neither timed nor traced.
     #[inline]
     pub(crate) fn unobserved(
-        parcel: &'a Arc<Parcel>,
+        reply: &'a Arc<SharedReply>,
         index: usize,
         entry: &'a Entry,
-        seat: u16,
+        worker: u16,
     ) -> Self {
         Self {
-            parcel,
+            reply,
             entries: std::slice::from_ref(entry),
             first: index,
-            seat,
+            worker,
             began: None,
         }
     }
@@ -189,25 +189,25 @@ impl<'a> Batch<'a> {
     pub fn get(&self, index: usize) -> Option<Message<'a>> {
         self.entries
             .get(index)
-            .map(|entry| Message::new(self.parcel, entry))
+            .map(|entry| Message::new(self.reply, entry))
     }
 
     /// The messages, in offset order.
     #[inline]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Message<'a>> + use<'a> {
-        let parcel = self.parcel;
+        let reply = self.reply;
         self.entries
             .iter()
-            .map(move |entry| Message::new(parcel, entry))
+            .map(move |entry| Message::new(reply, entry))
     }
 
     /// Answers for one message. The first answer counts, and an index past the end has no effect.
     #[inline(always)]
     pub fn settle(&self, index: usize, outcome: Outcome) {
         if self.advance(index, outcome.stage()).is_some() {
-            observe(self.parcel, self.first + index, self.began, outcome);
+            observe(self.reply, self.first + index, self.began, outcome);
             if outcome != Outcome::Ack {
-                self.parcel.announce(Urgency::Urgent);
+                self.reply.announce(Urgency::Urgent);
             }
         }
     }
@@ -218,7 +218,7 @@ impl<'a> Batch<'a> {
     pub fn ticket(&self, index: usize) -> Option<Ticket> {
         let state = self.advance(index, Stage::Deferred)?;
         Some(Ticket {
-            parcel: self.parcel.clone(),
+            reply: self.reply.clone(),
             index: self.first + index,
             state,
             outcome: Outcome::Retry,
@@ -237,7 +237,7 @@ impl<'a> Batch<'a> {
     fn advance(&self, index: usize, stage: Stage) -> Option<Snapshot> {
         let state = &self.entries.get(index)?.state;
         let now = state.get();
-        now.is(Stage::Running(self.seat))
+        now.is(Stage::Running(self.worker))
             .then(|| state.advance(now, stage))?
     }
 }
@@ -287,7 +287,7 @@ impl fmt::Debug for Batch<'_> {
 /// ```
 #[must_use = "a ticket that is dropped retries its message"]
 pub struct Ticket {
-    parcel: Arc<Parcel>,
+    reply: Arc<SharedReply>,
     index: usize,
     state: Snapshot,
     outcome: Outcome,
@@ -295,11 +295,11 @@ pub struct Ticket {
 }
 
 impl Ticket {
-    /// For a message of a parcel that is neither timed nor traced, and that started as deferred.
+    /// For a message of a reply that is neither timed nor traced, and that started as deferred.
     #[inline]
-    pub(crate) fn unobserved(parcel: &Arc<Parcel>, index: usize) -> Self {
+    pub(crate) fn unobserved(reply: &Arc<SharedReply>, index: usize) -> Self {
         Self {
-            parcel: parcel.clone(),
+            reply: reply.clone(),
             index,
             state: Snapshot::first(Stage::Deferred),
             outcome: Outcome::Retry,
@@ -310,7 +310,7 @@ impl Ticket {
     /// The message.
     #[inline]
     pub fn message(&self) -> Message<'_> {
-        Message::new(&self.parcel, &self.parcel.entries[self.index])
+        Message::new(&self.reply, &self.reply.entries[self.index])
     }
 
     /// Answers for the message.
@@ -334,14 +334,14 @@ impl Ticket {
 impl Drop for Ticket {
     #[inline]
     fn drop(&mut self) {
-        if self.parcel.entries[self.index]
+        if self.reply.entries[self.index]
             .state
             .advance(self.state, self.outcome.stage())
             .is_some()
         {
-            observe(&self.parcel, self.index, self.began, self.outcome);
-            if self.outcome != Outcome::Ack || !self.parcel.is_streaming.load(Ordering::SeqCst) {
-                self.parcel.announce(self.outcome.urgency());
+            observe(&self.reply, self.index, self.began, self.outcome);
+            if self.outcome != Outcome::Ack || !self.reply.is_streaming.load(Ordering::SeqCst) {
+                self.reply.announce(self.outcome.urgency());
             }
         }
     }

@@ -1,15 +1,15 @@
-//! A loop's permission to run messages of a parcel, and the claiming of them.
+//! A loop's permission to run messages of a reply, and the claiming of them.
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::gate::{Cursor, Gate};
-use super::{Entry, Parcel, Stage, Urgency};
+use super::{Entry, SharedReply, Stage, Urgency};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Reach {
-    /// Any unclaimed message. Several workers may hold such a job for one parcel.
+    /// Any unclaimed message. Several workers may hold such a job for one reply.
     Shared,
     /// The messages from `next` on, until one is not acknowledged.
     InOrder {
@@ -21,7 +21,7 @@ enum Reach {
 }
 
 pub(crate) struct Job {
-    parcel: Arc<Parcel>,
+    reply: Arc<SharedReply>,
     reach: Reach,
     next: u32,
     /// Where the last claim began.
@@ -38,7 +38,7 @@ pub(crate) struct Singles<'a> {
 
 impl<'a> Singles<'a> {
     /// Starts the next message in `stage`, and returns it with its index. `IS_ALONE` says that this
-    /// thread is the parcel's loop.
+    /// thread is the reply's loop.
     #[inline]
     pub(crate) fn claim<const IS_ALONE: bool>(&self, stage: Stage) -> Option<(usize, &'a Entry)> {
         let claim = if IS_ALONE {
@@ -58,9 +58,9 @@ impl<'a> Singles<'a> {
 }
 
 impl Job {
-    pub(crate) fn shared(parcel: Arc<Parcel>) -> Self {
+    pub(crate) fn shared(reply: Arc<SharedReply>) -> Self {
         Self {
-            parcel,
+            reply,
             reach: Reach::Shared,
             next: 0,
             previous: 0,
@@ -69,11 +69,11 @@ impl Job {
     }
 
     /// With `tolerates_tickets`, a message need only be handed over for the next to start.
-    pub(crate) fn in_order(parcel: Arc<Parcel>, from: usize, tolerates_tickets: bool) -> Self {
-        parcel.is_running.store(true, Ordering::Relaxed);
+    pub(crate) fn in_order(reply: Arc<SharedReply>, from: usize, tolerates_tickets: bool) -> Self {
+        reply.is_running.store(true, Ordering::Relaxed);
         let (next, reach) = (from as u32, Reach::InOrder { tolerates_tickets });
         Self {
-            parcel,
+            reply,
             reach,
             next,
             previous: next,
@@ -81,10 +81,10 @@ impl Job {
         }
     }
 
-    pub(crate) fn one(parcel: Arc<Parcel>, index: usize) -> Self {
-        parcel.entries[index].state.set(Stage::Queued);
+    pub(crate) fn one(reply: Arc<SharedReply>, index: usize) -> Self {
+        reply.entries[index].state.set(Stage::Queued);
         Self {
-            parcel,
+            reply,
             reach: Reach::One,
             next: index as u32,
             previous: 0,
@@ -93,45 +93,45 @@ impl Job {
     }
 
     #[inline]
-    pub(crate) fn parcel(&self) -> &Arc<Parcel> {
-        &self.parcel
+    pub(crate) fn reply(&self) -> &Arc<SharedReply> {
+        &self.reply
     }
 
     /// Whether another worker could help with it.
     pub(crate) fn is_divisible(&self, batch_size: usize) -> bool {
-        let claimed = || self.parcel.cursor.claimed();
+        let claimed = || self.reply.cursor.claimed();
         self.reach == Reach::Shared
-            && claimed().saturating_add(batch_size) < self.parcel.entries.len()
+            && claimed().saturating_add(batch_size) < self.reply.entries.len()
     }
 
     #[inline]
     pub(crate) fn singles(&self) -> Option<Singles<'_>> {
         (self.reach == Reach::Shared).then(|| Singles {
-            cursor: &self.parcel.cursor,
-            entries: &self.parcel.entries,
-            gate: &self.parcel.tenure().gate,
+            cursor: &self.reply.cursor,
+            entries: &self.reply.entries,
+            gate: &self.reply.tenure().gate,
         })
     }
 
-    /// Starts up to `most` messages in the name of `seat`, and returns their indexes.
+    /// Starts up to `most` messages in the name of `slot`, and returns their indexes.
     #[inline]
-    pub(crate) fn claim(&mut self, most: usize, seat: u16) -> Option<Range<usize>> {
+    pub(crate) fn claim(&mut self, most: usize, worker: u16) -> Option<Range<usize>> {
         match self.singles().filter(|_| most == 1) {
             Some(singles) => singles
-                .claim::<false>(Stage::Running(seat))
+                .claim::<false>(Stage::Running(worker))
                 .map(|(index, _)| index..index + 1),
-            None => self.claim_run(most, seat),
+            None => self.claim_run(most, worker),
         }
     }
 
-    fn claim_run(&mut self, most: usize, seat: u16) -> Option<Range<usize>> {
+    fn claim_run(&mut self, most: usize, worker: u16) -> Option<Range<usize>> {
         let mut needs_gate = true;
         let range = match self.reach {
             Reach::Shared => {
-                let claim = self.parcel.cursor.claim(most);
+                let claim = self.reply.cursor.claim(most);
                 let start = claim.index();
                 needs_gate = claim.needs_gate();
-                start..self.parcel.entries.len().min(start.saturating_add(most))
+                start..self.reply.entries.len().min(start.saturating_add(most))
             }
             Reach::InOrder { tolerates_tickets } => self.next_in_order(most, tolerates_tickets)?,
             Reach::One => {
@@ -140,14 +140,14 @@ impl Job {
             }
             Reach::Spent => return None,
         };
-        let entries = self.parcel.entries.get(range.clone())?;
+        let entries = self.reply.entries.get(range.clone())?;
         let end = entries.last()?.offset + 1;
         // Marked first, as for a single message.
         entries
             .iter()
-            .for_each(|entry| entry.state.set(Stage::Running(seat)));
+            .for_each(|entry| entry.state.set(Stage::Running(worker)));
         let limit = if needs_gate {
-            self.parcel.tenure().gate.pass(end)
+            self.reply.tenure().gate.pass(end)
         } else {
             end
         };
@@ -164,7 +164,7 @@ impl Job {
 
     fn next_in_order(&mut self, most: usize, tolerates_tickets: bool) -> Option<Range<usize>> {
         let stages = |from: usize| {
-            self.parcel
+            self.reply
                 .entries
                 .iter()
                 .skip(from)
@@ -191,8 +191,8 @@ impl Job {
     /// Tells the loop what came of it.
     pub(crate) fn finish(self) {
         if self.is_exclusive {
-            self.parcel.is_running.store(false, Ordering::Release);
+            self.reply.is_running.store(false, Ordering::Release);
         }
-        self.parcel.announce(Urgency::Routine);
+        self.reply.announce(Urgency::Routine);
     }
 }

@@ -10,13 +10,13 @@ use crossbeam_utils::CachePadded;
 use super::doorbell::{Doorbell, Urgency};
 
 /// News that does not fit is found by the loop's next sweep.
-const NEWS_CAPACITY: usize = 1024;
+const COMPLETIONS_CAPACITY: usize = 1024;
 
 /// The sleeper is woken through a socket, because a glommio waker must stay on its thread.
 pub(crate) struct Mailbox<T> {
-    letters: SegQueue<T>,
+    commands: SegQueue<T>,
     /// The slots of queues in which deliveries have been settled.
-    news: ArrayQueue<u16>,
+    completions: ArrayQueue<u16>,
     doorbell: CachePadded<Doorbell>,
     socket: OnceLock<UnixStream>,
 }
@@ -24,8 +24,8 @@ pub(crate) struct Mailbox<T> {
 impl<T> Mailbox<T> {
     pub(crate) fn new() -> Self {
         Self {
-            letters: SegQueue::new(),
-            news: ArrayQueue::new(NEWS_CAPACITY),
+            commands: SegQueue::new(),
+            completions: ArrayQueue::new(COMPLETIONS_CAPACITY),
             doorbell: CachePadded::default(),
             socket: OnceLock::new(),
         }
@@ -42,14 +42,14 @@ impl<T> Mailbox<T> {
         Ok(theirs)
     }
 
-    pub(crate) fn post(&self, letter: T) {
-        self.letters.push(letter);
+    pub(crate) fn post(&self, command: T) {
+        self.commands.push(command);
         self.ring(Urgency::Urgent);
     }
 
     /// Returns whether the news fitted.
     pub(crate) fn announce(&self, slot: u16) -> bool {
-        self.news.push(slot).is_ok()
+        self.completions.push(slot).is_ok()
     }
 
     pub(crate) fn ring(&self, urgency: Urgency) {
@@ -61,12 +61,12 @@ impl<T> Mailbox<T> {
         }
     }
 
-    pub(crate) fn take_letter(&self) -> Option<T> {
-        self.letters.pop()
+    pub(crate) fn take_command(&self) -> Option<T> {
+        self.commands.pop()
     }
 
-    pub(crate) fn take_news(&self) -> Option<u16> {
-        self.news.pop()
+    pub(crate) fn take_completion(&self) -> Option<u16> {
+        self.completions.pop()
     }
 
     pub(crate) fn stay_awake(&self) {
@@ -82,6 +82,6 @@ impl<T> Mailbox<T> {
     /// Arms the doorbell, and returns whether nothing came in before that.
     pub(crate) fn may_sleep(&self, least: Urgency) -> bool {
         self.doorbell.arm(least);
-        self.letters.is_empty() && self.news.is_empty()
+        self.commands.is_empty() && self.completions.is_empty()
     }
 }

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering;
 use ringpull_core::unstable::name::{RETRY_PREFIX, without_namespace};
 use ringpull_core::unstable::wire::{Properties, Record, property};
 
-use crate::handoff::{Entry, Parcel};
+use crate::handoff::{Entry, SharedReply};
 
 /// One queue of a topic on one broker. Cloning it is cheap.
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -82,20 +82,20 @@ impl fmt::Debug for MessageQueue {
 /// A view of one message in the buffer that it was received in. Properties are parsed on request.
 #[derive(Clone, Copy)]
 pub struct Message<'a> {
-    parcel: &'a Parcel,
+    reply: &'a SharedReply,
     entry: &'a Entry,
 }
 
 impl<'a> Message<'a> {
     #[inline]
-    pub(crate) fn new(parcel: &'a Parcel, entry: &'a Entry) -> Self {
-        Self { parcel, entry }
+    pub(crate) fn new(reply: &'a SharedReply, entry: &'a Entry) -> Self {
+        Self { reply, entry }
     }
 
     /// The body, decompressed, with its checksum verified.
     #[inline]
     pub fn body(&self) -> &'a [u8] {
-        self.parcel.bytes(self.entry.body)
+        self.reply.bytes(self.entry.body)
     }
 
     /// The topic that the message was sent to, without its namespace, also when it is retried.
@@ -113,7 +113,7 @@ impl<'a> Message<'a> {
     /// The queue that the message was read from.
     #[inline]
     pub fn queue(&self) -> &'a MessageQueue {
-        &self.parcel.tenure().queue
+        &self.reply.tenure().queue
     }
 
     /// The message's position in that queue.
@@ -204,11 +204,11 @@ impl<'a> Message<'a> {
     }
 
     pub(crate) fn record(&self) -> Record<'a> {
-        self.parcel.record(self.entry)
+        self.reply.record(self.entry)
     }
 
     pub(crate) fn raw_properties(&self) -> Properties<'a> {
-        Properties::new(self.parcel.bytes(self.entry.properties))
+        Properties::new(self.reply.bytes(self.entry.properties))
     }
 }
 

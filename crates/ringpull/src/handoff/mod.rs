@@ -1,7 +1,7 @@
 //! How messages get from a pull loop to handlers, and their outcomes back, without a lock.
 //!
-//! A loop fills a [`Parcel`] with one reply and offers it as a [`Job`]. Workers claim its messages
-//! there, write each outcome into the parcel, and announce the queue's slot in the loop's
+//! A loop fills a [`SharedReply`] with one reply and offers it as a [`Job`]. Workers claim its messages
+//! there, write each outcome into the reply, and announce the queue's slot in the loop's
 //! [`Mailbox`].
 
 mod doorbell;
@@ -10,9 +10,9 @@ pub(crate) mod handler;
 mod job;
 mod mailbox;
 pub(crate) mod message;
-mod parcel;
 mod pool;
 mod pulse;
+mod reply;
 mod state;
 mod watchdog;
 mod worker;
@@ -20,9 +20,9 @@ mod worker;
 pub(crate) use doorbell::Urgency;
 pub(crate) use job::Job;
 pub(crate) use mailbox::Mailbox;
-pub(crate) use parcel::{Entry, Parcel, Span, Tenure};
 pub(crate) use pool::{MAX_WORKERS, Pool};
 pub(crate) use pulse::{Call, Pulse};
+pub(crate) use reply::{Entry, SharedReply, Span, Tenure};
 pub(crate) use state::{Snapshot, Stage};
 pub(crate) use watchdog::Watchdog;
 pub(crate) use worker::{Runner, RunnerFactory, replace_worker, runner_factory, spawn_worker};

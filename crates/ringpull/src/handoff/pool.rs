@@ -16,12 +16,12 @@ use crate::runtime::shared::lock;
 
 pub(crate) const MAX_WORKERS: usize = 1000;
 /// How many workers whose handlers hang can be replaced at one time.
-const SPARE_SEATS: usize = 16;
+const SPARE_SLOTS: usize = 16;
 /// Loops keep what exceeds this in their own backlog.
 const OFFERED_JOBS: usize = 1024;
 
 #[derive(Default)]
-pub(crate) struct Seat {
+pub(crate) struct WorkerSlot {
     doorbell: Doorbell,
     waker: OnceLock<Waker>,
     /// Its handler timed out and another worker took its place.
@@ -36,20 +36,20 @@ pub(crate) struct Seat {
 
 pub(crate) struct Pool {
     ready: ArrayQueue<Job>,
-    seats: Box<[CachePadded<Seat>]>,
-    seats_taken: AtomicUsize,
+    slots: Box<[CachePadded<WorkerSlot>]>,
+    slots_taken: AtomicUsize,
     is_slow: AtomicBool,
     is_closed: AtomicBool,
 }
 
 impl Pool {
     pub(crate) fn new(workers: usize, loops: usize) -> Self {
-        let seats = workers + SPARE_SEATS;
+        let slots = workers + SPARE_SLOTS;
         Self {
             // Every thread can be between its look at the length and its push.
-            ready: ArrayQueue::new(OFFERED_JOBS + seats + loops),
-            seats: (0..seats).map(|_| CachePadded::default()).collect(),
-            seats_taken: AtomicUsize::new(0),
+            ready: ArrayQueue::new(OFFERED_JOBS + slots + loops),
+            slots: (0..slots).map(|_| CachePadded::default()).collect(),
+            slots_taken: AtomicUsize::new(0),
             is_slow: AtomicBool::new(true),
             is_closed: AtomicBool::new(false),
         }
@@ -69,7 +69,7 @@ impl Pool {
         let job = self.ready.pop()?;
         if job.is_divisible(batch_size) {
             // There is room by construction, and without it this worker would do the rest alone.
-            let _ = self.ready.push(Job::shared(job.parcel().clone()));
+            let _ = self.ready.push(Job::shared(job.reply().clone()));
         }
         if self.is_slow.load(Ordering::Relaxed) && self.has_jobs() {
             self.wake_one();
@@ -84,23 +84,23 @@ impl Pool {
     /// A loop calls this after offering. Returns whether a worker was woken for the purpose.
     pub(crate) fn call_worker(&self) -> bool {
         fence(Ordering::SeqCst);
-        let is_awake = |seat: &CachePadded<Seat>| {
-            !seat.doorbell.is_armed() && !seat.is_replaced.load(Ordering::Relaxed)
+        let is_awake = |worker: &CachePadded<WorkerSlot>| {
+            !worker.doorbell.is_armed() && !worker.is_replaced.load(Ordering::Relaxed)
         };
-        (self.is_slow.load(Ordering::Relaxed) || !self.taken_seats().iter().any(is_awake))
+        (self.is_slow.load(Ordering::Relaxed) || !self.taken_slots().iter().any(is_awake))
             && self.wake_one()
     }
 
-    /// Wakes the sleeper in the lowest seat, whose caches are the warmest.
+    /// Wakes the sleeper in the lowest slot, whose caches are the warmest.
     pub(crate) fn wake_one(&self) -> bool {
         fence(Ordering::SeqCst);
         let mut sleepers = self
-            .taken_seats()
+            .taken_slots()
             .iter()
-            .filter(|seat| seat.doorbell.is_armed());
+            .filter(|worker| worker.doorbell.is_armed());
         sleepers
-            .find(|seat| seat.doorbell.ring(Urgency::Urgent))
-            .inspect(|seat| seat.wake())
+            .find(|worker| worker.doorbell.ring(Urgency::Urgent))
+            .inspect(|worker| worker.wake())
             .is_some()
     }
 
@@ -110,85 +110,85 @@ impl Pool {
         }
     }
 
-    /// Reserves a seat for a new worker.
-    pub(crate) fn add_seat(&self) -> Option<u16> {
-        let next = |taken: usize| (taken < self.seats.len()).then_some(taken + 1);
-        self.seats_taken
+    /// Reserves a slot for a new worker.
+    pub(crate) fn add_worker(&self) -> Option<u16> {
+        let next = |taken: usize| (taken < self.slots.len()).then_some(taken + 1);
+        self.slots_taken
             .fetch_update(Ordering::AcqRel, Ordering::Acquire, next)
             .ok()
-            .map(|seat| seat as u16)
+            .map(|worker| worker as u16)
     }
 
-    /// Gives up the seat that was added last, whose thread could not be started.
-    pub(super) fn remove_seat(&self) {
-        self.seats_taken.fetch_sub(1, Ordering::AcqRel);
+    /// Gives up the slot that was added last, whose thread could not be started.
+    pub(super) fn remove_worker(&self) {
+        self.slots_taken.fetch_sub(1, Ordering::AcqRel);
     }
 
-    pub(super) fn seats_taken(&self) -> usize {
-        self.taken_seats().len()
+    pub(super) fn slots_taken(&self) -> usize {
+        self.taken_slots().len()
     }
 
-    pub(crate) fn pulse(&self, seat: u16) -> &Pulse {
-        &self.seat(seat).pulse
+    pub(crate) fn pulse(&self, worker: u16) -> &Pulse {
+        &self.slot(worker).pulse
     }
 
-    /// Says how the worker in `seat` is woken. It must do so before it first sleeps.
-    pub(crate) fn sit(&self, seat: u16, waker: Waker) {
-        self.seat(seat).waker.get_or_init(|| waker);
+    /// Says how the worker in `slot` is woken. It must do so before it first sleeps.
+    pub(crate) fn sit(&self, worker: u16, waker: Waker) {
+        self.slot(worker).waker.get_or_init(|| waker);
     }
 
-    /// Arms the seat's doorbell, and returns whether there is still nothing to do.
-    pub(crate) fn may_sleep(&self, seat: u16) -> bool {
-        self.seat(seat).doorbell.arm(Urgency::Routine);
+    /// Arms the slot's doorbell, and returns whether there is still nothing to do.
+    pub(crate) fn may_sleep(&self, worker: u16) -> bool {
+        self.slot(worker).doorbell.arm(Urgency::Routine);
         !self.has_jobs() && !self.is_closed()
     }
 
-    pub(crate) fn stay_awake(&self, seat: u16) {
-        self.seat(seat).doorbell.disarm();
+    pub(crate) fn stay_awake(&self, worker: u16) {
+        self.slot(worker).doorbell.disarm();
     }
 
-    pub(crate) fn is_replaced(&self, seat: u16) -> bool {
-        self.seat(seat).is_replaced.load(Ordering::Acquire)
+    pub(crate) fn is_replaced(&self, worker: u16) -> bool {
+        self.slot(worker).is_replaced.load(Ordering::Acquire)
     }
 
-    pub(crate) fn replace(&self, seat: u16) {
-        self.seat(seat).is_replaced.store(true, Ordering::Release);
+    pub(crate) fn replace(&self, worker: u16) {
+        self.slot(worker).is_replaced.store(true, Ordering::Release);
     }
 
-    pub(crate) fn become_spare(&self, seat: u16) {
-        self.seat(seat).is_spare.store(true, Ordering::Release);
+    pub(crate) fn become_spare(&self, worker: u16) {
+        self.slot(worker).is_spare.store(true, Ordering::Release);
     }
 
     /// Puts a spare worker back to work, if there is one.
     pub(crate) fn recall_spare(&self) -> bool {
         let spare = self
-            .taken_seats()
+            .taken_slots()
             .iter()
-            .find(|seat| seat.is_spare.swap(false, Ordering::AcqRel));
+            .find(|worker| worker.is_spare.swap(false, Ordering::AcqRel));
         spare
-            .inspect(|seat| {
-                seat.is_replaced.store(false, Ordering::Release);
-                seat.wake();
+            .inspect(|worker| {
+                worker.is_replaced.store(false, Ordering::Release);
+                worker.wake();
             })
             .is_some()
     }
 
     /// Notes that a worker hangs and keeps its place. Returns whether that is news.
-    pub(super) fn note_stuck(&self, seat: u16, call: Call) -> bool {
-        lock(&self.seat(seat).stuck_in).replace(call) != Some(call)
+    pub(super) fn note_stuck(&self, worker: u16, call: Call) -> bool {
+        lock(&self.slot(worker).stuck_in).replace(call) != Some(call)
     }
 
     /// Whether every worker hangs or has been replaced, so that nobody takes jobs.
     pub(crate) fn is_starved(&self) -> bool {
-        let seats = self.taken_seats();
-        !seats.is_empty() && !seats.iter().any(|seat| seat.takes_jobs())
+        let slots = self.taken_slots();
+        !slots.is_empty() && !slots.iter().any(|worker| worker.takes_jobs())
     }
 
     /// No message starts after this, and every worker ends once its handler returns.
     pub(crate) fn close(&self) {
         self.is_closed.store(true, Ordering::SeqCst);
         fence(Ordering::SeqCst);
-        self.taken_seats().iter().for_each(|seat| seat.wake());
+        self.taken_slots().iter().for_each(|worker| worker.wake());
         while self.ready.pop().is_some() {}
     }
 
@@ -197,16 +197,16 @@ impl Pool {
         self.is_closed.load(Ordering::Acquire)
     }
 
-    fn seat(&self, seat: u16) -> &Seat {
-        &self.seats[usize::from(seat)]
+    fn slot(&self, worker: u16) -> &WorkerSlot {
+        &self.slots[usize::from(worker)]
     }
 
-    fn taken_seats(&self) -> &[CachePadded<Seat>] {
-        &self.seats[..self.seats_taken.load(Ordering::Acquire)]
+    fn taken_slots(&self) -> &[CachePadded<WorkerSlot>] {
+        &self.slots[..self.slots_taken.load(Ordering::Acquire)]
     }
 }
 
-impl Seat {
+impl WorkerSlot {
     fn takes_jobs(&self) -> bool {
         let is_stuck = |call| *lock(&self.stuck_in) == Some(call);
         !self.is_replaced.load(Ordering::Acquire) && !self.pulse.call().is_some_and(is_stuck)

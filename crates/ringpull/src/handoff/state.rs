@@ -9,7 +9,7 @@ pub(crate) enum Stage {
     Waiting,
     /// Not started, and the subject of a job of its own.
     Queued,
-    /// With the handler of the worker in this seat.
+    /// With the handler of the worker in this slot.
     Running(u16),
     /// Answered for by a ticket.
     Deferred,
@@ -64,7 +64,7 @@ impl Snapshot {
         let bits = match stage {
             Stage::Waiting => 0,
             Stage::Queued => 1,
-            Stage::Running(seat) => 2 | u32::from(seat & 0xFFF) << 4,
+            Stage::Running(worker) => 2 | u32::from(worker & 0xFFF) << 4,
             Stage::Deferred => 3,
             Stage::Acked => 4,
             Stage::Retry(level) => 5 | u32::from(level) << 4,

@@ -22,28 +22,31 @@ struct Watched {
 
 pub(crate) struct Watchdog {
     timeout_ms: Millis,
-    /// By seat: the call that the last look found there.
-    seats: Vec<Option<Watched>>,
+    /// By slot: the call that the last look found there.
+    slots: Vec<Option<Watched>>,
 }
 
 impl Watchdog {
     pub(crate) fn new(timeout: Duration) -> Self {
         Self {
             timeout_ms: millis(timeout),
-            seats: Vec::new(),
+            slots: Vec::new(),
         }
     }
 
     /// Reports each worker that has been in one call for the time-out, until it is replaced.
     pub(crate) fn check(&mut self, now: Millis, pool: &Pool, mut report: impl FnMut(u16, Call)) {
-        self.seats.resize(pool.seats_taken(), None);
-        for (seat, watched) in (0..).zip(&mut self.seats) {
-            let call = pool.pulse(seat).call().filter(|_| !pool.is_replaced(seat));
+        self.slots.resize(pool.slots_taken(), None);
+        for (worker, watched) in (0..).zip(&mut self.slots) {
+            let call = pool
+                .pulse(worker)
+                .call()
+                .filter(|_| !pool.is_replaced(worker));
             match watched {
                 Some(known) if Some(known.call) == call => {
                     if now >= known.report_at {
                         known.report_at = now + REPORT_AGAIN_MS;
-                        report(seat, known.call);
+                        report(worker, known.call);
                     }
                 }
                 _ => {
@@ -62,14 +65,14 @@ mod tests {
     #[test]
     fn only_one_long_call_is_reported_and_only_until_its_worker_is_replaced() {
         let pool = Pool::new(3, 1);
-        let [idle, busy, hung] = [(); 3].map(|()| pool.add_seat().unwrap());
+        let [idle, busy, hung] = [(); 3].map(|()| pool.add_worker().unwrap());
         pool.pulse(idle).begin_call();
         pool.pulse(idle).rest();
         pool.pulse(hung).begin_call();
         let (mut watchdog, mut reports) = (Watchdog::new(Duration::from_secs(2)), Vec::new());
         for now in (0..6000).step_by(50) {
             pool.pulse(busy).begin_call();
-            watchdog.check(now, &pool, |seat, _| reports.push((now, seat)));
+            watchdog.check(now, &pool, |worker, _| reports.push((now, worker)));
             if now == 3500 {
                 pool.replace(hung);
             }

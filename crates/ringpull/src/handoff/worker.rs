@@ -18,7 +18,7 @@ const SLOW_HANDLER: Duration = Duration::from_micros(20);
 pub(crate) trait Runner {
     fn batch_size(&self) -> usize;
     /// Returns how many messages were handled.
-    fn run(&mut self, job: Job, seat: u16, pool: &Pool) -> usize;
+    fn run(&mut self, job: Job, worker: u16, pool: &Pool) -> usize;
     /// Runs a job on the thread of the loop that made it.
     fn run_inline(&mut self, job: Job, pool: &Pool);
     fn flush(&mut self);
@@ -47,23 +47,23 @@ struct Running<H> {
 }
 
 impl<H: Handler> Running<H> {
-    fn run_job<const IS_ALONE: bool>(&mut self, mut job: Job, seat: u16, pool: &Pool) -> usize {
+    fn run_job<const IS_ALONE: bool>(&mut self, mut job: Job, worker: u16, pool: &Pool) -> usize {
         let mut handled = 0;
-        // An inline handler has no seat, and is not timed.
-        let pulse = (!IS_ALONE).then(|| pool.pulse(seat));
-        let is_usual = self.batch_size == 1 && !job.parcel().is_observed();
+        // An inline handler has no slot, and is not timed.
+        let pulse = (!IS_ALONE).then(|| pool.pulse(worker));
+        let is_usual = self.batch_size == 1 && !job.reply().is_observed();
         if let Some(singles) = job.singles().filter(|_| is_usual) {
             while !pool.is_closed()
-                && let Some((index, entry)) = singles.claim::<IS_ALONE>(Stage::Running(seat))
+                && let Some((index, entry)) = singles.claim::<IS_ALONE>(Stage::Running(worker))
             {
                 handled += 1;
                 pulse.into_iter().for_each(Pulse::begin_call);
                 // Made inside the closure, so that the handler is compiled for one message.
-                let batch = || Batch::unobserved(job.parcel(), index, entry, seat);
+                let batch = || Batch::unobserved(job.reply(), index, entry, worker);
                 let outcome = catch_unwind(AssertUnwindSafe(|| self.handler.handle(&batch())));
                 match outcome.unwrap_or_else(|_| retry_after_panic(&batch())) {
                     // No time-out competes with an inline handler.
-                    Outcome::Ack if IS_ALONE && entry.state.get().is(Stage::Running(seat)) => {
+                    Outcome::Ack if IS_ALONE && entry.state.get().is(Stage::Running(worker)) => {
                         entry.state.set(Stage::Acked);
                     }
                     outcome => batch().settle(0, outcome),
@@ -71,11 +71,11 @@ impl<H: Handler> Running<H> {
             }
         } else {
             while !pool.is_closed()
-                && let Some(range) = job.claim(self.batch_size, seat)
+                && let Some(range) = job.claim(self.batch_size, worker)
             {
                 handled += range.len();
                 pulse.into_iter().for_each(Pulse::begin_call);
-                let batch = Batch::new(job.parcel(), range, seat);
+                let batch = Batch::new(job.reply(), range, worker);
                 let outcome = catch_unwind(AssertUnwindSafe(|| self.handler.handle(&batch)));
                 batch.settle_rest(outcome.unwrap_or_else(|_| retry_after_panic(&batch)));
             }
@@ -91,8 +91,8 @@ impl<H: Handler> Runner for Running<H> {
         self.batch_size
     }
 
-    fn run(&mut self, job: Job, seat: u16, pool: &Pool) -> usize {
-        self.run_job::<false>(job, seat, pool)
+    fn run(&mut self, job: Job, worker: u16, pool: &Pool) -> usize {
+        self.run_job::<false>(job, worker, pool)
     }
 
     fn run_inline(&mut self, job: Job, pool: &Pool) {
@@ -132,39 +132,49 @@ impl Wake for Unpark {
 pub(crate) fn spawn_worker(
     shared: &Arc<Shared>,
     factory: &RunnerFactory,
-    seat: u16,
+    worker: u16,
 ) -> Result<(), Error> {
     let factory = factory.clone();
-    shared.spawn(&format!("ringpull-w{seat}"), move |shared| {
+    shared.spawn(&format!("ringpull-w{worker}"), move |shared| {
         shared
             .pool
-            .sit(seat, Waker::from(Arc::new(Unpark(thread::current()))));
+            .sit(worker, Waker::from(Arc::new(Unpark(thread::current()))));
         // Making a handler may hang as well.
-        shared.pool.pulse(seat).begin_call();
-        work(&mut *factory(), seat, &shared.pool, shared.config.spin);
+        shared.pool.pulse(worker).begin_call();
+        work(&mut *factory(), worker, &shared.pool, shared.config.spin);
         Ok(())
     })
 }
 
 /// Puts a spare or a new thread in the place of a worker that hangs in `call`.
-pub(crate) fn replace_worker(shared: &Arc<Shared>, factory: &RunnerFactory, seat: u16, call: Call) {
+pub(crate) fn replace_worker(
+    shared: &Arc<Shared>,
+    factory: &RunnerFactory,
+    worker: u16,
+    call: Call,
+) {
     let pool = &shared.pool;
     // Every loop reports it, and the call may have returned since.
-    if pool.is_replaced(seat) || pool.pulse(seat).call() != Some(call) {
+    if pool.is_replaced(worker) || pool.pulse(worker).call() != Some(call) {
         return;
     }
-    let spawn = |seat| spawn_worker(shared, factory, seat).inspect_err(|_| pool.remove_seat());
+    let spawn =
+        |worker| spawn_worker(shared, factory, worker).inspect_err(|_| pool.remove_worker());
     let group = &shared.identity.group;
-    if pool.recall_spare() || pool.add_seat().is_some_and(|seat| spawn(seat).is_ok()) {
-        pool.replace(seat);
+    if pool.recall_spare()
+        || pool
+            .add_worker()
+            .is_some_and(|worker| spawn(worker).is_ok())
+    {
+        pool.replace(worker);
         tracing::warn!(
             group,
-            "thread ringpull-w{seat} hangs in a handler; another worker takes its place"
+            "thread ringpull-w{worker} hangs in a handler; another worker takes its place"
         );
-    } else if pool.note_stuck(seat, call) {
+    } else if pool.note_stuck(worker, call) {
         tracing::error!(
             group,
-            "thread ringpull-w{seat} hangs in a handler, and no more workers can be replaced"
+            "thread ringpull-w{worker} hangs in a handler, and no more workers can be replaced"
         );
     }
 }
@@ -175,23 +185,23 @@ fn flush(runner: &mut dyn Runner, pulse: &Pulse) {
     pulse.rest();
 }
 
-fn work(runner: &mut dyn Runner, seat: u16, pool: &Pool, spin: Duration) {
+fn work(runner: &mut dyn Runner, worker: u16, pool: &Pool, spin: Duration) {
     let mut busy_until = Instant::now();
     // While jobs follow each other, one's end serves as the next one's beginning.
     let mut streak_at = None;
     while !pool.is_closed() {
-        if pool.is_replaced(seat) {
+        if pool.is_replaced(worker) {
             streak_at = None;
-            flush(runner, pool.pulse(seat));
-            pool.become_spare(seat);
+            flush(runner, pool.pulse(worker));
+            pool.become_spare(worker);
             // In case the last wake-up was meant for whoever could take a job.
             pool.wake_one();
-            while pool.is_replaced(seat) && !pool.is_closed() {
+            while pool.is_replaced(worker) && !pool.is_closed() {
                 thread::park();
             }
         } else if let Some(job) = pool.take(runner.batch_size()) {
             let began = *streak_at.get_or_insert_with(Instant::now);
-            let handled = runner.run(job, seat, pool);
+            let handled = runner.run(job, worker, pool);
             if handled > 0 {
                 busy_until = Instant::now();
                 streak_at = Some(busy_until);
@@ -199,15 +209,15 @@ fn work(runner: &mut dyn Runner, seat: u16, pool: &Pool, spin: Duration) {
             }
         } else {
             streak_at = None;
-            flush(runner, pool.pulse(seat));
+            flush(runner, pool.pulse(worker));
             if !spin.is_zero() && busy_until.elapsed() < spin {
                 thread::yield_now();
                 continue;
             }
-            if pool.may_sleep(seat) {
+            if pool.may_sleep(worker) {
                 thread::park();
             }
-            pool.stay_awake(seat);
+            pool.stay_awake(worker);
         }
     }
     runner.flush();

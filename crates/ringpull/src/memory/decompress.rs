@@ -15,7 +15,7 @@ use zstd::zstd_safe::{DCtx, get_error_name, is_error_kind};
 
 /// A body could not be expanded.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum ExpandError {
+pub(crate) enum DecompressError {
     #[error("the body expands to more than {limit} bytes")]
     TooLarge { limit: usize },
     #[error("the compressed body is cut short")]
@@ -24,7 +24,7 @@ pub(crate) enum ExpandError {
     Corrupt(String),
 }
 
-impl ExpandError {
+impl DecompressError {
     fn corrupt(cause: impl ToString) -> Self {
         Self::Corrupt(cause.to_string())
     }
@@ -32,35 +32,35 @@ impl ExpandError {
 
 /// Decoder state, made on first use and then kept: about 43 KiB for zlib, and 100 KiB for zstd.
 #[derive(Default)]
-pub(crate) struct Expander {
+pub(crate) struct Decompressor {
     zlib: Option<Decompress>,
     zstd: Option<DCtx<'static>>,
 }
 
-impl Expander {
-    /// Appends the expansion of `input`, at most `limit` bytes, to `out`. After an error `out`
+impl Decompressor {
+    /// Appends the decompressed bodies of `input`, at most `limit` bytes, to `out`. After an error `out`
     /// has its former content.
-    pub(crate) fn expand(
+    pub(crate) fn decompress(
         &mut self,
         codec: Compression,
         input: &[u8],
         out: &mut Vec<u8>,
         limit: usize,
-    ) -> Result<(), ExpandError> {
+    ) -> Result<(), DecompressError> {
         let mut output = Output::new(out, input.len(), limit);
         let result = match codec {
-            _ if input.is_empty() => Err(ExpandError::Truncated),
+            _ if input.is_empty() => Err(DecompressError::Truncated),
             Compression::Zlib => self.zlib(input, &mut output),
-            Compression::Lz4 => lz4::expand(input, &mut output),
+            Compression::Lz4 => lz4::decompress(input, &mut output),
             Compression::Zstd => self.zstd(input, &mut output),
-            _ => Err(ExpandError::corrupt("its codec is unknown")),
+            _ => Err(DecompressError::corrupt("its codec is unknown")),
         };
         let end = result.as_ref().map_or(output.start, |()| output.end);
         out.truncate(end);
         result
     }
 
-    fn zlib(&mut self, input: &[u8], output: &mut Output<'_>) -> Result<(), ExpandError> {
+    fn zlib(&mut self, input: &[u8], output: &mut Output<'_>) -> Result<(), DecompressError> {
         let decoder = self.zlib.get_or_insert_with(|| Decompress::new(true));
         decoder.reset(true);
         loop {
@@ -68,14 +68,14 @@ impl Expander {
             let rest = &input[read as usize..];
             let status = decoder
                 .decompress(rest, output.room(), FlushDecompress::None)
-                .map_err(ExpandError::corrupt)?;
+                .map_err(DecompressError::corrupt)?;
             output.advance((decoder.total_out() - written) as usize)?;
             if status == Status::StreamEnd {
                 // Java too ignores what follows, and the checksum has vouched for the body.
                 return Ok(());
             }
             if (read, written) == (decoder.total_in(), decoder.total_out()) {
-                return Err(ExpandError::Truncated);
+                return Err(DecompressError::Truncated);
             }
         }
     }
@@ -83,7 +83,7 @@ impl Expander {
     /// A frame may declare a window of up to 2 GiB, and levels 20 to 22 declare 32 to 128 MiB for
     /// any body. Streaming would allocate that. In one pass the output serves as the window, at
     /// the price of starting again when it turns out to be too small.
-    fn zstd(&mut self, input: &[u8], output: &mut Output<'_>) -> Result<(), ExpandError> {
+    fn zstd(&mut self, input: &[u8], output: &mut Output<'_>) -> Result<(), DecompressError> {
         let decoder = self.zstd.get_or_insert_with(DCtx::create);
         let mut wanted = output.first_guess;
         loop {
@@ -92,16 +92,16 @@ impl Expander {
                 Ok(written) => return output.advance(written),
                 Err(code) if is_error_kind(code, ZSTD_error_dstSize_tooSmall) => {
                     if room > output.limit {
-                        return Err(ExpandError::TooLarge {
+                        return Err(DecompressError::TooLarge {
                             limit: output.limit,
                         });
                     }
                     wanted = room.saturating_mul(2);
                 }
                 Err(code) if is_error_kind(code, ZSTD_error_srcSize_wrong) => {
-                    return Err(ExpandError::Truncated);
+                    return Err(DecompressError::Truncated);
                 }
-                Err(code) => return Err(ExpandError::corrupt(get_error_name(code))),
+                Err(code) => return Err(DecompressError::corrupt(get_error_name(code))),
             }
         }
     }
@@ -128,10 +128,10 @@ impl<'a> Output<'a> {
     }
 
     /// Doubles the room, up to one byte past the limit: that byte shows a body to be too large.
-    fn grow(&mut self) -> Result<(), ExpandError> {
+    fn grow(&mut self) -> Result<(), DecompressError> {
         let size = self.bytes.len() - self.start;
         if size > self.limit {
-            return Err(ExpandError::TooLarge { limit: self.limit });
+            return Err(DecompressError::TooLarge { limit: self.limit });
         }
         let most = (self.limit - size).saturating_add(1);
         let step = size.max(self.first_guess).min(most);
@@ -168,10 +168,10 @@ impl<'a> Output<'a> {
         &mut self.bytes[self.end..]
     }
 
-    fn advance(&mut self, written: usize) -> Result<(), ExpandError> {
+    fn advance(&mut self, written: usize) -> Result<(), DecompressError> {
         self.end += written;
         if self.end - self.start > self.limit {
-            return Err(ExpandError::TooLarge { limit: self.limit });
+            return Err(DecompressError::TooLarge { limit: self.limit });
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Copies a consumer's figures to the `metrics` facade, on a thread that handles no messages.
+//! Copies a consumer's snapshot to the `metrics` facade, on a thread that handles no messages.
 
 mod member;
 
@@ -11,23 +11,23 @@ use metrics::{Label, Unit, counter, describe_counter, describe_gauge, gauge};
 pub(crate) use self::member::Member;
 use crate::api::health::Health;
 use crate::handoff::message::MessageQueue;
-use crate::observe::stats::{Counts, Meter, QueueStats};
+use crate::observe::stats::{Counts, QueueMetrics, QueueStats};
 use crate::observe::timing::Times;
 use crate::runtime::shared::{Shared, lock};
 
 const QUANTILES: [(&str, f64); 4] = [("0.5", 0.5), ("0.9", 0.9), ("0.99", 0.99), ("1", 1.0)];
 
-struct Publisher<'a> {
+struct Exporter<'a> {
     shared: &'a Shared,
     member: Member,
     /// The queues of the last round, and what has been counted for them.
-    queues: BTreeMap<MessageQueue, (Arc<Meter>, Counts)>,
+    queues: BTreeMap<MessageQueue, (Arc<QueueMetrics>, Counts)>,
     times: Times,
 }
 
 /// Returns after a last round when the consumer has stopped.
-pub(crate) fn publish_until_stopped(shared: &Shared, member: Member, interval: Duration) {
-    let mut publisher = Publisher {
+pub(crate) fn export_until_stopped(shared: &Shared, member: Member, interval: Duration) {
+    let mut exporter = Exporter {
         shared,
         member,
         queues: BTreeMap::new(),
@@ -37,8 +37,8 @@ pub(crate) fn publish_until_stopped(shared: &Shared, member: Member, interval: D
         // In every round, since the recorder may be installed after we have started.
         describe();
         let has_stopped = shared.life.stage().outcome.is_some();
-        publisher.publish_queues(has_stopped);
-        publisher.publish_consumer();
+        exporter.export_queues(has_stopped);
+        exporter.export_consumer();
         if has_stopped {
             return;
         }
@@ -83,8 +83,8 @@ fn describe() {
     );
 }
 
-impl Publisher<'_> {
-    fn publish_consumer(&mut self) {
+impl Exporter<'_> {
+    fn export_consumer(&mut self) {
         let (shared, labels) = (self.shared, || self.member.labels());
         gauge!("ringpull_ready", labels()).set(u8::from(Health::of(shared).is_ready()));
         gauge!("ringpull_queues", labels()).set(self.queues.len() as f64);
@@ -107,35 +107,36 @@ impl Publisher<'_> {
         self.times = now;
     }
 
-    fn publish_queues(&mut self, has_stopped: bool) {
-        let meters: Vec<_> = lock(&self.shared.meters).values().cloned().collect();
+    fn export_queues(&mut self, has_stopped: bool) {
+        let queue_metrics: Vec<_> = lock(&self.shared.queue_metrics).values().cloned().collect();
         let mut former = std::mem::take(&mut self.queues);
-        for meter in meters {
-            let counted = match former.remove(&meter.queue) {
-                Some((known, counted)) if Arc::ptr_eq(&known, &meter) => counted,
+        for metrics in queue_metrics {
+            let counted = match former.remove(&metrics.queue) {
+                Some((known, counted)) if Arc::ptr_eq(&known, &metrics) => counted,
                 Some((earlier, counted)) => {
                     self.count(&earlier, counted);
                     Counts::default()
                 }
                 None => Counts::default(),
             };
-            let counted = self.count(&meter, counted);
-            let stats = QueueStats::new(&meter, self.shared.epoch.elapsed());
-            self.set_gauges(&meter.queue, Some(&stats).filter(|_| !has_stopped));
+            let counted = self.count(&metrics, counted);
+            let stats = QueueStats::new(&metrics, self.shared.epoch.elapsed());
+            self.set_gauges(&metrics.queue, Some(&stats).filter(|_| !has_stopped));
             if !has_stopped {
-                self.queues.insert(meter.queue.clone(), (meter, counted));
+                self.queues
+                    .insert(metrics.queue.clone(), (metrics, counted));
             }
         }
         // The facade cannot remove a gauge, and zero keeps sums over the members right.
-        for (queue, (meter, counted)) in former {
-            self.count(&meter, counted);
+        for (queue, (metrics, counted)) in former {
+            self.count(&metrics, counted);
             self.set_gauges(&queue, None);
         }
     }
 
     /// Adds what is new since `counted`, and returns the totals.
-    fn count(&self, meter: &Meter, counted: Counts) -> Counts {
-        let counts = meter.read().counts;
+    fn count(&self, metrics: &QueueMetrics, counted: Counts) -> Counts {
+        let counts = metrics.read().counts;
         for (name, total, before) in [
             ("ringpull_acked_total", counts.acked, counted.acked),
             ("ringpull_failed_total", counts.failed, counted.failed),
@@ -150,7 +151,8 @@ impl Publisher<'_> {
                 counted.undeliverable,
             ),
         ] {
-            counter!(name, self.topic_labels(&meter.queue)).increment(total.saturating_sub(before));
+            counter!(name, self.topic_labels(&metrics.queue))
+                .increment(total.saturating_sub(before));
         }
         counts
     }

@@ -26,7 +26,7 @@ pub(crate) struct Counts {
 
 /// One queue as its loop last saw it.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Figures {
+pub(crate) struct QueueSnapshot {
     pub(crate) committed: Option<u64>,
     /// Everything below this offset is finished.
     pub(crate) finished: Option<u64>,
@@ -43,18 +43,18 @@ pub(crate) struct Figures {
     pub(crate) counts: Counts,
 }
 
-/// Where a loop leaves a queue's figures. It never waits for a reader.
-pub(crate) struct Meter {
+/// Where a loop leaves a queue's snapshot. It never waits for a reader.
+pub(crate) struct QueueMetrics {
     pub(crate) queue: MessageQueue,
     pub(crate) assigned_at: Millis,
     pub(crate) recorder: Arc<QueueRecorder>,
-    figures: Mutex<Figures>,
+    snapshot: Mutex<QueueSnapshot>,
     /// Why the last commit failed, and why the last copy of a message did.
     pub(crate) commit_failure: Mutex<String>,
     pub(crate) copy_failure: Mutex<String>,
 }
 
-impl Meter {
+impl QueueMetrics {
     pub(crate) fn new(queue: MessageQueue, assigned_at: Millis, recorder: &Arc<Recorder>) -> Self {
         Self {
             recorder: QueueRecorder::new(recorder),
@@ -62,22 +62,22 @@ impl Meter {
             assigned_at,
             commit_failure: Mutex::default(),
             copy_failure: Mutex::default(),
-            figures: Mutex::new(Figures {
+            snapshot: Mutex::new(QueueSnapshot {
                 stall: Some(Stall::Starting),
-                ..Figures::default()
+                ..QueueSnapshot::default()
             }),
         }
     }
 
-    pub(crate) fn try_write(&self, figures: Figures) -> bool {
-        self.figures
+    pub(crate) fn try_write(&self, snapshot: QueueSnapshot) -> bool {
+        self.snapshot
             .try_lock()
-            .map(|mut place| *place = figures)
+            .map(|mut place| *place = snapshot)
             .is_ok()
     }
 
-    pub(crate) fn read(&self) -> Figures {
-        *lock(&self.figures)
+    pub(crate) fn read(&self) -> QueueSnapshot {
+        *lock(&self.snapshot)
     }
 }
 
@@ -120,16 +120,16 @@ pub struct QueueStats {
     pub failed: u64,
     /// Records that were corrupt or too large.
     pub undeliverable: u64,
-    /// Messages that this member sent to the group's dead-letter topic.
+    /// Messages that this member sent to the group's dead-command topic.
     pub dead_lettered: u64,
 }
 
 impl Stats {
     pub(crate) fn gather(shared: &Shared) -> Self {
         let now = shared.epoch.elapsed();
-        let mut queues: Vec<_> = lock(&shared.meters)
+        let mut queues: Vec<_> = lock(&shared.queue_metrics)
             .values()
-            .map(|meter| QueueStats::new(meter, now))
+            .map(|metrics| QueueStats::new(metrics, now))
             .collect();
         queues.sort_by(|a, b| a.queue.cmp(&b.queue));
         Self {
@@ -141,23 +141,23 @@ impl Stats {
 }
 
 impl QueueStats {
-    pub(crate) fn new(meter: &Meter, now: Duration) -> Self {
-        let figures = meter.read();
+    pub(crate) fn new(metrics: &QueueMetrics, now: Duration) -> Self {
+        let snapshot = metrics.read();
         Self {
-            queue: meter.queue.clone(),
-            committed_offset: figures.committed,
-            pull_offset: figures.cursor,
-            end_offset: figures.end,
-            lag: figures.lag,
-            in_flight: figures.in_flight,
-            blocked_at: figures
+            queue: metrics.queue.clone(),
+            committed_offset: snapshot.committed,
+            pull_offset: snapshot.cursor,
+            end_offset: snapshot.end,
+            lag: snapshot.lag,
+            in_flight: snapshot.in_flight,
+            blocked_at: snapshot
                 .oldest
                 .map(|(offset, since)| (offset, now.saturating_sub(Duration::from_millis(since)))),
-            stall: figures.stall,
-            acked: figures.counts.acked,
-            failed: figures.counts.failed,
-            undeliverable: figures.counts.undeliverable,
-            dead_lettered: figures.counts.dead_lettered,
+            stall: snapshot.stall,
+            acked: snapshot.counts.acked,
+            failed: snapshot.counts.failed,
+            undeliverable: snapshot.counts.undeliverable,
+            dead_lettered: snapshot.counts.dead_lettered,
         }
     }
 }

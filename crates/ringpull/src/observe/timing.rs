@@ -256,7 +256,7 @@ impl Stopwatch {
     }
 }
 
-/// The sampled message of a parcel.
+/// The sampled message of a reply.
 pub(crate) struct Probe {
     pub(crate) index: usize,
     weight: u64,

@@ -9,11 +9,11 @@ use ringpull_core::unstable::wire::code::response;
 use ringpull_core::unstable::wire::{Reply, Request};
 
 use crate::base::error::Error;
-use crate::control::Note;
+use crate::control::ControlCommand;
 use crate::handoff::Mailbox;
 use crate::handoff::message::MessageQueue;
 use crate::offset_file::OffsetDirectory;
-use crate::pull_loop::Command;
+use crate::pull_loop::LoopCommand;
 use crate::runtime::shared::{Shared, lock};
 use crate::transport::address::split_host_port;
 
@@ -24,7 +24,7 @@ const ADDRESS_BYTES_MAX: usize = 260;
 
 /// Who gets the answer to a question.
 pub(crate) enum Asker {
-    Loop(Arc<Mailbox<Command>>),
+    Loop(Arc<Mailbox<LoopCommand>>),
     /// Weak, because the store itself is shared state.
     Control(Weak<Shared>),
 }
@@ -57,14 +57,16 @@ impl Question {
             ..Reply::default()
         };
         match self.asker {
-            Asker::Loop(mailbox) => mailbox.post(Command::Stored {
+            Asker::Loop(mailbox) => mailbox.post(LoopCommand::Stored {
                 opaque: self.opaque,
                 reply,
                 detail: failure.unwrap_or_default().to_owned(),
             }),
             Asker::Control(shared) => {
                 if let Some(shared) = shared.upgrade() {
-                    shared.control.post(Note::Stored(self.opaque, reply));
+                    shared
+                        .control
+                        .post(ControlCommand::Stored(self.opaque, reply));
                 }
             }
         }

@@ -1,21 +1,21 @@
-//! A loop's parcels: charged to the budget when taken, and recycled when nobody reads them.
+//! A loop's replies: charged to the budget when taken, and recycled when nobody reads them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::BytesMut;
 
-use crate::handoff::Parcel;
+use crate::handoff::SharedReply;
 use crate::memory::budget::Budget;
 
 const MIN_CAPACITY: usize = 1024;
 
-/// A parcel that only the loop can reach.
-pub(super) struct Unshared(Arc<Parcel>);
+/// A reply that only the loop can reach.
+pub(super) struct Unshared(Arc<SharedReply>);
 
 impl Unshared {
-    pub(super) fn get(&mut self) -> &mut Parcel {
-        Arc::get_mut(&mut self.0).expect("an unshared parcel has one owner")
+    pub(super) fn get(&mut self) -> &mut SharedReply {
+        Arc::get_mut(&mut self.0).expect("an unshared reply has one owner")
     }
 
     pub(super) fn charged(&self) -> usize {
@@ -23,10 +23,10 @@ impl Unshared {
     }
 
     /// Settles its charge, now that it is filled and indexed.
-    pub(super) fn share(mut self, budget: &Budget) -> Arc<Parcel> {
-        let parcel = self.get();
-        let footprint = parcel.footprint();
-        budget.adjust(std::mem::replace(&mut parcel.charged, footprint), footprint);
+    pub(super) fn share(mut self, budget: &Budget) -> Arc<SharedReply> {
+        let reply = self.get();
+        let footprint = reply.footprint();
+        budget.adjust(std::mem::replace(&mut reply.charged, footprint), footprint);
         self.0
     }
 }
@@ -37,11 +37,11 @@ pub(super) struct Buffers {
     free: BTreeMap<usize, Vec<Unshared>>,
     free_bytes: usize,
     /// Finished, but a job or a ticket still refers to them.
-    lent: Vec<Arc<Parcel>>,
+    lent: Vec<Arc<SharedReply>>,
 }
 
 impl Buffers {
-    /// A parcel for `len` bytes, if the budget has room.
+    /// A reply for `len` bytes, if the budget has room.
     pub(super) fn take(&mut self, len: usize, budget: &Budget) -> Option<Unshared> {
         // Four sizes to each doubling waste at most a quarter.
         let capacity = len
@@ -53,47 +53,47 @@ impl Buffers {
         let recycled = self
             .free
             .range_mut(capacity..=2 * capacity)
-            .find_map(|(_, parcels)| parcels.pop());
-        self.free_bytes -= recycled.as_ref().map_or(0, |parcel| parcel.0.footprint());
-        let mut parcel = recycled.unwrap_or_else(|| {
-            Unshared(Arc::new(Parcel {
-                reply: BytesMut::zeroed(capacity),
-                ..Parcel::default()
+            .find_map(|(_, replies)| replies.pop());
+        self.free_bytes -= recycled.as_ref().map_or(0, |reply| reply.0.footprint());
+        let mut reply = recycled.unwrap_or_else(|| {
+            Unshared(Arc::new(SharedReply {
+                buffer: BytesMut::zeroed(capacity),
+                ..SharedReply::default()
             }))
         });
-        parcel.get().charged = capacity;
-        Some(parcel)
+        reply.get().charged = capacity;
+        Some(reply)
     }
 
     pub(super) fn put(&mut self, mut unshared: Unshared, budget: &Budget) {
-        let parcel = unshared.get();
-        budget.adjust(parcel.charged, 0);
-        let (footprint, capacity) = (parcel.footprint(), parcel.reply.len());
+        let reply = unshared.get();
+        budget.adjust(reply.charged, 0);
+        let (footprint, capacity) = (reply.footprint(), reply.buffer.len());
         if self.free_bytes + footprint > budget.slack() {
             return;
         }
-        let Parcel {
-            reply,
-            mut expansion,
+        let SharedReply {
+            buffer,
+            mut decompressed,
             mut entries,
             ..
-        } = std::mem::take(parcel);
-        expansion.clear();
+        } = std::mem::take(reply);
+        decompressed.clear();
         entries.clear();
-        *parcel = Parcel {
-            reply,
-            expansion,
+        *reply = SharedReply {
+            buffer,
+            decompressed,
             entries,
-            ..Parcel::default()
+            ..SharedReply::default()
         };
         self.free_bytes += footprint;
         self.free.entry(capacity).or_default().push(unshared);
     }
 
-    pub(super) fn retire(&mut self, mut parcel: Arc<Parcel>, budget: &Budget) {
-        match Arc::get_mut(&mut parcel) {
-            Some(_) => self.put(Unshared(parcel), budget),
-            None => self.lent.push(parcel),
+    pub(super) fn retire(&mut self, mut reply: Arc<SharedReply>, budget: &Budget) {
+        match Arc::get_mut(&mut reply) {
+            Some(_) => self.put(Unshared(reply), budget),
+            None => self.lent.push(reply),
         }
     }
 
@@ -101,8 +101,8 @@ impl Buffers {
     pub(super) fn reclaim(&mut self, budget: &Budget) {
         for index in (0..self.lent.len()).rev() {
             if Arc::strong_count(&self.lent[index]) == 1 {
-                let parcel = self.lent.swap_remove(index);
-                self.retire(parcel, budget);
+                let reply = self.lent.swap_remove(index);
+                self.retire(reply, budget);
             }
         }
     }

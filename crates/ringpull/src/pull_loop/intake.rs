@@ -8,13 +8,13 @@ use ringpull_core::unstable::wire::{
 };
 use ringpull_core::unstable::{Queue, wire};
 
-use super::lane::QueueEffects;
+use super::queue::QueueEffects;
 use crate::base::config::Host;
-use crate::handoff::{Entry, Parcel, Span};
-use crate::memory::decompress::{ExpandError, Expander};
+use crate::handoff::{Entry, SharedReply, Span};
+use crate::memory::decompress::{DecompressError, Decompressor};
 
 /// A small reply can expand to gigabytes. What lies beyond this is pulled again.
-const EXPANSION_PER_REPLY: usize = 4 * 1024 * 1024;
+const DECOMPRESSED_PER_REPLY: usize = 4 * 1024 * 1024;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Defect {
@@ -25,7 +25,7 @@ pub(crate) enum Defect {
     #[error("it is a batch of several messages")]
     Batch,
     #[error(transparent)]
-    Expand(#[from] ExpandError),
+    Decompress(#[from] DecompressError),
     #[error(transparent)]
     Wire(#[from] wire::Error),
 }
@@ -40,22 +40,22 @@ pub(super) struct Intake<'a, 'b> {
 type Step = Result<(), Ending>;
 
 impl Intake<'_, '_> {
-    /// Fills the parcel's index. `is_cut` says that only the start of the reply was kept.
-    pub(super) fn unpack(&mut self, parcel: &mut Parcel, is_cut: bool) -> Ending {
-        let Parcel {
-            reply,
+    /// Fills the reply's index. `is_cut` says that only the start of the reply was kept.
+    pub(super) fn unpack(&mut self, reply: &mut SharedReply, is_cut: bool) -> Ending {
+        let SharedReply {
+            buffer,
             filled,
-            expansion,
+            decompressed,
             entries,
             ..
-        } = parcel;
+        } = reply;
         let mut at = 0;
         while at < *filled {
-            at = self.plain_run(&reply[..*filled], at, entries);
+            at = self.plain_run(&buffer[..*filled], at, entries);
             if at == *filled {
                 break;
             }
-            let rest = &reply[at..*filled];
+            let rest = &buffer[at..*filled];
             let record = match Record::parse(rest) {
                 Ok(record) => record,
                 Err(wire::Error::RecordTruncated) if is_cut => return self.cut_record(rest),
@@ -65,18 +65,19 @@ impl Intake<'_, '_> {
                 }
             };
             let step = if record.is_inner_batch() {
-                self.inner_batch(record, at, expansion, entries)
+                self.inner_batch(record, at, decompressed, entries)
             } else {
-                self.single(record, at, expansion, entries)
+                self.single(record, at, decompressed, entries)
             };
             if let Err(ending) = step {
                 return ending;
             }
             at += record.size();
             let is_spent = || {
-                expansion.len() >= EXPANSION_PER_REPLY.min(self.effects.shared.budget.headroom())
+                decompressed.len()
+                    >= DECOMPRESSED_PER_REPLY.min(self.effects.shared.budget.headroom())
             };
-            if !expansion.is_empty() && at < *filled && is_spent() {
+            if !decompressed.is_empty() && at < *filled && is_spent() {
                 return Ending::Cut;
             }
         }
@@ -89,7 +90,7 @@ impl Intake<'_, '_> {
 
     /// Indexes the plain records from `at` on that are next in line, which nearly all are. Returns
     /// where they end.
-    fn plain_run(&mut self, reply: &[u8], mut at: usize, entries: &mut Vec<Entry>) -> usize {
+    fn plain_run(&mut self, buffer: &[u8], mut at: usize, entries: &mut Vec<Entry>) -> usize {
         let (mut run, limit) = (
             self.machine.plain_run(self.context),
             self.effects.shared.config.max_message_size,
@@ -97,7 +98,7 @@ impl Intake<'_, '_> {
         let first = entries.len();
         let mut last_at = at;
         while !run.is_empty()
-            && let Some(record) = PlainRecord::check(&reply[at..])
+            && let Some(record) = PlainRecord::check(&buffer[at..])
             && record.queue_offset == run.start
             && record.layout.body_range().len() <= limit
         {
@@ -106,7 +107,7 @@ impl Intake<'_, '_> {
             run.start += 1;
         }
         if let Some(last) = entries[first..].last() {
-            let store_ms = last.layout.view(&reply[last_at..]).store_ms();
+            let store_ms = last.layout.view(&buffer[last_at..]).store_ms();
             self.machine.admit_run(run.start, store_ms);
         }
         at
@@ -125,14 +126,14 @@ impl Intake<'_, '_> {
         &mut self,
         record: Record<'_>,
         at: usize,
-        expansion: &mut Vec<u8>,
+        decompressed: &mut Vec<u8>,
         entries: &mut Vec<Entry>,
     ) -> Step {
         let offset = record.queue_offset();
         if !self.is_new(offset)? {
             return Ok(());
         }
-        let body = match self.body(record, at, expansion) {
+        let body = match self.body(record, at, decompressed) {
             Ok(body) => body,
             Err(defect) => {
                 return self.refuse(
@@ -163,13 +164,13 @@ impl Intake<'_, '_> {
         &mut self,
         record: Record<'_>,
         at: usize,
-        expansion: &mut Vec<u8>,
+        decompressed: &mut Vec<u8>,
         entries: &mut Vec<Entry>,
     ) -> Step {
         let base = record.queue_offset();
-        let unpacked = self.body(record, at, expansion).and_then(|span| {
-            let bytes = if span.is_expanded() {
-                &expansion[span.range()]
+        let unpacked = self.body(record, at, decompressed).and_then(|span| {
+            let bytes = if span.is_decompressed() {
+                &decompressed[span.range()]
             } else {
                 record.body()
             };
@@ -205,7 +206,7 @@ impl Intake<'_, '_> {
                     .machine
                     .admit(self.context, offset, record.store_ms(), properties)
             {
-                let part = |range| Span::new(start, range, span.is_expanded());
+                let part = |range| Span::new(start, range, span.is_decompressed());
                 let content = (
                     inner.flag(),
                     part(inner.body_range()),
@@ -223,10 +224,16 @@ impl Intake<'_, '_> {
         &mut self,
         record: Record<'_>,
         at: usize,
-        expansion: &mut Vec<u8>,
+        decompressed: &mut Vec<u8>,
     ) -> Result<Span, Defect> {
         let limit = self.effects.shared.config.max_message_size;
-        checked_body(record, at, limit, &mut self.effects.hub.expander, expansion)
+        checked_body(
+            record,
+            at,
+            limit,
+            &mut self.effects.hub.decompressor,
+            decompressed,
+        )
     }
 
     /// A record that no buffer would ever hold must not be pulled again for ever. The count of a
@@ -261,11 +268,11 @@ impl Intake<'_, '_> {
     ) -> Step {
         let offset = offsets.start;
         let (queue, policy) = (
-            &self.effects.binding.queue,
+            &self.effects.spec.queue,
             self.context.settings.undeliverable(),
         );
         tracing::error!(%queue, offset, commit_log_offset, ?policy, "a record cannot be delivered: {defect}");
-        self.effects.work.counts.undeliverable += 1;
+        self.effects.deliveries.counts.undeliverable += 1;
         if self
             .machine
             .refuse(self.context, offsets, commit_log_offset)
@@ -283,8 +290,8 @@ fn checked_body(
     record: Record<'_>,
     at: usize,
     limit: usize,
-    expander: &mut Expander,
-    expansion: &mut Vec<u8>,
+    decompressor: &mut Decompressor,
+    decompressed: &mut Vec<u8>,
 ) -> Result<Span, Defect> {
     if record.body().len() > limit {
         return Err(Defect::TooLarge(record.body().len()));
@@ -295,35 +302,35 @@ fn checked_body(
     let Some(codec) = record.compression()? else {
         return Ok(Span::new(at, record.body_range(), false));
     };
-    let start = expansion.len();
-    expander.expand(codec, record.body(), expansion, limit)?;
-    Ok(Span::new(0, start..expansion.len(), true))
+    let start = decompressed.len();
+    decompressor.decompress(codec, record.body(), decompressed, limit)?;
+    Ok(Span::new(0, start..decompressed.len(), true))
 }
 
-/// A parcel of one record that came by no pull.
-pub(crate) fn single_parcel(record: Record<'_>, limit: usize) -> Result<Parcel, Defect> {
+/// A reply of one record that came by no pull.
+pub(crate) fn single_reply(record: Record<'_>, limit: usize) -> Result<SharedReply, Defect> {
     if record.is_inner_batch() {
         return Err(Defect::Batch);
     }
-    let mut parcel = Parcel {
-        reply: record.as_bytes().into(),
+    let mut reply = SharedReply {
+        buffer: record.as_bytes().into(),
         filled: record.size(),
-        ..Parcel::default()
+        ..SharedReply::default()
     };
     let body = checked_body(
         record,
         0,
         limit,
-        &mut Expander::default(),
-        &mut parcel.expansion,
+        &mut Decompressor::default(),
+        &mut reply.decompressed,
     )?;
     let content = (
         record.flag(),
         body,
         Span::new(0, record.properties_range(), false),
     );
-    parcel
+    reply
         .entries
         .push(Entry::new(record.queue_offset(), record, 0, content));
-    Ok(parcel)
+    Ok(reply)
 }

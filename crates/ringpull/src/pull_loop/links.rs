@@ -7,8 +7,8 @@ use ringpull_core::unstable::wire::{Part, RecordHead, Reply, Str};
 use ringpull_core::unstable::{Addressee, Millis, NEVER, Replicas};
 
 use super::PullLoop;
-use super::lane::{Delivery, Lane};
 use super::prefetch::prefetch;
+use super::queue::{OwnedQueue, Payload};
 use crate::reactor::Net;
 use crate::transport::connection::{Link, SCRATCH_BYTES};
 
@@ -31,8 +31,8 @@ const BODY_SILENCE_MS: Millis = 30_000;
 struct Incoming {
     opaque: Option<i32>,
     reply: Reply,
-    delivery: Delivery,
-    /// How much of the body belongs in the parcel. It stays until the next reply with records.
+    payload: Payload,
+    /// How much of the body belongs in the reply. It stays until the next reply with records.
     kept: usize,
     /// When bytes last came.
     fed_at: Millis,
@@ -146,7 +146,7 @@ impl PullLoop {
         let mut next = NEVER;
         for index in 0..self.hub.links.0.len() {
             let incoming = &self.hub.links.0[index].incoming;
-            if incoming.delivery.parcel.is_some() {
+            if incoming.payload.reply.is_some() {
                 let due = incoming.fed_at + BODY_SILENCE_MS;
                 next = next.min(due);
                 if due <= self.hub.now {
@@ -173,16 +173,16 @@ impl PullLoop {
         let now = self.hub.now;
         let BrokerLink { link, incoming, .. } = &mut self.hub.links.0[index];
         let is_large = incoming.kept >= DIRECT_READ_BYTES;
-        let (len, mut input) = match incoming.delivery.parcel.as_mut() {
-            Some(parcel) if is_large && !incoming.delivery.is_cut => {
-                let parcel = parcel.get();
-                let room = &mut parcel.reply[parcel.filled..incoming.kept + LOOKAHEAD_BYTES];
+        let (len, mut input) = match incoming.payload.reply.as_mut() {
+            Some(reply) if is_large && !incoming.payload.is_cut => {
+                let reply = reply.get();
+                let room = &mut reply.buffer[reply.filled..incoming.kept + LOOKAHEAD_BYTES];
                 let Some((len, beyond)) = link.read_body(net, room, now)? else {
                     return Ok(None);
                 };
                 scratch[..beyond].copy_from_slice(&room[len - beyond..len]);
-                parcel.filled += len - beyond;
-                if parcel.filled == incoming.kept {
+                reply.filled += len - beyond;
+                if reply.filled == incoming.kept {
                     self.end_frame(index);
                 }
                 (len, &scratch[..beyond])
@@ -258,14 +258,14 @@ impl PullLoop {
                 let most = (self.shared.config.max_message_size + RECORD_OVERHEAD_BYTES)
                     .max(MIN_KEPT_BYTES);
                 incoming.kept = body_len.min(most);
-                incoming.delivery.is_cut = incoming.kept < body_len;
+                incoming.payload.is_cut = incoming.kept < body_len;
                 let capacity = incoming.kept + LOOKAHEAD_BYTES;
-                incoming.delivery.parcel = self.hub.buffers.take(capacity, &self.shared.budget);
+                incoming.payload.reply = self.hub.buffers.take(capacity, &self.shared.budget);
                 self.gather.note_reply();
                 if let Some(Addressee::Queue(slot)) = opaque.map(Addressee::of)
-                    && let Some(Some(lane)) = self.lanes.get(usize::from(slot))
+                    && let Some(Some(queue)) = self.queues.get(usize::from(slot))
                 {
-                    prefetch::<Lane>(lane);
+                    prefetch::<OwnedQueue>(queue);
                 }
             }
             (response::SUCCESS | response::PULL_NOT_FOUND, _) => {}
@@ -277,16 +277,16 @@ impl PullLoop {
         let BrokerLink {
             broker, incoming, ..
         } = &mut self.hub.links.0[index];
-        let (broker, reply, delivery) = (
+        let (broker, reply, payload) = (
             *broker,
             incoming.reply,
-            std::mem::take(&mut incoming.delivery),
+            std::mem::take(&mut incoming.payload),
         );
         std::mem::swap(&mut self.hub.small_body, &mut incoming.small_body);
         std::mem::swap(&mut self.hub.detail, &mut incoming.remark);
         match incoming.opaque.take() {
-            Some(opaque) => self.route_reply(Some(broker), opaque, &reply, delivery),
-            None => delivery.discard(&mut self.hub, &self.shared),
+            Some(opaque) => self.route_reply(Some(broker), opaque, &reply, payload),
+            None => payload.discard(&mut self.hub, &self.shared),
         }
     }
 
@@ -296,19 +296,19 @@ impl PullLoop {
         broker: Option<u16>,
         opaque: i32,
         reply: &Reply,
-        delivery: Delivery,
+        payload: Payload,
     ) {
         if let Addressee::Queue(slot) = Addressee::of(opaque)
-            && let Some(lane) = self
-                .lanes
+            && let Some(queue) = self
+                .queues
                 .get_mut(usize::from(slot))
                 .and_then(Option::as_mut)
-            && broker.is_none_or(|broker| broker == lane.binding.key.broker)
+            && broker.is_none_or(|broker| broker == queue.spec.key.broker)
         {
-            lane.handle_reply(opaque, reply, delivery, &mut self.hub, &self.shared);
-            self.schedule.touch(lane);
+            queue.handle_reply(opaque, reply, payload, &mut self.hub, &self.shared);
+            self.schedule.touch(queue);
         } else {
-            delivery.discard(&mut self.hub, &self.shared);
+            payload.discard(&mut self.hub, &self.shared);
         }
     }
 
@@ -323,26 +323,26 @@ impl PullLoop {
         link.close(net, cause, self.hub.now);
         self.hub.stopwatch.forget_pulls();
         std::mem::take(incoming)
-            .delivery
+            .payload
             .discard(&mut self.hub, &self.shared);
-        for lane in self
-            .lanes
+        for queue in self
+            .queues
             .iter_mut()
             .flatten()
-            .filter(|lane| lane.binding.key.broker == broker)
+            .filter(|queue| queue.spec.key.broker == broker)
         {
-            lane.machine.handle_disconnect(replica);
-            self.schedule.touch(lane);
+            queue.machine.handle_disconnect(replica);
+            self.schedule.touch(queue);
         }
     }
 }
 
 impl Incoming {
     fn append(&mut self, bytes: &[u8]) {
-        if let Some(parcel) = self.delivery.parcel.as_mut().map(|parcel| parcel.get()) {
-            let len = bytes.len().min(self.kept - parcel.filled);
-            parcel.reply[parcel.filled..][..len].copy_from_slice(&bytes[..len]);
-            parcel.filled += len;
+        if let Some(reply) = self.payload.reply.as_mut().map(|reply| reply.get()) {
+            let len = bytes.len().min(self.kept - reply.filled);
+            reply.buffer[reply.filled..][..len].copy_from_slice(&bytes[..len]);
+            reply.filled += len;
         } else {
             let most = match self.reply.next_offset {
                 Some(_) => RecordHead::MAX_BYTES,

@@ -1,18 +1,18 @@
 //! A pull loop: one thread that owns some queues, their connections and their buffers.
 
 mod buffers;
+mod deliveries;
 mod gather;
 mod intake;
 mod keys;
-mod lane;
 mod links;
 mod prefetch;
+mod queue;
 mod report;
 mod schedule;
-mod work;
 
-pub(crate) use intake::single_parcel;
-pub(crate) use lane::Binding;
+pub(crate) use intake::single_reply;
+pub(crate) use queue::QueueSpec;
 
 use std::collections::VecDeque;
 use std::sync::{Arc, mpsc};
@@ -21,11 +21,11 @@ use std::time::Duration;
 use ringpull_core::unstable::wire::Reply;
 use ringpull_core::unstable::{Assignment, Millis, NEVER, Notice};
 
-use self::lane::{Delivery, Lane};
+use self::queue::{OwnedQueue, Payload};
 use crate::base::error::Error;
-use crate::control::Note;
+use crate::control::ControlCommand;
 use crate::handoff::{Job, Mailbox, Runner, Urgency, Watchdog};
-use crate::memory::decompress::Expander;
+use crate::memory::decompress::Decompressor;
 use crate::observe::timing::Stopwatch;
 use crate::reactor::{Engine, Net, Next};
 use crate::runtime::shared::Shared;
@@ -41,8 +41,8 @@ const TRIM_AFTER_MS: Millis = 2000;
 const MAX_SLEEP_MS: Millis = 60_000;
 
 /// What a loop is told by other threads.
-pub(crate) enum Command {
-    Assign(Assignment, Binding),
+pub(crate) enum LoopCommand {
+    Assign(Assignment, QueueSpec),
     Revoke(u16),
     Notify(u16, Notice),
     /// By broker, how many queues of the retry topic the group reads there, where that is known.
@@ -63,23 +63,23 @@ pub(crate) enum Command {
     Run(Job),
     /// The consumer was paused or resumed.
     Reconsider,
-    /// Dropped once the commands before it are obeyed. The receiver waits for the last loop's.
+    /// Dropped once the commands before it are handled. The receiver waits for the last loop's.
     Receipt(mpsc::Sender<Result<(), Error>>),
     /// Give every queue up for good, by this time.
     Leave(Millis),
     Stop,
 }
 
-/// What all lanes of a loop use.
+/// What all queues of a loop use.
 struct Hub {
     now: Millis,
-    mailbox: Arc<Mailbox<Command>>,
+    mailbox: Arc<Mailbox<LoopCommand>>,
     dialer: Dialer,
     links: links::Links,
-    /// See [`Command::RetryQueues`].
+    /// See [`LoopCommand::RetryQueues`].
     retry_queues: Vec<Option<u32>>,
     buffers: buffers::Buffers,
-    expander: Expander,
+    decompressor: Decompressor,
     stopwatch: Stopwatch,
     /// Jobs that are not yet in the ring, or that the inline handler will run.
     jobs: VecDeque<Job>,
@@ -96,9 +96,9 @@ pub(crate) struct PullLoop {
     shared: Arc<Shared>,
     hub: Hub,
     /// By slot.
-    lanes: Vec<Option<Box<Lane>>>,
+    queues: Vec<Option<Box<OwnedQueue>>>,
     schedule: schedule::Schedule,
-    harvest: work::Harvest,
+    outcomes: deliveries::Outcomes,
     gather: gather::Gather,
     scratch: Vec<u8>,
     inline: Option<Box<dyn Runner>>,
@@ -118,7 +118,7 @@ impl PullLoop {
             links: links::Links::default(),
             retry_queues: Vec::new(),
             buffers: buffers::Buffers::default(),
-            expander: Expander::default(),
+            decompressor: Decompressor::default(),
             stopwatch: Stopwatch::default(),
             jobs: VecDeque::new(),
             offered_messages: 0,
@@ -130,9 +130,9 @@ impl PullLoop {
             watchdog: Watchdog::new(shared.config.consume_timeout),
             shared,
             hub,
-            lanes: Vec::new(),
+            queues: Vec::new(),
             schedule: schedule::Schedule::default(),
-            harvest: work::Harvest::default(),
+            outcomes: deliveries::Outcomes::default(),
             gather: gather::Gather::default(),
             scratch: vec![0; SCRATCH_BYTES],
             inline,
@@ -143,66 +143,68 @@ impl PullLoop {
     }
 
     /// Returns whether to go on.
-    fn obey(&mut self, net: &mut dyn Net, command: Command) -> bool {
+    fn handle_command(&mut self, net: &mut dyn Net, command: LoopCommand) -> bool {
         let drain_until = self
             .hub
             .now
             .saturating_add(self.shared.config.machine.drain_timeout_ms);
         match command {
-            Command::Assign(assignment, binding) => self.assign(&assignment, binding),
-            Command::Revoke(slot) => self.tell(slot, |machine, effects| {
+            LoopCommand::Assign(assignment, spec) => self.assign(&assignment, spec),
+            LoopCommand::Revoke(slot) => self.tell(slot, |machine, effects| {
                 machine.handle_release(drain_until, false, effects)
             }),
-            Command::Notify(slot, notice) => self.tell(slot, |machine, effects| {
+            LoopCommand::Notify(slot, notice) => self.tell(slot, |machine, effects| {
                 machine.handle_notice(notice, effects)
             }),
-            Command::RetryQueues(queues) => self.hub.retry_queues = queues,
-            Command::Replica {
+            LoopCommand::RetryQueues(queues) => self.hub.retry_queues = queues,
+            LoopCommand::Replica {
                 broker,
                 replica,
                 address,
             } => self.move_replica(net, broker, replica, address.as_deref()),
-            Command::Stored {
+            LoopCommand::Stored {
                 opaque,
                 reply,
                 detail,
             } => {
                 self.hub.detail = detail;
-                self.route_reply(None, opaque, &reply, Delivery::default());
+                self.route_reply(None, opaque, &reply, Payload::default());
             }
-            Command::Credentials(credentials) => self.hub.dialer.credentials = Some(credentials),
-            Command::Reconsider => self
-                .lanes
+            LoopCommand::Credentials(credentials) => {
+                self.hub.dialer.credentials = Some(credentials)
+            }
+            LoopCommand::Reconsider => self
+                .queues
                 .iter_mut()
                 .flatten()
-                .for_each(|lane| self.schedule.touch(lane)),
-            Command::Leave(deadline) => (0..self.lanes.len() as u16).for_each(|slot| {
+                .for_each(|queue| self.schedule.touch(queue)),
+            LoopCommand::Leave(deadline) => (0..self.queues.len() as u16).for_each(|slot| {
                 self.tell(slot, |machine, effects| {
                     machine.handle_release(deadline, true, effects)
                 })
             }),
-            Command::Run(job) => self.hub.jobs.push_back(job),
-            Command::Receipt(receipt) => drop(receipt),
-            Command::Stop => return false,
+            LoopCommand::Run(job) => self.hub.jobs.push_back(job),
+            LoopCommand::Receipt(receipt) => drop(receipt),
+            LoopCommand::Stop => return false,
         }
         true
     }
 
-    fn assign(&mut self, assignment: &Assignment, binding: Binding) {
+    fn assign(&mut self, assignment: &Assignment, spec: QueueSpec) {
         let slot = usize::from(assignment.slot);
-        if self.lanes.len() <= slot {
-            self.lanes.resize_with(slot + 1, || None);
+        if self.queues.len() <= slot {
+            self.queues.resize_with(slot + 1, || None);
         }
-        let lane = match &mut self.lanes[slot] {
-            Some(lane) => {
-                lane.binding = binding;
-                lane.work.counts = Default::default();
-                lane
+        let queue = match &mut self.queues[slot] {
+            Some(queue) => {
+                queue.spec = spec;
+                queue.deliveries.counts = Default::default();
+                queue
             }
-            vacant => vacant.insert(Box::new(Lane::new(binding))),
+            vacant => vacant.insert(Box::new(OwnedQueue::new(spec))),
         };
-        lane.machine.handle_assignment(assignment, self.hub.now);
-        self.schedule.touch(lane);
+        queue.machine.handle_assignment(assignment, self.hub.now);
+        self.schedule.touch(queue);
     }
 
     fn tell(
@@ -210,18 +212,18 @@ impl PullLoop {
         slot: u16,
         act: impl FnOnce(
             &mut ringpull_core::unstable::Queue<crate::base::config::Host>,
-            &mut lane::QueueEffects<'_>,
+            &mut queue::QueueEffects<'_>,
         ),
     ) {
-        if let Some(lane) = self
-            .lanes
+        if let Some(queue) = self
+            .queues
             .get_mut(usize::from(slot))
             .and_then(Option::as_mut)
         {
-            lane.drive(&mut self.hub, &self.shared, |machine, _, effects| {
+            queue.drive(&mut self.hub, &self.shared, |machine, _, effects| {
                 act(machine, effects)
             });
-            self.schedule.touch(lane);
+            self.schedule.touch(queue);
         }
     }
 
@@ -255,7 +257,11 @@ impl PullLoop {
         if is_sweep_due {
             self.sweep_at = now + SWEEP_MS;
             self.sweep();
-            let report = |seat, call| self.shared.control.post(Note::WorkerStuck(seat, call));
+            let report = |worker, call| {
+                self.shared
+                    .control
+                    .post(ControlCommand::WorkerStuck(worker, call))
+            };
             self.watchdog.check(now, &self.shared.pool, report);
         }
         if now >= self.help_at || is_sweep_due {
@@ -268,7 +274,7 @@ impl PullLoop {
         }
         if self.hub.buffers.free_bytes() > 0 && now >= self.trim_at() {
             self.hub.buffers.trim();
-            self.hub.expander = Expander::default();
+            self.hub.decompressor = Decompressor::default();
         }
     }
 
@@ -298,8 +304,8 @@ impl Engine for PullLoop {
         self.hub.now = now.as_millis() as Millis;
         self.hub.offered_messages = 0;
         self.hub.mailbox.stay_awake();
-        while let Some(command) = self.hub.mailbox.take_letter() {
-            if !self.obey(net, command) {
+        while let Some(command) = self.hub.mailbox.take_command() {
+            if !self.handle_command(net, command) {
                 return Next::Done;
             }
         }
@@ -309,9 +315,9 @@ impl Engine for PullLoop {
             self.active_at = now;
         }
         self.dispatch();
-        self.collect_news();
+        self.collect_completions();
         self.housekeep();
-        self.poll_lanes();
+        self.poll_queues();
         let links_due = self.flush_links(net);
         self.dispatch();
 

@@ -6,8 +6,8 @@ use ringpull_core::unstable::pull::{Event, Operation};
 use ringpull_core::unstable::{Millis, NO_ANSWER};
 use tracing::{debug, error, info, warn};
 
-use super::lane::QueueEffects;
-use crate::control::Note;
+use super::queue::QueueEffects;
+use crate::control::ControlCommand;
 use crate::handoff::message::Message;
 use crate::runtime::shared::lock;
 
@@ -15,14 +15,14 @@ use crate::runtime::shared::lock;
 const FAILURE_LOG_INTERVAL_MS: Millis = 1000;
 
 pub(super) fn report(event: &Event, effects: &mut QueueEffects<'_>) {
-    let (queue, shared) = (&effects.binding.queue, effects.shared);
+    let (queue, shared) = (&effects.spec.queue, effects.shared);
     let detail = std::mem::take(&mut effects.hub.detail);
     let detail = detail.escape_debug();
     match *event {
         Event::Started { offset } => debug!(%queue, offset, "consuming"),
         Event::Failed { operation, code } => {
             let cause = match code {
-                NO_ANSWER => effects.hub.links.trouble(effects.binding.key.broker),
+                NO_ANSWER => effects.hub.links.trouble(effects.spec.key.broker),
                 _ => detail.to_string(),
             };
             if effects.hub.now < effects.hub.quiet_until {
@@ -35,10 +35,10 @@ pub(super) fn report(event: &Event, effects: &mut QueueEffects<'_>) {
                     warn!(%queue, ?operation, code, "a request was refused, and will be made again: {cause}");
                 }
             }
-            let meter = &effects.binding.meter;
+            let metrics = &effects.spec.metrics;
             let place = match operation {
-                Operation::Commit => &meter.commit_failure,
-                Operation::RetryCopy | Operation::SendBack => &meter.copy_failure,
+                Operation::Commit => &metrics.commit_failure,
+                Operation::RetryCopy | Operation::SendBack => &metrics.copy_failure,
                 _ => return,
             };
             *lock(place) = match code {
@@ -66,10 +66,10 @@ pub(super) fn report(event: &Event, effects: &mut QueueEffects<'_>) {
             warn!(%queue, stored, "another member or an operator has stored a later offset; going on from there");
         }
         Event::DeadLettered { offset, is_whole } => {
-            effects.work.counts.dead_lettered += 1;
+            effects.deliveries.counts.dead_lettered += 1;
             // An undeliverable record was never unpacked, so only its place is known.
-            let id = effects.work.find(offset).map(|(parcel, index)| {
-                let id = Message::new(parcel, &parcel.entries[index]).id();
+            let id = effects.deliveries.find(offset).map(|(reply, index)| {
+                let id = Message::new(reply, &reply.entries[index]).id();
                 tracing::field::display(id.escape_debug().to_string())
             });
             if is_whole {
@@ -102,13 +102,13 @@ pub(super) fn report(event: &Event, effects: &mut QueueEffects<'_>) {
             repeats,
         } => {
             warn!(%queue, offset, unfinished, repeats, "handlers did not finish in time; messages will be repeated");
-            shared.control.post(Note::Unclean(format!(
+            shared.control.post(ControlCommand::Unclean(format!(
                 "{queue}: {unfinished} unfinished from offset {offset}"
             )));
         }
         Event::CommitLost { offset } => {
             warn!(%queue, offset, "the last commit was not acknowledged; messages may be repeated");
-            shared.control.post(Note::Unclean(format!(
+            shared.control.post(ControlCommand::Unclean(format!(
                 "{queue}: offset {offset} not committed"
             )));
         }

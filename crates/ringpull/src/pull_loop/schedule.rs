@@ -1,4 +1,4 @@
-//! Which lanes need attention and when, so that no event makes the loop look at all of them.
+//! Which queues need attention and when, so that no event makes the loop look at all of them.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -7,7 +7,7 @@ use ringpull_core::unstable::pull::{Allowance, LoadLimits};
 use ringpull_core::unstable::{Millis, NEVER};
 use ringpull_core::{Order, Stall};
 
-use super::lane::Lane;
+use super::queue::OwnedQueue;
 use super::{Hub, PullLoop};
 use crate::runtime::shared::Shared;
 
@@ -21,25 +21,25 @@ const COMMITS_PER_MS: usize = 2;
 
 #[derive(Default)]
 pub(super) struct Schedule {
-    /// Lanes whose machine is to be polled.
+    /// Queues whose machine is to be polled.
     dirty: Vec<u16>,
     timers: BinaryHeap<Reverse<(Millis, u16)>>,
-    /// Lanes with deliveries out, which sweeps look at.
+    /// Queues with deliveries out, which sweeps look at.
     busy: Vec<u16>,
-    /// Lanes that wait for the budget, in the order in which they get it.
+    /// Queues that wait for the budget, in the order in which they get it.
     starved: VecDeque<u16>,
-    /// How many lanes have more to fetch than they have asked for.
+    /// How many queues have more to fetch than they have asked for.
     pub(super) backlogged: usize,
     /// How many pulls are on their way for backlogs.
     pub(super) pulls_in_flight: usize,
-    /// How many lanes cannot go on until a handler finishes.
+    /// How many queues cannot go on until a handler finishes.
     pub(super) awaiting_handlers: usize,
 }
 
 impl Schedule {
-    pub(super) fn touch(&mut self, lane: &mut Lane) {
-        if !std::mem::replace(&mut lane.marks.is_dirty, true) {
-            self.dirty.push(lane.binding.slot);
+    pub(super) fn touch(&mut self, queue: &mut OwnedQueue) {
+        if !std::mem::replace(&mut queue.schedule.is_dirty, true) {
+            self.dirty.push(queue.spec.slot);
         }
     }
 
@@ -55,9 +55,9 @@ impl Schedule {
         self.timers.peek().map_or(NEVER, |Reverse((time, _))| *time)
     }
 
-    fn allowance(&mut self, lane: &mut Lane, shared: &Shared) -> Allowance {
-        let (budget, is_fed) = (&shared.budget, std::mem::take(&mut lane.marks.is_fed));
-        let room = budget.share().saturating_sub(lane.bytes());
+    fn allowance(&mut self, queue: &mut OwnedQueue, shared: &Shared) -> Allowance {
+        let (budget, is_fed) = (&shared.budget, std::mem::take(&mut queue.schedule.is_fed));
+        let room = budget.share().saturating_sub(queue.bytes());
         if shared.is_paused() {
             return Allowance::Paused;
         } else if room == 0 {
@@ -65,64 +65,64 @@ impl Schedule {
         } else if is_fed {
             return Allowance::Pulls(1);
         } else if budget.headroom() == 0 || !self.starved.is_empty() {
-            if !std::mem::replace(&mut lane.marks.is_starved, true) {
-                self.starved.push_back(lane.binding.slot);
+            if !std::mem::replace(&mut queue.schedule.is_starved, true) {
+                self.starved.push_back(queue.spec.slot);
             }
             return Allowance::NoMemory;
         }
         let sharers = self.backlogged.max(1);
         let by_memory =
-            room.min(budget.slack().min(budget.headroom()) / sharers) / lane.reply_bytes.max(1);
+            room.min(budget.slack().min(budget.headroom()) / sharers) / queue.reply_bytes.max(1);
         Allowance::Pulls((LOOP_DEPTH / sharers).min(by_memory).clamp(1, QUEUE_DEPTH) as u8)
     }
 
-    fn poll(&mut self, lane: &mut Lane, hub: &mut Hub, shared: &Shared) {
-        lane.marks.is_dirty = false;
-        let allowance = self.allowance(lane, shared);
-        lane.machine.set_limits(LoadLimits {
-            pull_batch: (REPLY_BYTES / lane.record_bytes.max(1)).max(32) as u32,
+    fn poll(&mut self, queue: &mut OwnedQueue, hub: &mut Hub, shared: &Shared) {
+        queue.schedule.is_dirty = false;
+        let allowance = self.allowance(queue, shared);
+        queue.machine.set_limits(LoadLimits {
+            pull_batch: (REPLY_BYTES / queue.record_bytes.max(1)).max(32) as u32,
             commit_interval_ms: (self.backlogged / COMMITS_PER_MS) as u32,
-            record_bytes: lane.record_bytes as u32,
+            record_bytes: queue.record_bytes as u32,
         });
-        let mut wake_at = lane.drive(hub, shared, |machine, context, effects| {
+        let mut wake_at = queue.drive(hub, shared, |machine, context, effects| {
             machine.poll(context, allowance, effects)
         });
-        if lane.drop_unwanted(hub, shared) {
+        if queue.drop_unwanted(hub, shared) {
             // Their memory may be what the machine is waiting for.
             wake_at = wake_at.min(hub.now + 1);
         }
-        lane.work.dispatch_in_order(hub, shared);
-        if !lane.publish(hub.now) {
+        queue.deliveries.dispatch_in_order(hub, shared);
+        if !queue.write_snapshot(hub.now) {
             wake_at = wake_at.min(hub.now + 1);
         }
-        if wake_at < lane.wake_at {
-            lane.wake_at = wake_at;
-            self.timers.push(Reverse((wake_at, lane.binding.slot)));
+        if wake_at < queue.wake_at {
+            queue.wake_at = wake_at;
+            self.timers.push(Reverse((wake_at, queue.spec.slot)));
         }
-        if !lane.work.is_empty() && !std::mem::replace(&mut lane.marks.is_busy, true) {
-            self.busy.push(lane.binding.slot);
+        if !queue.deliveries.is_empty() && !std::mem::replace(&mut queue.schedule.is_busy, true) {
+            self.busy.push(queue.spec.slot);
         }
-        let stall = lane.machine.stall();
-        let cursor = lane.machine.progress().map(|progress| progress.cursor());
-        let has_backlog =
-            stall.is_none() && cursor.is_some_and(|cursor| Some(cursor) < lane.machine.known_end());
+        let stall = queue.machine.stall();
+        let cursor = queue.machine.progress().map(|progress| progress.cursor());
+        let has_backlog = stall.is_none()
+            && cursor.is_some_and(|cursor| Some(cursor) < queue.machine.known_end());
         recount(
             &mut self.backlogged,
-            &mut lane.marks.has_backlog,
+            &mut queue.schedule.has_backlog,
             has_backlog,
         );
-        let pulls = lane.machine.pulls_in_flight();
+        let pulls = queue.machine.pulls_in_flight();
         self.pulls_in_flight += pulls;
-        self.pulls_in_flight -= std::mem::replace(&mut lane.marks.pulls_in_flight, pulls);
+        self.pulls_in_flight -= std::mem::replace(&mut queue.schedule.pulls_in_flight, pulls);
         let is_held_up = matches!(
             stall,
             Some(Stall::Backlog | Stall::BudgetSpent | Stall::Draining)
         );
-        let awaits = !lane.work.is_empty()
+        let awaits = !queue.deliveries.is_empty()
             && (is_held_up || shared.config.machine.order != Order::Concurrent);
         recount(
             &mut self.awaiting_handlers,
-            &mut lane.marks.awaits_handlers,
+            &mut queue.schedule.awaits_handlers,
             awaits,
         );
     }
@@ -132,21 +132,21 @@ fn recount(count: &mut usize, mark: &mut bool, is_counted: bool) {
     *count = *count + usize::from(is_counted) - usize::from(std::mem::replace(mark, is_counted));
 }
 
-fn lane(lanes: &mut [Option<Box<Lane>>], slot: u16) -> Option<&mut Lane> {
-    lanes.get_mut(usize::from(slot))?.as_deref_mut()
+fn queue(queues: &mut [Option<Box<OwnedQueue>>], slot: u16) -> Option<&mut OwnedQueue> {
+    queues.get_mut(usize::from(slot))?.as_deref_mut()
 }
 
 impl PullLoop {
     /// Takes the outcomes that handlers have announced.
-    pub(super) fn collect_news(&mut self) {
+    pub(super) fn collect_completions(&mut self) {
         // Bounded, since quick workers announce as fast as we collect.
         for _ in 0..=self.schedule.busy.len() + self.schedule.dirty.len() {
-            let Some(slot) = self.hub.mailbox.take_news() else {
+            let Some(slot) = self.hub.mailbox.take_completion() else {
                 break;
             };
-            if let Some(lane) = lane(&mut self.lanes, slot) {
-                lane.collect(false, &mut self.harvest, &mut self.hub, &self.shared);
-                self.schedule.touch(lane);
+            if let Some(queue) = queue(&mut self.queues, slot) {
+                queue.collect(false, &mut self.outcomes, &mut self.hub, &self.shared);
+                self.schedule.touch(queue);
             }
         }
         self.hub.buffers.reclaim(&self.shared.budget);
@@ -156,65 +156,68 @@ impl PullLoop {
     pub(super) fn sweep(&mut self) {
         let mut busy = std::mem::take(&mut self.schedule.busy);
         busy.retain(|&slot| {
-            let Some(lane) = lane(&mut self.lanes, slot) else {
+            let Some(queue) = queue(&mut self.queues, slot) else {
                 return false;
             };
-            lane.work.enforce_timeout(self.hub.now, &self.shared);
-            if lane.collect(true, &mut self.harvest, &mut self.hub, &self.shared)
-                || lane.machine.stall().is_some()
+            queue.deliveries.enforce_timeout(self.hub.now, &self.shared);
+            if queue.collect(true, &mut self.outcomes, &mut self.hub, &self.shared)
+                || queue.machine.stall().is_some()
             {
-                self.schedule.touch(lane);
+                self.schedule.touch(queue);
             }
-            lane.work.copy_stragglers(&mut self.hub, &self.shared);
-            lane.marks.is_busy = !lane.work.is_empty();
-            lane.marks.is_busy
+            queue
+                .deliveries
+                .copy_stragglers(&mut self.hub, &self.shared);
+            queue.schedule.is_busy = !queue.deliveries.is_empty();
+            queue.schedule.is_busy
         });
         self.schedule.busy = busy;
     }
 
     /// Polls every machine that has news, a timer that is due, or its turn for memory.
-    pub(super) fn poll_lanes(&mut self) {
+    pub(super) fn poll_queues(&mut self) {
         let schedule = &mut self.schedule;
         while schedule.next_timer() <= self.hub.now
             && let Some(Reverse((time, slot))) = schedule.timers.pop()
         {
-            if let Some(lane) = lane(&mut self.lanes, slot).filter(|lane| lane.wake_at == time) {
-                lane.wake_at = NEVER;
-                schedule.touch(lane);
+            if let Some(queue) = queue(&mut self.queues, slot).filter(|queue| queue.wake_at == time)
+            {
+                queue.wake_at = NEVER;
+                schedule.touch(queue);
             }
         }
         let mut headroom = self.shared.budget.headroom();
         while headroom > 0
-            && let Some(lane) = schedule
+            && let Some(queue) = schedule
                 .starved
                 .pop_front()
-                .and_then(|slot| lane(&mut self.lanes, slot))
+                .and_then(|slot| queue(&mut self.queues, slot))
         {
-            headroom = headroom.saturating_sub(lane.reply_bytes);
-            (lane.marks.is_starved, lane.marks.is_fed) = (false, true);
-            schedule.touch(lane);
+            headroom = headroom.saturating_sub(queue.reply_bytes);
+            (queue.schedule.is_starved, queue.schedule.is_fed) = (false, true);
+            schedule.touch(queue);
         }
         let mut dirty = std::mem::take(&mut schedule.dirty);
         for slot in dirty.drain(..) {
-            if let Some(lane) = lane(&mut self.lanes, slot) {
-                schedule.poll(lane, &mut self.hub, &self.shared);
+            if let Some(queue) = queue(&mut self.queues, slot) {
+                schedule.poll(queue, &mut self.hub, &self.shared);
             }
         }
         schedule.dirty = dirty;
     }
 }
 
-impl Lane {
-    /// Returns whether the figures could be written without waiting for a reader.
-    fn publish(&mut self, now: Millis) -> bool {
+impl OwnedQueue {
+    /// Returns whether the snapshot could be written without waiting for a reader.
+    fn write_snapshot(&mut self, now: Millis) -> bool {
         let progress = self.machine.progress();
         let lowest = progress.and_then(|progress| progress.lowest());
         if lowest != self.oldest.map(|(offset, _)| offset) {
             self.oldest = lowest.map(|offset| (offset, now));
         }
-        self.binding
-            .meter
-            .try_write(crate::observe::stats::Figures {
+        self.spec
+            .metrics
+            .try_write(crate::observe::stats::QueueSnapshot {
                 committed: self.machine.committed(),
                 finished: progress.map(|progress| progress.committable()),
                 lag: self.machine.lag(),
@@ -222,11 +225,11 @@ impl Lane {
                 cursor: progress.map(|progress| progress.cursor()),
                 end: self.machine.known_end(),
                 in_flight: progress.map_or(0, |progress| progress.len()),
-                bytes: self.work.bytes,
+                bytes: self.deliveries.bytes,
                 oldest: self.oldest,
                 stall: self.machine.stall(),
                 locked_at: self.machine.locked_at(),
-                counts: self.work.counts,
+                counts: self.deliveries.counts,
             })
     }
 }

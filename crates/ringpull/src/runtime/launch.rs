@@ -25,7 +25,7 @@ use crate::transport::address::parse_name_servers;
 
 const MAX_NAME_SERVERS: usize = 32;
 
-/// Without a factory, the one worker's seat is left to a stream.
+/// Without a factory, the one worker's slot is left to a stream.
 pub(crate) fn launch(
     mut builder: Builder,
     factory: Option<RunnerFactory>,
@@ -56,7 +56,7 @@ pub(crate) fn launch(
         let instance = builder.instance_name.as_deref();
         let member = crate::observe::metrics::Member::claim(&shared.identity.group, instance);
         shared.spawn("ringpull-metric", move |shared| {
-            crate::observe::metrics::publish_until_stopped(shared, member, interval);
+            crate::observe::metrics::export_until_stopped(shared, member, interval);
             Ok(())
         })?;
     }
@@ -261,8 +261,8 @@ fn open_offsets(builder: &Builder, group: &str) -> Result<OffsetDirectory, Error
 /// Returns once every worker has its handler, so that one which cannot be made fails the start.
 fn start_workers(shared: &Arc<Shared>, factory: Option<&RunnerFactory>) -> Result<(), Error> {
     let mut signals = Vec::new();
-    for seat in std::iter::from_fn(|| shared.pool.add_seat()).take(shared.config.workers) {
-        // A stream takes its seat without a thread.
+    for worker in std::iter::from_fn(|| shared.pool.add_worker()).take(shared.config.workers) {
+        // A stream takes its slot without a thread.
         let Some(factory) = factory.cloned() else {
             continue;
         };
@@ -272,7 +272,7 @@ fn start_workers(shared: &Arc<Shared>, factory: Option<&RunnerFactory>) -> Resul
             let _ = is_made.send(());
             runner
         });
-        spawn_worker(shared, &announcing, seat)?;
+        spawn_worker(shared, &announcing, worker)?;
         signals.push(signal);
     }
     let made = signals.iter().try_for_each(mpsc::Receiver::recv);

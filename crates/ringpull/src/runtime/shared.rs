@@ -11,14 +11,14 @@ use ringpull_core::unstable::{Identity, Millis};
 use crate::base::config::Config;
 use crate::base::error::Error;
 use crate::base::life::Life;
-use crate::control::Note;
+use crate::control::ControlCommand;
 use crate::handoff::{Mailbox, Pool};
 use crate::memory::budget::Budget;
-use crate::observe::stats::Meter;
+use crate::observe::stats::QueueMetrics;
 use crate::observe::timing::Recorder;
 use crate::observe::trace::Tracer;
 use crate::offset_file::store::OffsetStore;
-use crate::pull_loop::Command;
+use crate::pull_loop::LoopCommand;
 use crate::runtime::launch::failed;
 
 pub(crate) struct Shared {
@@ -26,13 +26,13 @@ pub(crate) struct Shared {
     pub(crate) identity: Identity<String>,
     /// The zero of every engine's clock.
     pub(crate) epoch: Instant,
-    pub(crate) control: Mailbox<Note>,
-    pub(crate) loops: Vec<Arc<Mailbox<Command>>>,
+    pub(crate) control: Mailbox<ControlCommand>,
+    pub(crate) loops: Vec<Arc<Mailbox<LoopCommand>>>,
     pub(crate) pool: Pool,
     pub(crate) budget: Budget,
     pub(crate) offset_store: Option<OffsetStore>,
     /// Those of the queues that are ours, by slot.
-    pub(crate) meters: Mutex<BTreeMap<u16, Arc<Meter>>>,
+    pub(crate) queue_metrics: Mutex<BTreeMap<u16, Arc<QueueMetrics>>>,
     pub(crate) recorder: Arc<Recorder>,
     pub(crate) life: Life,
     pub(crate) tracer: Option<Arc<Tracer>>,
@@ -61,7 +61,7 @@ impl Shared {
             pool: Pool::new(config.workers, config.cores.len()),
             budget: Budget::new(config.memory_budget),
             offset_store,
-            meters: Mutex::default(),
+            queue_metrics: Mutex::default(),
             recorder: Recorder::new(),
             life: Life::default(),
             has_warned_of_fence: AtomicBool::new(false),
@@ -76,10 +76,10 @@ impl Shared {
 
     pub(crate) fn set_paused(&self, is_paused: bool) {
         self.is_paused.store(is_paused, Ordering::Relaxed);
-        self.tell_loops(|| Command::Reconsider);
+        self.tell_loops(|| LoopCommand::Reconsider);
     }
 
-    pub(crate) fn tell_loops(&self, command: impl Fn() -> Command) {
+    pub(crate) fn tell_loops(&self, command: impl Fn() -> LoopCommand) {
         self.loops
             .iter()
             .for_each(|mailbox| mailbox.post(command()));
@@ -88,7 +88,7 @@ impl Shared {
     /// Begins a shutdown, with this long to drain. A later call can only shorten that.
     pub(crate) fn leave(&self, timeout: Millis) {
         self.life.stage().is_leaving = true;
-        self.control.post(Note::Shutdown(timeout));
+        self.control.post(ControlCommand::Shutdown(timeout));
     }
 
     /// Ends every thread without a further commit. The first outcome given is the consumer's.
@@ -99,8 +99,8 @@ impl Shared {
             tracing::error!(group = self.identity.group, "stopping for good: {error}");
         }
         self.pool.close();
-        self.tell_loops(|| Command::Stop);
-        self.control.post(Note::Stop);
+        self.tell_loops(|| LoopCommand::Stop);
+        self.control.post(ControlCommand::Stop);
         self.offset_store.iter().for_each(OffsetStore::close);
         self.life.end(outcome);
     }

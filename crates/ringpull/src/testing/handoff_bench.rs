@@ -12,7 +12,7 @@ use crate::base::error::Error;
 use crate::handoff::handler::Outcome;
 use crate::handoff::message::{Message, MessageQueue};
 use crate::handoff::{
-    Entry, Job, Parcel, Runner, Span, Stage, Tenure, runner_factory, spawn_worker,
+    Entry, Job, Runner, SharedReply, Span, Stage, Tenure, runner_factory, spawn_worker,
 };
 use crate::observe::timing::{QueueRecorder, Stopwatch};
 use crate::runtime::launch::failed;
@@ -21,7 +21,7 @@ use crate::runtime::shared::Shared;
 /// One reply that is offered again and again.
 pub struct Handoff {
     shared: Arc<Shared>,
-    parcel: Arc<Parcel>,
+    reply: Arc<SharedReply>,
     runner: Box<dyn Runner>,
     stopwatch: Stopwatch,
     recorder: Arc<QueueRecorder>,
@@ -42,11 +42,11 @@ impl Handoff {
             Identity::new("bench", "bench").map_err(failed)?,
             None,
         ));
-        shared.pool.add_seat();
+        shared.pool.add_worker();
         let content = (0, Span::new(0, record.body_range(), false), Span::default());
         let queue = MessageQueue::new("", "bench", "broker-a", 0);
-        let parcel = Parcel {
-            reply: record.as_bytes().into(),
+        let reply = SharedReply {
+            buffer: record.as_bytes().into(),
             entries: (0..messages)
                 .map(|offset| Entry::new(offset, record, 0, content))
                 .collect(),
@@ -56,10 +56,10 @@ impl Handoff {
                 shared.loops[0].clone(),
                 None,
             ))),
-            ..Parcel::default()
+            ..SharedReply::default()
         };
         Ok(Self {
-            parcel: Arc::new(parcel),
+            reply: Arc::new(reply),
             runner: runner_factory(|| acknowledge)(),
             stopwatch: Stopwatch::default(),
             recorder: QueueRecorder::new(&shared.recorder),
@@ -67,35 +67,35 @@ impl Handoff {
         })
     }
 
-    /// Gives the one seat to a worker thread.
+    /// Gives the one slot to a worker thread.
     pub fn spawn_worker(&self) -> Result<(), Error> {
         spawn_worker(&self.shared, &runner_factory(|| acknowledge), 0)
     }
 
-    /// Gives the one seat to a stream.
+    /// Gives the one slot to a stream.
     pub fn stream(&self) -> Messages {
         Messages::new(self.shared.clone())
     }
 
     /// Offers the reply, once the last round has let go of it. With a time, it may be sampled.
     pub fn offer(&mut self, now: Option<Millis>) {
-        while Arc::strong_count(&self.parcel) > 1 {
+        while Arc::strong_count(&self.reply) > 1 {
             std::thread::yield_now();
         }
-        let parcel = Arc::get_mut(&mut self.parcel).expect("nobody else holds it");
-        parcel
+        let reply = Arc::get_mut(&mut self.reply).expect("nobody else holds it");
+        reply
             .entries
             .iter()
             .for_each(|entry| entry.state.set(Stage::Waiting));
-        parcel.cursor = Default::default();
-        parcel.probe = now.and_then(|now| {
+        reply.cursor = Default::default();
+        reply.probe = now.and_then(|now| {
             self.stopwatch
-                .probe(now, parcel.entries.len(), &self.recorder)
+                .probe(now, reply.entries.len(), &self.recorder)
         });
         assert!(
             self.shared
                 .pool
-                .offer(Job::shared(self.parcel.clone()))
+                .offer(Job::shared(self.reply.clone()))
                 .is_ok()
         );
         self.shared.pool.call_worker();
@@ -110,11 +110,11 @@ impl Handoff {
 
     /// Takes the news, and returns whether every message is acknowledged.
     pub fn collect(&self) -> bool {
-        self.shared.loops[0].take_news();
-        self.parcel.tenure().acknowledge_news();
-        self.parcel.has_news.swap(false, Ordering::AcqRel)
+        self.shared.loops[0].take_completion();
+        self.reply.tenure().begin_collecting();
+        self.reply.has_completions.swap(false, Ordering::AcqRel)
             && self
-                .parcel
+                .reply
                 .entries
                 .iter()
                 .all(|entry| entry.state.stage() == Stage::Acked)

@@ -88,31 +88,31 @@ struct Worker {
 
 impl Worker {
     /// Claims messages, or parks.
-    fn claim(&mut self, pool: &Pool, seat: u16, most: usize) -> bool {
-        pool.stay_awake(seat);
+    fn claim(&mut self, pool: &Pool, worker: u16, most: usize) -> bool {
+        pool.stay_awake(worker);
         while !pool.is_closed() {
             if let Some(job) = &mut self.job {
-                if let Some(range) = job.claim(most, seat) {
+                if let Some(range) = job.claim(most, worker) {
                     self.claimed = range;
-                    pool.pulse(seat).begin_call();
+                    pool.pulse(worker).begin_call();
                     return true;
                 }
                 self.job.take().into_iter().for_each(Job::finish);
-            } else if pool.is_replaced(seat) {
+            } else if pool.is_replaced(worker) {
                 if !std::mem::replace(&mut self.is_spare, true) {
-                    pool.become_spare(seat);
+                    pool.become_spare(worker);
                     pool.wake_one();
                 }
                 break;
             } else {
                 self.is_spare = false;
                 self.job = pool.take(most);
-                if self.job.is_none() && pool.may_sleep(seat) {
+                if self.job.is_none() && pool.may_sleep(worker) {
                     break;
                 }
             }
         }
-        pool.pulse(seat).rest();
+        pool.pulse(worker).rest();
         self.is_parked = true;
         false
     }
@@ -143,20 +143,20 @@ impl Member {
         let (store, questions) = config.machine.broadcast.then(OffsetStore::new).unzip();
         let shared = Arc::new(Shared::new(config, identity, store));
 
-        // Every seat is taken, so a hung worker is replaced by a spare and never by a new thread.
+        // Every slot is taken, so a hung worker is replaced by a spare and never by a new thread.
         let mut workers = Vec::new();
-        while let Some(seat) = shared.pool.add_seat() {
+        while let Some(index) = shared.pool.add_worker() {
             let worker = Worker::default();
-            shared.pool.sit(seat, Waker::from(worker.wake_up.clone()));
-            if usize::from(seat) >= shared.config.workers {
-                shared.pool.replace(seat);
+            shared.pool.sit(index, Waker::from(worker.wake_up.clone()));
+            if usize::from(index) >= shared.config.workers {
+                shared.pool.replace(index);
             }
             workers.push(worker);
         }
-        for (seat, worker) in (0..).zip(&mut workers) {
-            worker.claim(&shared.pool, seat, 1);
+        for (index, worker) in (0..).zip(&mut workers) {
+            worker.claim(&shared.pool, index, 1);
         }
-        let factory: RunnerFactory = Arc::new(|| unreachable!("no seat is left for a thread"));
+        let factory: RunnerFactory = Arc::new(|| unreachable!("no slot is left for a thread"));
         let control = Control::new(shared.clone(), Some(factory), &subscriptions, epoch_ms);
         let mut engines: Vec<Box<dyn Engine>> = vec![Box::new(control)];
         for index in 0..loops {
@@ -188,24 +188,24 @@ impl Member {
         }
     }
 
-    /// The seat of a parked worker that has been woken. It goes on with [`Member::claim`].
+    /// The slot of a parked worker that has been woken. It goes on with [`Member::claim`].
     pub fn take_woken_worker(&mut self) -> Option<u16> {
         let is_woken =
             |worker: &Worker| worker.is_parked && worker.wake_up.0.swap(false, Ordering::Relaxed);
-        let seat = self.workers.iter().position(is_woken)?;
-        self.workers[seat].is_parked = false;
-        Some(seat as u16)
+        let worker = self.workers.iter().position(is_woken)?;
+        self.workers[worker].is_parked = false;
+        Some(worker as u16)
     }
 
     /// Starts up to `most` messages on a worker, or parks it.
-    pub fn claim(&mut self, seat: u16, most: usize) -> Option<Batch<'_>> {
-        let has_claimed = self.workers[usize::from(seat)].claim(&self.shared.pool, seat, most);
-        self.batch(seat).filter(|_| has_claimed)
+    pub fn claim(&mut self, worker: u16, most: usize) -> Option<Batch<'_>> {
+        let has_claimed = self.workers[usize::from(worker)].claim(&self.shared.pool, worker, most);
+        self.batch(worker).filter(|_| has_claimed)
     }
 
     /// The worker's handler returns. `was_slow` is what the worker would have measured.
-    pub fn settle(&mut self, seat: u16, outcome: Outcome, was_slow: bool) {
-        self.batch(seat)
+    pub fn settle(&mut self, worker: u16, outcome: Outcome, was_slow: bool) {
+        self.batch(worker)
             .iter()
             .for_each(|batch| batch.settle_rest(outcome));
         self.shared.pool.note_pace(was_slow);
@@ -233,8 +233,8 @@ impl Member {
         self.shared.budget.used()
     }
 
-    fn batch(&self, seat: u16) -> Option<Batch<'_>> {
-        let Worker { job, claimed, .. } = &self.workers[usize::from(seat)];
-        Some(Batch::new(job.as_ref()?.parcel(), claimed.clone(), seat))
+    fn batch(&self, worker: u16) -> Option<Batch<'_>> {
+        let Worker { job, claimed, .. } = &self.workers[usize::from(worker)];
+        Some(Batch::new(job.as_ref()?.reply(), claimed.clone(), worker))
     }
 }

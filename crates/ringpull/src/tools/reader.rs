@@ -7,7 +7,7 @@ use ringpull_core::unstable::{filter, wire};
 use super::connection::REPLY_TIMEOUT;
 use super::json::Json;
 use super::{Access, Connection, Error, Response, Result};
-use crate::memory::decompress::Expander;
+use crate::memory::decompress::Decompressor;
 
 const TOPIC_CONFIG: i32 = 351;
 const MESSAGES_PER_PULL: u32 = 32;
@@ -63,7 +63,7 @@ pub struct Reader {
     follow: bool,
     /// By the id of their pull.
     pulls: HashMap<i32, Cursor>,
-    expander: Expander,
+    expander: Decompressor,
     expanded: Vec<u8>,
 }
 
@@ -95,7 +95,7 @@ impl Reader {
             filter,
             follow,
             pulls: HashMap::new(),
-            expander: Expander::default(),
+            expander: Decompressor::default(),
             expanded: Vec::new(),
         };
         reader.check_filter()?;
@@ -177,7 +177,7 @@ impl Reader {
         let mut body = record.body();
         if let Some(codec) = record.compression()? {
             self.expanded.clear();
-            (self.expander).expand(codec, body, &mut self.expanded, EXPANDED_BYTES_MAX)?;
+            (self.expander).decompress(codec, body, &mut self.expanded, EXPANDED_BYTES_MAX)?;
             body = &self.expanded;
         }
         let mut offer = |offset: u64, properties: Properties<'_>, body: &[u8]| {

@@ -3,10 +3,10 @@
 //! That crate's own frame reader sets aside twice the declared block size, which is 8 MiB for
 //! every body from Java, and cannot be reset after an error.
 
-use lz4_flex::block::{self, DecompressError};
+use lz4_flex::block::{self, DecompressError as BlockError};
 use twox_hash::XxHash32;
 
-use super::{ExpandError, Output};
+use super::{DecompressError, Output};
 
 const MAGIC: u32 = 0x184D_2204;
 const VERSION_MASK: u8 = 0xC0;
@@ -20,16 +20,16 @@ const STORED_RAW: u32 = 1 << 31;
 const WINDOW_BYTES: usize = 64 * 1024;
 
 /// Expands every frame of `input`.
-pub(super) fn expand(mut input: &[u8], output: &mut Output<'_>) -> Result<(), ExpandError> {
+pub(super) fn decompress(mut input: &[u8], output: &mut Output<'_>) -> Result<(), DecompressError> {
     while !input.is_empty() {
         frame(&mut input, output)?;
     }
     Ok(())
 }
 
-fn frame(input: &mut &[u8], output: &mut Output<'_>) -> Result<(), ExpandError> {
+fn frame(input: &mut &[u8], output: &mut Output<'_>) -> Result<(), DecompressError> {
     require(word(input)? == MAGIC, "not an LZ4 frame")?;
-    let flags = *input.first().ok_or(ExpandError::Truncated)?;
+    let flags = *input.first().ok_or(DecompressError::Truncated)?;
     let has = |flag| flags & flag != 0;
     require(flags & VERSION_MASK == VERSION_1, "unknown LZ4 version")?;
     require(!has(DICTIONARY), "the LZ4 frame needs a dictionary")?;
@@ -67,15 +67,15 @@ fn append_block(
     raw: bool,
     window_start: usize,
     output: &mut Output<'_>,
-) -> Result<(), ExpandError> {
+) -> Result<(), DecompressError> {
     output.room();
     loop {
         let (done, room) = output.bytes.split_at_mut(output.end);
         if !raw {
             match block::decompress_into_with_dict(data, room, &done[window_start..]) {
                 Ok(written) => return output.advance(written),
-                Err(DecompressError::OutputTooSmall { .. }) => {}
-                Err(error) => return Err(ExpandError::corrupt(error)),
+                Err(BlockError::OutputTooSmall { .. }) => {}
+                Err(error) => return Err(DecompressError::corrupt(error)),
             }
         } else if let Some(room) = room.get_mut(..data.len()) {
             room.copy_from_slice(data);
@@ -85,23 +85,25 @@ fn append_block(
     }
 }
 
-fn verify(data: &[u8], input: &mut &[u8]) -> Result<(), ExpandError> {
+fn verify(data: &[u8], input: &mut &[u8]) -> Result<(), DecompressError> {
     let matches = word(input)? == XxHash32::oneshot(0, data);
     require(matches, "bad LZ4 checksum")
 }
 
-fn require(holds: bool, cause: &str) -> Result<(), ExpandError> {
+fn require(holds: bool, cause: &str) -> Result<(), DecompressError> {
     holds
         .then_some(())
-        .ok_or_else(|| ExpandError::corrupt(cause))
+        .ok_or_else(|| DecompressError::corrupt(cause))
 }
 
-fn take<'a>(input: &mut &'a [u8], len: usize) -> Result<&'a [u8], ExpandError> {
-    input.split_off(..len).ok_or(ExpandError::Truncated)
+fn take<'a>(input: &mut &'a [u8], len: usize) -> Result<&'a [u8], DecompressError> {
+    input.split_off(..len).ok_or(DecompressError::Truncated)
 }
 
-fn word(input: &mut &[u8]) -> Result<u32, ExpandError> {
-    let (bytes, rest) = input.split_first_chunk().ok_or(ExpandError::Truncated)?;
+fn word(input: &mut &[u8]) -> Result<u32, DecompressError> {
+    let (bytes, rest) = input
+        .split_first_chunk()
+        .ok_or(DecompressError::Truncated)?;
     *input = rest;
     Ok(u32::from_le_bytes(*bytes))
 }

@@ -35,17 +35,19 @@ fn body(len: usize, period: usize) -> Vec<u8> {
 
 #[test]
 fn bodies_are_appended_up_to_exactly_the_limit() {
-    let mut expander = Expander::default();
+    let mut decompressor = Decompressor::default();
     for codec in CODECS {
         for (len, period) in [(1, 1), (8192, 7), (70_000, 70_000), (4 << 20, 999)] {
             let body = body(len, period);
             let packed = compress(codec, &body);
             let mut out = b"kept".to_vec();
             let limit = len - 1;
-            let refused = expander.expand(codec, &packed, &mut out, limit);
-            assert_eq!(refused, Err(ExpandError::TooLarge { limit }));
+            let refused = decompressor.decompress(codec, &packed, &mut out, limit);
+            assert_eq!(refused, Err(DecompressError::TooLarge { limit }));
             assert!(out == b"kept" && out.capacity() <= 4 + len);
-            expander.expand(codec, &packed, &mut out, len).unwrap();
+            decompressor
+                .decompress(codec, &packed, &mut out, len)
+                .unwrap();
             assert!(out[..4] == *b"kept" && out[4..] == body, "{codec:?} {len}");
         }
     }
@@ -53,13 +55,13 @@ fn bodies_are_appended_up_to_exactly_the_limit() {
 
 #[test]
 fn every_truncation_is_an_error() {
-    let mut expander = Expander::default();
+    let mut decompressor = Decompressor::default();
     for codec in CODECS {
         let packed = compress(codec, &body(3000, 100));
         for len in 0..packed.len() {
             let mut out = Vec::new();
-            let result = expander.expand(codec, &packed[..len], &mut out, usize::MAX);
-            assert_eq!(result, Err(ExpandError::Truncated), "{codec:?} {len}");
+            let result = decompressor.decompress(codec, &packed[..len], &mut out, usize::MAX);
+            assert_eq!(result, Err(DecompressError::Truncated), "{codec:?} {len}");
             assert!(out.is_empty());
         }
     }
@@ -75,16 +77,17 @@ fn lz4_options_are_honoured() {
         .block_checksums(true)
         .content_checksum(true);
     let mut packed = lz4_frame(info, &body).repeat(2);
-    let expand = |packed: &[u8]| {
+    let decompress = |packed: &[u8]| {
         let mut out = Vec::new();
-        let result = Expander::default().expand(Compression::Lz4, packed, &mut out, 1 << 20);
+        let result =
+            Decompressor::default().decompress(Compression::Lz4, packed, &mut out, 1 << 20);
         result.map(|()| out)
     };
-    assert!(expand(&packed).unwrap() == body.repeat(2));
+    assert!(decompress(&packed).unwrap() == body.repeat(2));
     packed[100] ^= 1;
     assert_eq!(
-        expand(&packed),
-        Err(ExpandError::corrupt("bad LZ4 checksum"))
+        decompress(&packed),
+        Err(DecompressError::corrupt("bad LZ4 checksum"))
     );
 }
 
@@ -92,15 +95,15 @@ fn lz4_options_are_honoured() {
 fn a_zstd_window_of_any_size_costs_no_memory() {
     let body = body(300_000, 5000);
     let mut packed = compress(Compression::Zstd, &body);
-    let mut expander = Expander::default();
+    let mut decompressor = Decompressor::default();
     // Levels 20 to 22 declare 2^25 to 2^27 bytes, in the byte after the magic number and the flags.
     for window_log in [25, 26, 27, 31] {
         packed[5] = (window_log - 10) << 3;
         let mut out = Vec::new();
-        let result = expander.expand(Compression::Zstd, &packed, &mut out, body.len());
+        let result = decompressor.decompress(Compression::Zstd, &packed, &mut out, body.len());
         assert!(result.is_ok() && out == body, "{window_log}: {result:?}");
         assert!(out.capacity() <= body.len() + 1);
-        assert!(expander.zstd.as_ref().unwrap().sizeof() < 200 << 10);
+        assert!(decompressor.zstd.as_ref().unwrap().sizeof() < 200 << 10);
     }
 }
 
@@ -118,11 +121,11 @@ proptest! {
         for (at, byte) in damage {
             *at.get_mut(&mut damaged) = byte;
         }
-        let (mut expander, mut out) = (Expander::default(), Vec::new());
-        let result = expander.expand(codec, &damaged, &mut out, 6000);
+        let (mut decompressor, mut out) = (Decompressor::default(), Vec::new());
+        let result = decompressor.decompress(codec, &damaged, &mut out, 6000);
         prop_assert!(out.capacity() <= 6001 && (result.is_ok() || out.is_empty()));
         out.clear();
-        expander.expand(codec, &packed, &mut out, 6000).unwrap();
+        decompressor.decompress(codec, &packed, &mut out, 6000).unwrap();
         prop_assert_eq!(out, body);
     }
 }

@@ -10,22 +10,22 @@ use ringpull_core::unstable::{LOCAL_STORE, MASTER, Millis, NEVER, Queue, QueueKe
 
 use super::Hub;
 use super::buffers::Unshared;
+use super::deliveries::{Deliveries, Outcomes};
 use super::intake::Intake;
 use super::prefetch::prefetch;
-use super::work::{Harvest, Work};
 use crate::base::config::Host;
-use crate::control::Note;
+use crate::control::ControlCommand;
 use crate::handoff::Tenure;
 use crate::handoff::message::{Message, MessageQueue};
-use crate::observe::stats::Meter;
+use crate::observe::stats::QueueMetrics;
 use crate::offset_file::store::Asker;
 use crate::runtime::shared::Shared;
 
 /// A broker closes the connection on a frame of over 16 MiB. This leaves room for the header.
 const MAX_COPY_BYTES: usize = 15 << 20;
 
-/// Which queue a lane serves, and under which filter.
-pub(crate) struct Binding {
+/// Which queue a queue serves, and under which filter.
+pub(crate) struct QueueSpec {
     pub(crate) key: QueueKey,
     pub(crate) slot: u16,
     pub(crate) queue: MessageQueue,
@@ -33,36 +33,36 @@ pub(crate) struct Binding {
     pub(crate) is_sql: bool,
     pub(crate) version: i64,
     pub(crate) kind: TopicKind,
-    pub(crate) meter: Arc<Meter>,
+    pub(crate) metrics: Arc<QueueMetrics>,
 }
 
 /// The records of a reply, as far as they were kept.
 #[derive(Default)]
-pub(super) struct Delivery {
-    pub(super) parcel: Option<Unshared>,
+pub(super) struct Payload {
+    pub(super) reply: Option<Unshared>,
     pub(super) is_cut: bool,
 }
 
-pub(super) struct Lane {
+pub(super) struct OwnedQueue {
     pub(super) machine: Queue<Host>,
-    pub(super) binding: Binding,
-    pub(super) work: Work,
+    pub(super) spec: QueueSpec,
+    pub(super) deliveries: Deliveries,
     /// Replies that came before their turn, by `opaque`.
-    held: Vec<(i32, Delivery)>,
+    held: Vec<(i32, Payload)>,
     /// The size of the last reply, which the next is likely to have too.
     pub(super) reply_bytes: usize,
     /// The average size of that reply's records.
     pub(super) record_bytes: usize,
     /// The earliest of its entries among the loop's timers.
     pub(super) wake_at: Millis,
-    pub(super) marks: Marks,
+    pub(super) schedule: ScheduleState,
     /// The lowest unfinished offset, and since when it is that.
     pub(super) oldest: Option<(u64, Millis)>,
 }
 
-/// Which of the loop's lists and counts include a lane.
+/// Which of the loop's lists and counts include a queue.
 #[derive(Default)]
-pub(super) struct Marks {
+pub(super) struct ScheduleState {
     pub(super) is_dirty: bool,
     pub(super) is_busy: bool,
     pub(super) is_starved: bool,
@@ -74,25 +74,25 @@ pub(super) struct Marks {
 }
 
 pub(super) struct QueueEffects<'a> {
-    pub(super) binding: &'a Binding,
-    pub(super) work: &'a mut Work,
+    pub(super) spec: &'a QueueSpec,
+    pub(super) deliveries: &'a mut Deliveries,
     pub(super) hub: &'a mut Hub,
     pub(super) shared: &'a Shared,
     /// A pull below this offset does not wait for a message.
     known_end: Option<u64>,
 }
 
-impl Lane {
-    pub(super) fn new(binding: Binding) -> Self {
+impl OwnedQueue {
+    pub(super) fn new(spec: QueueSpec) -> Self {
         Self {
-            machine: Queue::new(binding.slot),
-            binding,
-            work: Work::default(),
+            machine: Queue::new(spec.slot),
+            spec,
+            deliveries: Deliveries::default(),
             held: Vec::new(),
             reply_bytes: 0,
             record_bytes: 0,
             wake_at: NEVER,
-            marks: Marks::default(),
+            schedule: ScheduleState::default(),
             oldest: None,
         }
     }
@@ -104,36 +104,36 @@ impl Lane {
         shared: &Shared,
         act: impl FnOnce(&mut Queue<Host>, &Context<'_>, &mut QueueEffects<'_>) -> T,
     ) -> T {
-        let (binding, identity) = (&self.binding, &shared.identity);
+        let (spec, identity) = (&self.spec, &shared.identity);
         let context = Context {
             now: hub.now,
             settings: &shared.config.machine,
             client_id: &identity.client_id,
             group: &identity.group,
             retry_topic: &identity.retry_topic,
-            kind: binding.kind,
-            queue_id: binding.key.id,
+            kind: spec.kind,
+            queue_id: spec.key.id,
             retry_queues: hub
                 .retry_queues
-                .get(usize::from(binding.key.broker))
+                .get(usize::from(spec.key.broker))
                 .copied()
                 .flatten(),
             subscription: Subscription {
-                topic: binding.queue.wire_topic(),
-                expression: &binding.expression,
-                sql: binding.is_sql,
-                version: binding.version,
+                topic: spec.queue.wire_topic(),
+                expression: &spec.expression,
+                sql: spec.is_sql,
+                version: spec.version,
             },
-            broker: binding.queue.broker(),
-            replicas: hub.links.replicas(binding.key.broker),
+            broker: spec.queue.broker(),
+            replicas: hub.links.replicas(spec.key.broker),
         };
         let known_end = self.machine.known_end();
         act(
             &mut self.machine,
             &context,
             &mut QueueEffects {
-                binding,
-                work: &mut self.work,
+                spec,
+                deliveries: &mut self.deliveries,
                 hub,
                 shared,
                 known_end,
@@ -146,55 +146,59 @@ impl Lane {
         let held = self
             .held
             .iter()
-            .filter_map(|(_, delivery)| delivery.parcel.as_ref());
-        self.work.bytes + held.map(Unshared::charged).sum::<usize>()
+            .filter_map(|(_, payload)| payload.reply.as_ref());
+        self.deliveries.bytes + held.map(Unshared::charged).sum::<usize>()
     }
 
     pub(super) fn handle_reply(
         &mut self,
         opaque: i32,
         reply: &Reply,
-        delivery: Delivery,
+        payload: Payload,
         hub: &mut Hub,
         shared: &Shared,
     ) {
-        prefetch::<Meter>(&self.binding.meter);
-        self.work.tenure.as_deref().into_iter().for_each(prefetch);
+        prefetch::<QueueMetrics>(&self.spec.metrics);
+        self.deliveries
+            .tenure
+            .as_deref()
+            .into_iter()
+            .for_each(prefetch);
         hub.stopwatch
-            .note_reply(opaque, &self.binding.meter.recorder);
+            .note_reply(opaque, &self.spec.metrics.recorder);
         if reply.next_offset.is_some() {
-            self.work.counts.pulled_at = hub.now;
+            self.deliveries.counts.pulled_at = hub.now;
         }
         match self.drive(hub, shared, |machine, context, effects| {
             machine.handle_reply(context, opaque, reply, effects)
         }) {
-            Body::Ignore => delivery.discard(hub, shared),
-            Body::Hold => self.held.push((opaque, delivery)),
+            Body::Ignore => payload.discard(hub, shared),
+            Body::Hold => self.held.push((opaque, payload)),
             Body::Facts(mut reader) => {
                 let facts = reader
                     .feed(&mut &hub.small_body[..])
                     .ok()
                     .and(reader.facts());
-                delivery.discard(hub, shared);
+                payload.discard(hub, shared);
                 self.drive(hub, shared, |machine, context, effects| {
                     machine.handle_facts(context, opaque, facts, effects)
                 });
             }
             Body::FirstRecord => {
-                if let Some(head) = delivery.first_record(hub, shared) {
+                if let Some(head) = payload.first_record(hub, shared) {
                     self.drive(hub, shared, |machine, context, effects| {
                         machine.handle_first_record(context.now, opaque, &head, effects)
                     });
                 }
             }
-            Body::Records => self.accept(delivery, hub, shared),
+            Body::Records => self.accept(payload, hub, shared),
         }
         while !self.held.is_empty()
             && let Some(opaque) = self.machine.next_held()
         {
             let index = self.held.iter().position(|(held, _)| *held == opaque);
-            let delivery = index.map(|index| self.held.swap_remove(index).1);
-            self.accept(delivery.unwrap_or_default(), hub, shared);
+            let payload = index.map(|index| self.held.swap_remove(index).1);
+            self.accept(payload.unwrap_or_default(), hub, shared);
         }
     }
 
@@ -204,28 +208,28 @@ impl Lane {
         let unwanted = self
             .held
             .extract_if(.., |(opaque, _)| !self.machine.holds(*opaque));
-        unwanted.for_each(|(_, delivery)| delivery.discard(hub, shared));
+        unwanted.for_each(|(_, payload)| payload.discard(hub, shared));
         self.held.len() < before
     }
 
     pub(super) fn collect(
         &mut self,
         everywhere: bool,
-        harvest: &mut Harvest,
+        outcomes: &mut Outcomes,
         hub: &mut Hub,
         shared: &Shared,
     ) -> bool {
-        self.work.collect(everywhere, harvest, hub, shared);
-        let has_outcomes = !harvest.finished.is_empty() || !harvest.failed.is_empty();
+        self.deliveries.collect(everywhere, outcomes, hub, shared);
+        let has_outcomes = !outcomes.finished.is_empty() || !outcomes.failed.is_empty();
         if has_outcomes {
-            self.work.counts.consumed_at = hub.now;
+            self.deliveries.counts.consumed_at = hub.now;
         }
         let tenure = self.machine.tenure();
-        harvest
+        outcomes
             .finished
             .drain(..)
             .for_each(|offsets| self.machine.handle_finished(tenure, offsets));
-        for failure in harvest.failed.drain(..) {
+        for failure in outcomes.failed.drain(..) {
             self.drive(hub, shared, |machine, context, effects| {
                 machine.handle_failure(context, tenure, failure, effects)
             });
@@ -233,47 +237,48 @@ impl Lane {
         has_outcomes
     }
 
-    fn accept(&mut self, mut delivery: Delivery, hub: &mut Hub, shared: &Shared) {
+    fn accept(&mut self, mut payload: Payload, hub: &mut Hub, shared: &Shared) {
         self.drive(hub, shared, |machine, context, effects| {
-            let ending = match &mut delivery.parcel {
-                Some(parcel) if !shared.is_paused() => Intake {
+            let ending = match &mut payload.reply {
+                Some(reply) if !shared.is_paused() => Intake {
                     machine,
                     context,
                     effects,
                 }
-                .unpack(parcel.get(), delivery.is_cut),
+                .unpack(reply.get(), payload.is_cut),
                 _ => Ending::Cut,
             };
             machine.end_reply(context, ending, effects);
         });
-        let Some(mut unshared) = delivery.parcel else {
+        let Some(mut unshared) = payload.reply else {
             return;
         };
-        let parcel = unshared.get();
-        self.reply_bytes = parcel.filled + parcel.expansion.len();
-        if parcel.entries.is_empty() {
+        let reply = unshared.get();
+        self.reply_bytes = reply.filled + reply.decompressed.len();
+        if reply.entries.is_empty() {
             return hub.buffers.put(unshared, &shared.budget);
         }
-        self.record_bytes = parcel.filled / parcel.entries.len();
-        parcel.tenure.clone_from(&self.work.tenure);
-        parcel.probe =
+        self.record_bytes = reply.filled / reply.entries.len();
+        reply.tenure.clone_from(&self.deliveries.tenure);
+        reply.probe =
             hub.stopwatch
-                .probe(hub.now, parcel.entries.len(), &self.binding.meter.recorder);
-        self.work.add(unshared.share(&shared.budget), hub, shared);
+                .probe(hub.now, reply.entries.len(), &self.spec.metrics.recorder);
+        self.deliveries
+            .add(unshared.share(&shared.budget), hub, shared);
     }
 }
 
-impl Delivery {
+impl Payload {
     pub(super) fn discard(self, hub: &mut Hub, shared: &Shared) {
-        if let Some(parcel) = self.parcel {
-            hub.buffers.put(parcel, &shared.budget);
+        if let Some(reply) = self.reply {
+            hub.buffers.put(reply, &shared.budget);
         }
     }
 
     /// A reply that the budget had no room for left its first bytes in the hub.
     fn first_record(mut self, hub: &mut Hub, shared: &Shared) -> Option<RecordHead> {
-        let head = match self.parcel.as_mut().map(Unshared::get) {
-            Some(parcel) => RecordHead::parse(&parcel.reply[..parcel.filled]),
+        let head = match self.reply.as_mut().map(Unshared::get) {
+            Some(reply) => RecordHead::parse(&reply.buffer[..reply.filled]),
             None => RecordHead::parse(&hub.small_body),
         };
         self.discard(hub, shared);
@@ -286,12 +291,12 @@ impl Effects for QueueEffects<'_> {
         if replica == LOCAL_STORE {
             let store = self.shared.offset_store.as_ref().ok_or(Unsent)?;
             let asker = Asker::Loop(self.hub.mailbox.clone());
-            return store.ask(&self.binding.queue, opaque, request, asker);
+            return store.ask(&self.spec.queue, opaque, request, asker);
         }
         let link = self
             .hub
             .links
-            .get(self.binding.key.broker, replica)
+            .get(self.spec.key.broker, replica)
             .ok_or(Unsent)?;
         link.send(&self.hub.dialer, Some(opaque), request)?;
         if let Request::Pull {
@@ -305,11 +310,11 @@ impl Effects for QueueEffects<'_> {
     }
 
     fn send_copy(&mut self, opaque: i32, copy: &RetryCopy<'_>) -> Result<(), Uncopied> {
-        let (parcel, index) = self
-            .work
+        let (reply, index) = self
+            .deliveries
             .find(copy.origin.offset)
             .ok_or(Uncopied::NotHeld)?;
-        let message = Message::new(parcel, &parcel.entries[index]);
+        let message = Message::new(reply, &reply.entries[index]);
         let record = message.record();
         // A whole record goes as it was stored, since it might exceed the broker's limit expanded.
         let (body, sys_flag) = match record.is_inner_batch() {
@@ -327,60 +332,60 @@ impl Effects for QueueEffects<'_> {
             sys_flag,
         });
         let request = Request::RetryCopy(&RetryCopy { content, ..*copy });
-        let link = self.hub.links.get(self.binding.key.broker, MASTER);
+        let link = self.hub.links.get(self.spec.key.broker, MASTER);
         link.and_then(|link| link.send(&self.hub.dialer, Some(opaque), &request).ok())
             .ok_or(Uncopied::Unsent)
     }
 
     fn suspect(&mut self, replica: u8, since: Millis) {
-        if let Some(link) = self.hub.links.get(self.binding.key.broker, replica) {
+        if let Some(link) = self.hub.links.get(self.spec.key.broker, replica) {
             link.suspect(since);
         }
     }
 
     fn open(&mut self, _tenure: u32) {
         let tenure = Tenure::new(
-            self.binding.queue.clone(),
-            self.binding.slot,
+            self.spec.queue.clone(),
+            self.spec.slot,
             self.hub.mailbox.clone(),
             self.shared.tracer.clone(),
         );
-        self.work
+        self.deliveries
             .restart(Some(Arc::new(tenure)), self.hub, self.shared);
     }
 
     fn drain_started(&mut self) -> u64 {
-        self.work.drain_started()
+        self.deliveries.drain_started()
     }
 
     fn abort(&mut self) {
-        self.work.abort();
+        self.deliveries.abort();
     }
 
     fn is_quiet(&self) -> bool {
-        self.work.is_quiet(self.shared.config.machine.order)
+        self.deliveries.is_quiet(self.shared.config.machine.order)
     }
 
     fn redeliver(&mut self, offset: u64, reconsume_times: i32) {
-        self.work
+        self.deliveries
             .redeliver(offset, reconsume_times, self.hub, self.shared);
     }
 
     fn forget(&mut self, offset: u64) {
-        self.work.forget(offset, self.hub, self.shared);
+        self.deliveries.forget(offset, self.hub, self.shared);
     }
 
     fn released(&mut self) {
-        self.work.restart(None, self.hub, self.shared);
+        self.deliveries.restart(None, self.hub, self.shared);
         self.shared
             .control
-            .post(Note::Released(self.binding.key, self.binding.slot));
+            .post(ControlCommand::Released(self.spec.key, self.spec.slot));
     }
 
     fn want_heartbeat(&mut self) {
         self.shared
             .control
-            .post(Note::HeartbeatWanted(self.binding.key.broker));
+            .post(ControlCommand::HeartbeatWanted(self.spec.key.broker));
     }
 
     fn report(&mut self, event: Event) {

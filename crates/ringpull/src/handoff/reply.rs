@@ -14,7 +14,7 @@ use super::{Mailbox, Urgency};
 use crate::handoff::message::MessageQueue;
 use crate::observe::timing::Probe;
 use crate::observe::trace::Tracer;
-use crate::pull_loop::Command;
+use crate::pull_loop::LoopCommand;
 
 /// What handlers share with the loop for as long as it owns a queue without a break.
 pub(crate) struct Tenure {
@@ -22,7 +22,7 @@ pub(crate) struct Tenure {
     pub(crate) queue: MessageQueue,
     pub(crate) tracer: Option<Arc<Tracer>>,
     slot: u16,
-    home: Arc<Mailbox<Command>>,
+    home: Arc<Mailbox<LoopCommand>>,
     /// The slot is in the mailbox's news, or about to be looked at.
     is_announced: AtomicBool,
 }
@@ -31,7 +31,7 @@ impl Tenure {
     pub(crate) fn new(
         queue: MessageQueue,
         slot: u16,
-        home: Arc<Mailbox<Command>>,
+        home: Arc<Mailbox<LoopCommand>>,
         tracer: Option<Arc<Tracer>>,
     ) -> Self {
         Self {
@@ -44,40 +44,40 @@ impl Tenure {
         }
     }
 
-    /// The loop calls this before it looks at the parcels.
-    pub(crate) fn acknowledge_news(&self) {
+    /// The loop calls this before it looks at the replies.
+    pub(crate) fn begin_collecting(&self) {
         self.is_announced.swap(false, Ordering::AcqRel);
     }
 }
 
-/// A range of a parcel's reply, or of its expansion.
+/// A range of a reply's reply, or of its decompressed bodies.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Span {
     start: u32,
-    /// The top bit says that it lies in the expansion, which keeps an entry to one cache line.
+    /// The top bit says that it lies in the decompressed bodies, which keeps an entry to one cache line.
     len: u32,
 }
 
-const EXPANDED: u32 = 1 << 31;
+const DECOMPRESSED: u32 = 1 << 31;
 
 impl Span {
     /// Buffers are bounded far below 2 GiB.
     #[inline]
-    pub(crate) fn new(base: usize, range: Range<usize>, is_expanded: bool) -> Self {
+    pub(crate) fn new(base: usize, range: Range<usize>, is_decompressed: bool) -> Self {
         Self {
             start: (base + range.start) as u32,
-            len: range.len() as u32 | if is_expanded { EXPANDED } else { 0 },
+            len: range.len() as u32 | if is_decompressed { DECOMPRESSED } else { 0 },
         }
     }
 
     #[inline]
-    pub(crate) fn is_expanded(self) -> bool {
-        self.len & EXPANDED != 0
+    pub(crate) fn is_decompressed(self) -> bool {
+        self.len & DECOMPRESSED != 0
     }
 
     #[inline]
     pub(crate) fn range(self) -> Range<usize> {
-        self.start as usize..self.start as usize + (self.len & !EXPANDED) as usize
+        self.start as usize..self.start as usize + (self.len & !DECOMPRESSED) as usize
     }
 }
 
@@ -136,34 +136,34 @@ impl Entry {
 }
 
 #[derive(Default)]
-pub(crate) struct Parcel {
+pub(crate) struct SharedReply {
     /// Always as long as its capacity, so that a socket can read into it. See `filled`.
-    pub(crate) reply: BytesMut,
+    pub(crate) buffer: BytesMut,
     pub(crate) filled: usize,
     /// Decompressed bodies.
-    pub(crate) expansion: Vec<u8>,
+    pub(crate) decompressed: Vec<u8>,
     /// In offset order.
     pub(crate) entries: Vec<Entry>,
-    /// Set before the parcel is shared.
+    /// Set before the reply is shared.
     pub(crate) tenure: Option<Arc<Tenure>>,
     /// What the memory budget was charged for it.
     pub(crate) charged: usize,
     pub(crate) cursor: Cursor,
     /// A job that runs the entries in order is out.
     pub(crate) is_running: AtomicBool,
-    pub(crate) has_news: AtomicBool,
+    pub(crate) has_completions: AtomicBool,
     /// A stream is working through it, and announces acknowledgements when it moves on.
     pub(crate) is_streaming: AtomicBool,
     pub(crate) probe: Option<Probe>,
 }
 
-impl Parcel {
+impl SharedReply {
     #[inline]
     pub(crate) fn bytes(&self, span: Span) -> &[u8] {
-        let buffer: &[u8] = if span.is_expanded() {
-            &self.expansion
+        let buffer: &[u8] = if span.is_decompressed() {
+            &self.decompressed
         } else {
-            &self.reply
+            &self.buffer
         };
         buffer.get(span.range()).unwrap_or_default()
     }
@@ -171,7 +171,7 @@ impl Parcel {
     #[inline]
     pub(crate) fn record(&self, entry: &Entry) -> Record<'_> {
         entry.layout.view(
-            self.reply
+            self.buffer
                 .get(entry.record_at as usize..)
                 .unwrap_or_default(),
         )
@@ -181,7 +181,7 @@ impl Parcel {
     pub(crate) fn tenure(&self) -> &Tenure {
         self.tenure
             .as_deref()
-            .expect("a parcel is given its tenure before it is shared")
+            .expect("a reply is given its tenure before it is shared")
     }
 
     /// Whether a message of it is timed, or all are traced.
@@ -193,14 +193,14 @@ impl Parcel {
     /// The memory that it holds.
     pub(crate) fn footprint(&self) -> usize {
         let index = self.entries.capacity() * size_of::<Entry>();
-        size_of::<Self>() + self.reply.capacity() + self.expansion.capacity() + index
+        size_of::<Self>() + self.buffer.capacity() + self.decompressed.capacity() + index
     }
 
     /// Tells the loop that states have changed.
     pub(crate) fn announce(&self, urgency: Urgency) {
         let tenure = self.tenure();
         // If the flag was set, the loop has yet to clear it, and sees our writes when it does.
-        let is_known = self.has_news.swap(true, Ordering::AcqRel);
+        let is_known = self.has_completions.swap(true, Ordering::AcqRel);
         if !is_known
             && !tenure.is_announced.swap(true, Ordering::AcqRel)
             && !tenure.home.announce(tenure.slot)

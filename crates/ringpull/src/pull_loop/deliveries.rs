@@ -14,13 +14,13 @@ use ringpull_core::unstable::wire::operator::TraceResult;
 use super::Hub;
 use super::keys::KeyChains;
 use crate::handoff::message::Message;
-use crate::handoff::{Entry, Job, Parcel, Snapshot, Span, Stage, Tenure};
+use crate::handoff::{Entry, Job, SharedReply, Snapshot, Span, Stage, Tenure};
 use crate::observe::stats::Counts;
 use crate::runtime::shared::Shared;
 
-/// A parcel with unfinished entries.
+/// A reply with unfinished entries.
 struct Open {
-    parcel: Arc<Parcel>,
+    reply: Arc<SharedReply>,
     /// The entries before this one are finished.
     from: usize,
     /// The entries before this one were claimed before the cursor was diverted, and will start.
@@ -28,9 +28,9 @@ struct Open {
 }
 
 impl Open {
-    fn new(parcel: Arc<Parcel>) -> Self {
+    fn new(reply: Arc<SharedReply>) -> Self {
         Self {
-            parcel,
+            reply,
             from: 0,
             ungated: 0,
         }
@@ -38,32 +38,32 @@ impl Open {
 
     /// The offset after its first `count` entries.
     fn end_of(&self, count: usize) -> u64 {
-        self.parcel.entries[..count]
+        self.reply.entries[..count]
             .last()
             .map_or(0, |entry| entry.offset + 1)
     }
 
     fn end(&self) -> u64 {
-        self.end_of(self.parcel.entries.len())
+        self.end_of(self.reply.entries.len())
     }
 
     fn rest(&self) -> &[Entry] {
-        &self.parcel.entries[self.from..]
+        &self.reply.entries[self.from..]
     }
 
     fn is_running(&self) -> bool {
-        self.parcel.is_running.load(Ordering::Acquire)
+        self.reply.is_running.load(Ordering::Acquire)
     }
 }
 
 /// What [`Work::collect`] found, for the queue machine.
 #[derive(Default)]
-pub(super) struct Harvest {
+pub(super) struct Outcomes {
     pub(super) finished: Vec<Range<u64>>,
     pub(super) failed: Vec<Failure>,
 }
 
-impl Harvest {
+impl Outcomes {
     fn finish(&mut self, offsets: Range<u64>, counts: &mut Counts) {
         counts.acked += offsets.end - offsets.start;
         match self.finished.last_mut() {
@@ -75,21 +75,21 @@ impl Harvest {
 }
 
 #[derive(Default)]
-pub(super) struct Work {
+pub(super) struct Deliveries {
     pub(super) tenure: Option<Arc<Tenure>>,
     /// In offset order.
     open: VecDeque<Open>,
     /// Nothing at or above this offset starts any more.
     limit: u64,
-    /// The end of the last parcel that was retired or copied, all of whose messages had started.
+    /// The end of the last reply that was retired or copied, all of whose messages had started.
     left_end: u64,
     keys: KeyChains,
-    /// What the open parcels are charged.
+    /// What the open replies are charged.
     pub(super) bytes: usize,
     pub(super) counts: Counts,
 }
 
-impl Work {
+impl Deliveries {
     pub(super) fn is_empty(&self) -> bool {
         self.open.is_empty()
     }
@@ -99,7 +99,7 @@ impl Work {
         self.abort();
         self.open
             .drain(..)
-            .for_each(|open| hub.buffers.retire(open.parcel, &shared.budget));
+            .for_each(|open| hub.buffers.retire(open.reply, &shared.budget));
         *self = Self {
             tenure,
             limit: u64::MAX,
@@ -120,8 +120,8 @@ impl Work {
     /// Returns the offset after the highest message that started without the gate.
     fn divert_to_gate(&mut self) -> u64 {
         let divert = |open: &mut Open| {
-            if let Some(claimed) = open.parcel.cursor.divert() {
-                open.ungated = claimed.min(open.parcel.entries.len());
+            if let Some(claimed) = open.reply.cursor.divert() {
+                open.ungated = claimed.min(open.reply.entries.len());
             }
             open.end_of(open.ungated)
         };
@@ -137,51 +137,53 @@ impl Work {
         self.limit = 0;
     }
 
-    pub(super) fn add(&mut self, parcel: Arc<Parcel>, hub: &mut Hub, shared: &Shared) {
-        self.bytes += parcel.charged;
-        self.counts.received += parcel.entries.len() as u64;
-        hub.offered_messages += parcel.entries.len();
+    pub(super) fn add(&mut self, reply: Arc<SharedReply>, hub: &mut Hub, shared: &Shared) {
+        self.bytes += reply.charged;
+        self.counts.received += reply.entries.len() as u64;
+        hub.offered_messages += reply.entries.len();
         if self.limit != u64::MAX {
-            parcel.cursor.divert();
+            reply.cursor.divert();
         }
         match shared.config.machine.order {
-            Order::Concurrent => hub.jobs.push_back(Job::shared(parcel.clone())),
+            Order::Concurrent => hub.jobs.push_back(Job::shared(reply.clone())),
             Order::PerKey => {
-                for (index, entry) in parcel.entries.iter().enumerate() {
+                for (index, entry) in reply.entries.iter().enumerate() {
                     if self
                         .keys
-                        .join(&Message::new(&parcel, entry), &shared.config.key_of)
+                        .join(&Message::new(&reply, entry), &shared.config.key_of)
                     {
-                        hub.jobs.push_back(Job::one(parcel.clone(), index));
+                        hub.jobs.push_back(Job::one(reply.clone(), index));
                     }
                 }
             }
             _ => {}
         }
-        self.open.push_back(Open::new(parcel));
+        self.open.push_back(Open::new(reply));
         self.dispatch_in_order(hub, shared);
     }
 
-    /// Takes the outcomes that handlers have written: of every parcel, or of those with news.
+    /// Takes the outcomes that handlers have written: of every reply, or of those with news.
     pub(super) fn collect(
         &mut self,
         everywhere: bool,
-        harvest: &mut Harvest,
+        outcomes: &mut Outcomes,
         hub: &mut Hub,
         shared: &Shared,
     ) {
         self.tenure
             .iter()
-            .for_each(|tenure| tenure.acknowledge_news());
+            .for_each(|tenure| tenure.begin_collecting());
         let order = shared.config.machine.order;
         for open in &mut self.open {
-            let news = &open.parcel.has_news;
-            if (news.load(Ordering::Acquire) && news.swap(false, Ordering::AcqRel)) || everywhere {
-                collect_parcel(open, order, harvest, &mut self.counts);
+            let completions = &open.reply.has_completions;
+            if (completions.load(Ordering::Acquire) && completions.swap(false, Ordering::AcqRel))
+                || everywhere
+            {
+                collect_reply(open, order, outcomes, &mut self.counts);
             }
         }
         if order == Order::PerKey {
-            harvest
+            outcomes
                 .finished
                 .iter()
                 .cloned()
@@ -198,7 +200,7 @@ impl Work {
         }
         self.open.iter().all(|open| {
             // A worker marks a message just after it claims it.
-            let ungated = &open.parcel.entries[..open.ungated];
+            let ungated = &open.reply.entries[..open.ungated];
             let is_marked = ungated
                 .iter()
                 .all(|entry| entry.state.get() != Snapshot::first(Stage::Waiting));
@@ -212,20 +214,17 @@ impl Work {
         })
     }
 
-    pub(super) fn find(&self, offset: u64) -> Option<(&Arc<Parcel>, usize)> {
+    pub(super) fn find(&self, offset: u64) -> Option<(&Arc<SharedReply>, usize)> {
         let ends_before = |open: &Open| {
-            open.parcel
+            open.reply
                 .entries
                 .last()
                 .is_some_and(|last| last.offset < offset)
         };
-        let parcel = &self
-            .open
-            .get(self.open.partition_point(ends_before))?
-            .parcel;
+        let reply = &self.open.get(self.open.partition_point(ends_before))?.reply;
         Some((
-            parcel,
-            parcel
+            reply,
+            reply
                 .entries
                 .binary_search_by_key(&offset, |entry| entry.offset)
                 .ok()?,
@@ -239,10 +238,10 @@ impl Work {
         hub: &mut Hub,
         shared: &Shared,
     ) {
-        let Some((parcel, index)) = self.find(offset) else {
+        let Some((reply, index)) = self.find(offset) else {
             return;
         };
-        let entry = &parcel.entries[index];
+        let entry = &reply.entries[index];
         entry
             .reconsume_times
             .store(reconsume_times, Ordering::Relaxed);
@@ -252,13 +251,13 @@ impl Work {
             shared.config.machine.order,
             Order::Concurrent | Order::PerKey
         ) {
-            hub.jobs.push_back(Job::one(parcel.clone(), index));
+            hub.jobs.push_back(Job::one(reply.clone(), index));
         }
     }
 
     pub(super) fn forget(&mut self, offset: u64, hub: &mut Hub, shared: &Shared) {
-        if let Some((parcel, index)) = self.find(offset) {
-            parcel.entries[index].state.set(Stage::Done);
+        if let Some((reply, index)) = self.find(offset) {
+            reply.entries[index].state.set(Stage::Done);
             self.run_successor(offset, hub);
             self.retire_finished(hub, shared);
         }
@@ -271,14 +270,14 @@ impl Work {
             && let Some(open) = self.next_run()
         {
             hub.jobs.push_back(Job::in_order(
-                open.parcel.clone(),
+                open.reply.clone(),
                 open.from,
                 order == Order::Serial,
             ));
         }
     }
 
-    /// The first parcel, if no worker has it and its first unfinished message may start.
+    /// The first reply, if no worker has it and its first unfinished message may start.
     fn next_run(&self) -> Option<&Open> {
         let open = self.open.front().filter(|open| !open.is_running())?;
         let next = open.rest().first()?;
@@ -287,8 +286,8 @@ impl Work {
 
     fn run_successor(&mut self, finished: u64, hub: &mut Hub) {
         let next = self.keys.leave(finished).filter(|&next| next < self.limit);
-        if let Some((parcel, index)) = next.and_then(|next| self.find(next)) {
-            hub.jobs.push_back(Job::one(parcel.clone(), index));
+        if let Some((reply, index)) = next.and_then(|next| self.find(next)) {
+            hub.jobs.push_back(Job::one(reply.clone(), index));
         }
     }
 
@@ -303,9 +302,9 @@ impl Work {
             if !open.rest().is_empty() || open.is_running() {
                 index += 1;
             } else if let Some(open) = self.open.remove(index) {
-                self.bytes -= open.parcel.charged;
+                self.bytes -= open.reply.charged;
                 self.left_end = self.left_end.max(open.end());
-                hub.buffers.retire(open.parcel, &shared.budget);
+                hub.buffers.retire(open.reply, &shared.budget);
             }
         }
         self.dispatch_in_order(hub, shared);
@@ -331,13 +330,13 @@ impl Work {
                     continue;
                 }
                 entry.seen_started_at.store(stamp, Ordering::Relaxed);
-                let (queue, offset) = (&open.parcel.tenure().queue, entry.offset);
+                let (queue, offset) = (&open.reply.tenure().queue, entry.offset);
                 if seen != 0 && order != Order::Concurrent {
                     tracing::warn!(%queue, offset, "a handler has exceeded the consume time-out; order makes us wait");
                 } else if seen != 0 && entry.state.advance(state, Stage::Retry(0)).is_some() {
                     tracing::warn!(%queue, offset, "a handler has exceeded the consume time-out; the attempt has failed");
                     if let Some(tracer) = &shared.tracer {
-                        let message = Message::new(&open.parcel, entry);
+                        let message = Message::new(&open.reply, entry);
                         tracer.note(
                             &message,
                             shared.config.consume_timeout,
@@ -354,7 +353,7 @@ impl Work {
         for open in self.open.iter_mut().filter(|open| !open.is_running()) {
             let is_movable = |entry: &Entry| match entry.state.stage() {
                 Stage::Parked => {
-                    !entry.body.is_expanded() && !open.parcel.record(entry).is_inner_batch()
+                    !entry.body.is_decompressed() && !open.reply.record(entry).is_inner_batch()
                 }
                 stage => stage == Stage::Done,
             };
@@ -367,29 +366,29 @@ impl Work {
                     .filter(|entry| entry.state.stage() == Stage::Parked)
             };
             let len: usize = parked().map(|entry| entry.layout.size()).sum();
-            let is_worth_it = len.max(1024) * 4 <= open.parcel.charged;
+            let is_worth_it = len.max(1024) * 4 <= open.reply.charged;
             let Some(mut copy) = is_worth_it
                 .then(|| hub.buffers.take(len, &shared.budget))
                 .flatten()
             else {
                 continue;
             };
-            let parcel = copy.get();
-            parked().for_each(|entry| copy_entry(&open.parcel, entry, parcel));
-            parcel.tenure.clone_from(&open.parcel.tenure);
+            let reply = copy.get();
+            parked().for_each(|entry| copy_entry(&open.reply, entry, reply));
+            reply.tenure.clone_from(&open.reply.tenure);
             let copy = copy.share(&shared.budget);
-            self.bytes = self.bytes + copy.charged - open.parcel.charged;
+            self.bytes = self.bytes + copy.charged - open.reply.charged;
             let original = std::mem::replace(open, Open::new(copy));
             self.left_end = self.left_end.max(original.end());
-            hub.buffers.retire(original.parcel, &shared.budget);
+            hub.buffers.retire(original.reply, &shared.budget);
         }
     }
 }
 
-fn copy_entry(from: &Parcel, entry: &Entry, to: &mut Parcel) {
+fn copy_entry(from: &SharedReply, entry: &Entry, to: &mut SharedReply) {
     let (record, at) = (from.record(entry), to.filled);
     to.filled += record.size();
-    to.reply[at..to.filled].copy_from_slice(record.as_bytes());
+    to.buffer[at..to.filled].copy_from_slice(record.as_bytes());
     let content = (
         entry.flag,
         Span::new(at, record.body_range(), false),
@@ -400,7 +399,7 @@ fn copy_entry(from: &Parcel, entry: &Entry, to: &mut Parcel) {
     to.entries.push(copy);
 }
 
-fn collect_parcel(open: &mut Open, order: Order, harvest: &mut Harvest, counts: &mut Counts) {
+fn collect_reply(open: &mut Open, order: Order, outcomes: &mut Outcomes, counts: &mut Counts) {
     // The usual case writes nothing to memory that a worker has in its cache.
     let first = open.rest().first().map_or(0, |entry| entry.offset);
     let acked = (first..)
@@ -408,11 +407,11 @@ fn collect_parcel(open: &mut Open, order: Order, harvest: &mut Harvest, counts: 
         .take_while(|(offset, entry)| entry.offset == *offset && entry.state.get().is(Stage::Acked))
         .count();
     open.from += acked;
-    harvest.finish(first..first + acked as u64, counts);
-    for (index, entry) in open.parcel.entries.iter().enumerate().skip(open.from) {
+    outcomes.finish(first..first + acked as u64, counts);
+    for (index, entry) in open.reply.entries.iter().enumerate().skip(open.from) {
         let disposition = match entry.state.stage() {
             Stage::Acked => {
-                harvest.finish(entry.offset..entry.offset + 1, counts);
+                outcomes.finish(entry.offset..entry.offset + 1, counts);
                 entry.state.set(Stage::Done);
                 continue;
             }
@@ -420,7 +419,7 @@ fn collect_parcel(open: &mut Open, order: Order, harvest: &mut Harvest, counts: 
             Stage::DeadLetter => Disposition::DeadLetter,
             Stage::Released => Disposition::Release,
             Stage::Waiting
-                if order == Order::Concurrent && index >= open.parcel.cursor.claimed() =>
+                if order == Order::Concurrent && index >= open.reply.cursor.claimed() =>
             {
                 break;
             }
@@ -428,8 +427,8 @@ fn collect_parcel(open: &mut Open, order: Order, harvest: &mut Harvest, counts: 
         };
         entry.state.set(Stage::Parked);
         counts.failed += u64::from(disposition != Disposition::Release);
-        let record = open.parcel.record(entry);
-        harvest.failed.push(Failure {
+        let record = open.reply.record(entry);
+        outcomes.failed.push(Failure {
             offset: entry.offset,
             commit_log_offset: (!record.is_inner_batch()).then(|| record.commit_log_offset()),
             reconsume_times: entry.reconsume_times.load(Ordering::Relaxed),
@@ -449,19 +448,19 @@ mod tests {
             offset,
             ..Entry::default()
         });
-        let parcel = Arc::new(Parcel {
+        let reply = Arc::new(SharedReply {
             entries: entries.collect(),
-            ..Parcel::default()
+            ..SharedReply::default()
         });
-        let mut work = Work::default();
-        work.open.push_back(Open::new(parcel.clone()));
+        let mut deliveries = Deliveries::default();
+        deliveries.open.push_back(Open::new(reply.clone()));
 
-        assert!(!parcel.cursor.claim(1).needs_gate());
-        work.abort();
-        assert!(parcel.cursor.claim(1).needs_gate());
-        work.abort();
-        assert!(!work.is_quiet(Order::Concurrent));
-        parcel.entries[0].state.set(Stage::Done);
-        assert!(work.is_quiet(Order::Concurrent));
+        assert!(!reply.cursor.claim(1).needs_gate());
+        deliveries.abort();
+        assert!(reply.cursor.claim(1).needs_gate());
+        deliveries.abort();
+        assert!(!deliveries.is_quiet(Order::Concurrent));
+        reply.entries[0].state.set(Stage::Done);
+        assert!(deliveries.is_quiet(Order::Concurrent));
     }
 }
