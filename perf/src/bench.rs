@@ -6,13 +6,12 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use crate::launcher::{Builds, Launcher, Seat};
-use crate::options::{Options, Plan};
 use crate::results::{Case, Metric, Round, Standing};
 use crate::roster::{Aim, Client, Contestant};
+use crate::selection::{Plan, Selection};
 use crate::servers::broker::Broker;
 use crate::servers::replay::Replay;
-use crate::workloads::Workload;
-use crate::{report, system};
+use crate::{system, tables};
 
 /// Stalls are slow, so a contestant leaves a case after this many failures.
 const MAX_FAILURES: usize = 2;
@@ -31,7 +30,7 @@ pub(crate) struct Heat<'a> {
 }
 
 pub(crate) struct Bench<'a> {
-    options: &'a Options,
+    selection: &'a Selection,
     pub(crate) plan: Plan,
     pub(crate) launcher: Launcher,
     pub(crate) replay: Replay,
@@ -42,11 +41,11 @@ pub(crate) struct Bench<'a> {
 }
 
 impl<'a> Bench<'a> {
-    pub(crate) fn new(options: &'a Options, builds: Builds, logs: PathBuf) -> Result<Self> {
+    pub(crate) fn new(selection: &'a Selection, builds: Builds, logs: PathBuf) -> Result<Self> {
         let (client_cpu, server_cpu) = system::client_and_server_cpus()?;
         Ok(Self {
-            options,
-            plan: options.plan(),
+            selection,
+            plan: selection.plan(),
             launcher: Launcher::new(builds, logs, client_cpu),
             replay: Replay::start(server_cpu)?,
             broker: None,
@@ -56,13 +55,19 @@ impl<'a> Bench<'a> {
         })
     }
 
-    pub(crate) fn run(&mut self, workload: &Workload) -> Result<Vec<Case>> {
-        self.workload = workload.name;
-        if !workload.needs_broker {
+    /// Runs a workload, and gives the cases that it held.
+    pub(crate) fn run(
+        &mut self,
+        name: &'static str,
+        needs_broker: bool,
+        workload: fn(&mut Self) -> Result<()>,
+    ) -> Result<Vec<Case>> {
+        self.workload = name;
+        if !needs_broker {
             // Even at rest, a broker takes CPU time from the replay server and the contestant.
             self.broker = None;
         }
-        (workload.run)(self)?;
+        workload(self)?;
         Ok(std::mem::take(&mut self.cases))
     }
 
@@ -80,13 +85,13 @@ impl<'a> Bench<'a> {
 
     /// Who runs in a case: nobody, if the user left it out.
     pub(crate) fn entrants(&self, heat: &Heat<'_>) -> Vec<Contestant> {
-        let Options {
+        let Selection {
             cases,
             contestants,
             ci,
             quick,
             ..
-        } = self.options;
+        } = self.selection;
         let holds = |text: &str| heat.name.contains(text);
         let chosen = match &cases[..] {
             [] => !(*quick && (holds("KiB") || holds("1024"))),
@@ -95,7 +100,7 @@ impl<'a> Bench<'a> {
         if !chosen || (*ci && !self.cases.is_empty()) {
             return Vec::new();
         }
-        let mut entries = self.options.entries();
+        let mut entries = self.selection.entries();
         entries.retain(|entry| {
             let mut lineup = heat.lineup.split(' ');
             if contestants.is_empty() {
@@ -186,7 +191,7 @@ impl<'a> Bench<'a> {
                 name: heat.name.to_owned(),
                 standings,
             };
-            print!("{}", report::table(&case));
+            print!("{}", tables::table(&case));
             self.cases.push(case);
         }
     }

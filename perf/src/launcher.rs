@@ -17,7 +17,7 @@ pub(crate) type Builds = HashMap<String, Result<String, String>>;
 
 pub(crate) fn build_peer(peer: &str) -> Result<String> {
     eprintln!("building the {peer} peer");
-    let output = Command::new(crate::root().join("perf/peers/build"))
+    let output = Command::new(system::root().join("perf/peers/build"))
         .arg(peer)
         .output()?;
     let errors = String::from_utf8_lossy(&output.stderr);

@@ -1,4 +1,4 @@
-//! The load harness behind `perf/run`. `docs/performance.md` describes the method.
+//! The load harness behind `perf/run`. `perf/README.md` describes the method.
 
 mod bench;
 mod body;
@@ -10,12 +10,13 @@ mod process;
 mod report;
 mod results;
 mod roster;
+mod selection;
 mod servers;
 mod system;
+mod tables;
 mod workloads;
 
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -27,11 +28,6 @@ use results::Sheet;
 
 /// Carries the peers' builds into the network namespace, where nothing can be downloaded.
 const BUILDS_VARIABLE: &str = "RINGPULL_PERF_BUILDS";
-
-/// The checkout that the harness was built in.
-fn root() -> &'static Path {
-    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
-}
 
 /// Runs the chosen workloads, and writes the report. A missed target is no error; a run of ringpull
 /// or the floor that does not count is, and with `--ci` so is a peer's.
@@ -45,12 +41,16 @@ pub fn run(options: &Options) -> Result<()> {
             Ok(builds) => serde_json::from_str(&builds)?,
             Err(_) => isolate(prepare(options)?)?,
         };
-        let provenance = format!("{} run of {}", options.plan().name, system::provenance());
-        let mut bench = Bench::new(options, builds, folder.join("logs"))?;
+        let provenance = format!(
+            "{} run of {}",
+            options.selection.plan().name,
+            system::provenance()
+        );
+        let mut bench = Bench::new(&options.selection, builds, folder.join("logs"))?;
         for workload in options.workloads() {
             let name = workload.name;
             let cases = bench
-                .run(workload)
+                .run(name, workload.needs_broker, workload.run)
                 .with_context(|| format!("workload {name}"))?;
             if cases.is_empty() {
                 continue;
@@ -63,7 +63,7 @@ pub fn run(options: &Options) -> Result<()> {
             sheet.save(&folder)?;
             let ours = sheet
                 .standings()
-                .filter(|standing| options.ci || !standing.is_peer());
+                .filter(|standing| options.selection.ci || !standing.is_peer());
             let faulty = ours.filter(|standing| !standing.failures.is_empty());
             failed.extend(faulty.map(|standing| format!("{} on {name}", standing.contestant)));
         }
@@ -84,6 +84,7 @@ fn prepare(options: &Options) -> Result<Builds> {
     }
     let mut builds = Builds::new();
     for peer in options
+        .selection
         .entries()
         .iter()
         .filter_map(|entry| entry.client.peer())

@@ -1,11 +1,17 @@
 //! What the kernel says about processes and CPUs.
 
 use std::num::NonZeroU64;
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity, set_current_timer_slack};
+
+/// The checkout that the harness was built in.
+pub(crate) fn root() -> &'static Path {
+    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
+}
 
 /// User and system time of all the threads that a process has had. A process that has ended can be
 /// asked until it is reaped.

@@ -5,9 +5,9 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::number;
 use crate::results::{Case, Metric, Sheet};
 use crate::roster::Client;
+use crate::tables::number;
 
 const PANEL: (u32, u32) = (520, 320);
 const FONT: &str = "sans-serif";

@@ -1,8 +1,8 @@
 //! ringpull's targets, and a verdict on each.
 
-use super::{header, number, row};
 use crate::results::Metric::{self, *};
 use crate::results::{Case, Sheet, Standing};
+use crate::tables::{header, number, row};
 use crate::workloads::{BUDGET_MIB, IDEAL_SLOW_RATE, STALLED};
 
 /// A figure to compare with, and whose it is.

@@ -26,7 +26,7 @@ const UPDATE_CONFIG: i32 = 25;
 const OWN_GROUP: &str = "harness";
 
 fn cluster(folder: Option<&Path>, arguments: &[&str]) -> Result<String> {
-    let mut command = Command::new(crate::root().join("tests/rocketmq/cluster"));
+    let mut command = Command::new(system::root().join("tests/rocketmq/cluster"));
     if let Some(folder) = folder {
         command.arg("--dir").arg(folder);
     }

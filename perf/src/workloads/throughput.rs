@@ -6,10 +6,10 @@ use anyhow::{Result, ensure};
 
 use crate::bench::{Bench, Heat};
 use crate::launcher::Seat;
-use crate::options::Plan;
 use crate::process::{Job, Reading};
 use crate::results::{Metric, Round};
 use crate::roster::{Aim, Contestant};
+use crate::selection::Plan;
 use crate::servers::{DEFAULT_CAP, Shape, proxy};
 use crate::system;
 

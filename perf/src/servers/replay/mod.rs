@@ -16,10 +16,8 @@ use super::{Schedule, Shape};
 use crate::process::Job;
 use crate::system;
 use requests::State;
-use sockets::{Feed, Server, WAKER};
+use sockets::{Feed, Order, Server, WAKER};
 use topic::Topic;
-
-type Order = Box<dyn FnOnce(&mut Server) + Send>;
 
 /// The harness's handle on the server.
 pub(crate) struct Replay {

@@ -11,10 +11,11 @@ use mio::net::{TcpListener, TcpStream};
 use mio::{Events, Interest, Poll, Token};
 use ringpull_core::unstable::wire::{Frame, MAX_FRAME_BYTES};
 
-use super::Order;
 use super::requests::State;
 use crate::contestant::now_ns;
 use crate::servers::Schedule;
+
+pub(super) type Order = Box<dyn FnOnce(&mut Server) + Send>;
 
 pub(super) const WAKER: Token = Token(0);
 const LISTENER: Token = Token(1);
