@@ -29,6 +29,7 @@ pub mod allocation;
 mod assignment;
 pub mod bare;
 mod call;
+mod cluster;
 mod filter;
 mod group;
 mod name;

@@ -9,6 +9,10 @@ pub use crate::settings::*;
 pub use crate::tables::*;
 pub use crate::text::Text;
 
+pub mod cluster {
+    pub use crate::cluster::*;
+}
+
 pub mod filter {
     pub use crate::filter::*;
 }

@@ -286,6 +286,7 @@ fn assert_copy(
             broker: "b",
             queue_id: 1,
             offset: 40,
+            has_offset_id: false,
         },
         content: Some(Content {
             record: Record::parse(&stored).unwrap(),

@@ -5,9 +5,10 @@ use core::ops::ControlFlow::{self, Break, Continue};
 use super::engine::{Engine, Lent, ONE_PULL};
 use super::receive::{Step, Window};
 use super::{Defect, Event, Message, Outcome};
-use crate::pull::{Disposition, Ending, Failure, Screening};
+use crate::pull::unpack::{self, Unpacked};
+use crate::pull::{Disposition, Ending, Failure};
 use crate::tables::Storage;
-use crate::wire::{BatchEntries, Error, Properties, Record, RecordHead, Str, property, sys_flag};
+use crate::wire::{Error, Properties, Record, RecordHead};
 
 /// A reply whose records are being read.
 pub(super) struct Pulled {
@@ -56,11 +57,6 @@ impl<'o, S: Storage> Engine<'o, S> {
     }
 }
 
-/// The commit log offset that a message can be sent back by. That of a batch names all its entries.
-fn own_log_offset(head: &RecordHead) -> Option<u64> {
-    (!head.is_inner_batch()).then_some(head.commit_log_offset)
-}
-
 impl<'a, S: Storage> Lent<'a, '_, S> {
     /// Deals with the record at the front, and says how many bytes to pass over.
     fn read(
@@ -100,62 +96,42 @@ impl<'a, S: Storage> Lent<'a, '_, S> {
     }
 
     fn unpack(&mut self, head: &RecordHead, record: Record<'a>) -> ControlFlow<Ending> {
-        let entries = || BatchEntries::new(record.body());
-        let defect = if !record.crc_is_valid() {
-            Some(Defect::BadChecksum)
-        } else if head.sys_flag & sys_flag::COMPRESSED != 0 {
-            Some(Defect::Compressed)
-        } else {
-            let is_bad = head.is_inner_batch() && !matches!(entries().last(), Some(Ok(_)));
-            is_bad.then_some(Defect::BadBatch)
+        let unpacked = match unpack::check(record, usize::MAX) {
+            Ok(None) => unpack::messages(record, record.body()).map_err(|_| Defect::BadBatch),
+            Err(unpack::Defect::Checksum) => Err(Defect::BadChecksum),
+            _ => Err(Defect::Compressed),
         };
-        if let Some(defect) = defect {
-            return self.refuse(head, record.properties(), defect);
+        match unpacked {
+            Ok(mut messages) => {
+                messages.try_for_each(|message| self.deliver(head, record, &message))
+            }
+            Err(defect) => self.refuse(head, record.properties(), defect),
         }
-        let mut message = Message {
-            queue: self.effects.queue(),
-            is_retry: *self.context.subscription.topic
-                == *self.effects.group.identity().retry_topic,
-            record,
-            offset: head.queue_offset,
-            flag: record.flag(),
-            body: record.body(),
-            properties: record.properties(),
-        };
-        if !head.is_inner_batch() {
-            return self.deliver(head, &message);
-        }
-        for entry in entries().flatten() {
-            (message.flag, message.body) = (entry.flag(), entry.body());
-            message.properties = entry.properties();
-            self.deliver(head, &message)?;
-            message.offset += 1;
-        }
-        Continue(())
     }
 
-    /// Whether the record at `offset` is new.
-    fn screen(&mut self, offset: u64) -> ControlFlow<Ending, bool> {
-        match self
+    fn deliver(
+        &mut self,
+        head: &RecordHead,
+        record: Record<'a>,
+        unpacked: &Unpacked<'a>,
+    ) -> ControlFlow<Ending> {
+        let (offset, tenure) = (unpacked.offset, self.machine.tenure());
+        if !self
             .machine
-            .screen(&self.context, offset, &mut self.effects)
+            .admit(&self.context, unpacked, &mut self.effects)?
         {
-            Screening::Take => Continue(true),
-            Screening::Skip => Continue(false),
-            Screening::Stop => Break(Ending::Cut),
-        }
-    }
-
-    fn deliver(&mut self, head: &RecordHead, message: &Message<'a>) -> ControlFlow<Ending> {
-        let (offset, tenure) = (message.offset, self.machine.tenure());
-        let is_wanted = self.screen(offset)?
-            && self
-                .machine
-                .admit(&self.context, offset, head.store_ms, message.properties);
-        if !is_wanted {
             return Continue(());
         }
-        let disposition = match self.effects.outside.handler.handle(message) {
+        let message = Message {
+            queue: self.effects.queue(),
+            is_retry: self.context.subscription.topic == self.context.retry_topic,
+            record,
+            offset,
+            flag: unpacked.flag,
+            body: unpacked.body,
+            properties: unpacked.properties,
+        };
+        let disposition = match self.effects.outside.handler.handle(&message) {
             Outcome::Ack => {
                 self.machine.handle_finished(tenure, offset..offset + 1);
                 return Continue(());
@@ -165,16 +141,13 @@ impl<'a, S: Storage> Lent<'a, '_, S> {
             Outcome::DeadLetter => Disposition::DeadLetter,
         };
         let failure = Failure {
-            offset,
-            commit_log_offset: own_log_offset(head),
-            reconsume_times: head.reconsume_times,
-            disposition,
             is_empty: message.body.is_empty(),
+            ..Failure::new(head, offset, disposition)
         };
         self.machine
             .handle_failure(&self.context, tenure, failure, &mut self.effects);
         // It goes back as a copy, and this is the last moment at which we have it.
-        self.effects.in_hand = Some(*message);
+        self.effects.in_hand = Some(message);
         self.machine
             .poll(&self.context, ONE_PULL, &mut self.effects);
         Continue(())
@@ -186,36 +159,18 @@ impl<'a, S: Storage> Lent<'a, '_, S> {
         properties: Properties<'_>,
         defect: Defect,
     ) -> ControlFlow<Ending> {
-        let count = if head.is_inner_batch() {
-            let count = properties.get_str(property::INNER_NUM).map(Str::from);
-            count.and_then(|count| u32::try_from(count.number()?).ok())
-        } else {
-            Some(1)
-        };
-        // Without the count, nobody knows where the next record begins.
-        let Some(count @ 1..) = count else {
-            return Break(Ending::Malformed);
-        };
-        let end = head.queue_offset + u64::from(count);
-        // A pull from inside a batch brings all of it.
-        let cursor = self.machine.progress().map_or(0, |it| it.cursor());
-        let offset = cursor.max(head.queue_offset).min(end - 1);
-        if !self.screen(offset)? {
-            return Continue(());
-        }
         let queue = self.effects.queue();
-        self.effects.outside.handler.report(Event::Undeliverable {
-            queue,
-            offset,
-            defect,
-        });
-        let may_go_on = self
-            .machine
-            .refuse(&self.context, offset..end, own_log_offset(head));
-        if may_go_on {
-            Continue(())
-        } else {
-            Break(Ending::Cut)
-        }
+        self.machine.refuse(
+            &self.context,
+            (head, properties),
+            &mut self.effects,
+            |effects, offset| {
+                effects.outside.handler.report(Event::Undeliverable {
+                    queue,
+                    offset,
+                    defect,
+                })
+            },
+        )
     }
 }

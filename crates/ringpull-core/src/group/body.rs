@@ -1,19 +1,18 @@
 //! Bodies for the group machine, read as they stream in and applied only when whole.
 
-use super::routes::StagedRoute;
 use super::{Effects, Event, Group, Peer};
 use crate::allocation::java_order;
 use crate::assignment::{Notice, QueueKey};
 use crate::call::{Call, Millis, NO_ANSWER};
+use crate::cluster::RouteReading;
 use crate::storage::List;
 use crate::tables::{MAX_MEMBERS, Storage};
 use crate::wire::{
-    Error, FactReader, MembersReader, Reply, ResetReader, RouteReader, SubscriptionTableReader,
-    TopicKind,
+    Error, FactReader, MembersReader, Reply, ResetReader, SubscriptionTableReader, TopicKind,
 };
 
 enum Content<S: Storage> {
-    Route(RouteReader<S::Name>, StagedRoute<S>),
+    Route(RouteReading<S>),
     Members(MembersReader, S::Members<S::Name>),
     Reset(ResetReader<S::Name>),
     Facts(FactReader),
@@ -43,7 +42,7 @@ impl<S: Storage> Body<S> {
         Self::new(
             call.peer,
             call.opaque,
-            Content::Route(RouteReader::default(), StagedRoute::default()),
+            Content::Route(RouteReading::default()),
         )
     }
 
@@ -86,7 +85,7 @@ impl<S: Storage> Group<S> {
     ) {
         let read = match &mut body.content {
             _ if body.error.is_some() => Ok(()),
-            Content::Route(reader, staged) => reader.feed(input, |item| staged.add(item)),
+            Content::Route(reading) => reading.feed(input),
             Content::Members(reader, members) => reader.feed(input, |id| {
                 if members.len() >= MAX_MEMBERS {
                     return Err(Error::Full);
@@ -116,7 +115,7 @@ impl<S: Storage> Group<S> {
     /// Applies a body of which every byte has been presented.
     pub fn handle_body_end(&mut self, now: Millis, body: Body<S>, effects: &mut impl Effects) {
         let (request, is_complete) = match &body.content {
-            Content::Route(reader, _) => ("route", reader.is_complete()),
+            Content::Route(reader) => ("route", reader.is_complete()),
             Content::Members(reader, _) => ("member list", reader.is_complete()),
             Content::Reset(reader) => ("offset reset", reader.is_complete()),
             Content::Subscriptions(reader, _) => ("subscription table", reader.is_complete()),
@@ -133,8 +132,8 @@ impl<S: Storage> Group<S> {
             });
         }
         match body.content {
-            Content::Route(_, staged) if self.lookup.exchange.awaits(body.opaque) => match error {
-                None => self.route_arrived(now, &staged, effects),
+            Content::Route(reading) if self.lookup.exchange.awaits(body.opaque) => match error {
+                None => self.route_arrived(now, reading.route(), effects),
                 Some(error) => self.route_unreadable(now, error, effects),
             },
             Content::Members(_, members) if self.member_query.exchange.awaits(body.opaque) => {

@@ -1,7 +1,6 @@
 //! The brokers in our routes, and our membership on each replica: heartbeats, and leaving.
 
 use super::checks::classify;
-use super::routes::Addresses;
 use super::{Effects, Event, Group, Peer, Phase, Topic};
 use crate::call::{Exchange, Millis, NO_ANSWER, Wake};
 use crate::options::StartFrom;
@@ -103,7 +102,7 @@ impl<S: Storage> Group<S> {
     pub(super) fn update_broker(
         &mut self,
         name: &str,
-        addresses: &Addresses<S>,
+        addresses: &[(u8, S::Name)],
         effects: &mut impl Effects,
     ) -> Result<u16, Full> {
         let find = |name: &str| self.brokers.iter().position(|broker| *broker.name == *name);

@@ -2,18 +2,16 @@
 
 use super::checks::Access;
 use super::{Effects, Event, Group, Peer, Table};
-use crate::allocation::java_order;
 use crate::assignment::Notice;
-use crate::call::{Exchange, Millis, Replicas, Wake};
+use crate::call::{Exchange, Millis, Wake};
+use crate::cluster;
 use crate::storage::List;
-use crate::tables::{MAX_BROKERS, MAX_QUEUES, Storage};
-use crate::text::Text;
+use crate::tables::Storage;
 use crate::wire::code::response;
-use crate::wire::{Error, Request, RouteItem};
+use crate::wire::{Error, Request};
 
 /// Short, because nothing announces that a broker has moved or a topic has grown.
 const REFRESH_MS: Millis = 3000;
-const PERM_READ: u32 = 4;
 
 /// A broker's readable queues of one topic.
 #[derive(Clone, Copy)]
@@ -154,95 +152,6 @@ impl Lookup {
     }
 }
 
-pub(super) type Addresses<S> = <S as Storage>::Replicas<(u8, <S as Storage>::Name)>;
-
-struct StagedBroker<S: Storage> {
-    name: S::Name,
-    addresses: Addresses<S>,
-    queues: u32,
-}
-
-/// A route that is still being read.
-pub(super) struct StagedRoute<S: Storage> {
-    /// In the order of their names.
-    brokers: S::Brokers<StagedBroker<S>>,
-    /// Those of the broker whose name is yet to come.
-    addresses: Addresses<S>,
-    total_queues: u64,
-}
-
-impl<S: Storage> Default for StagedRoute<S> {
-    fn default() -> Self {
-        Self {
-            brokers: Default::default(),
-            addresses: Default::default(),
-            total_queues: 0,
-        }
-    }
-}
-
-impl<S: Storage> StagedRoute<S> {
-    pub(super) fn add(&mut self, item: RouteItem<'_>) -> Result<(), Error> {
-        match item {
-            RouteItem::Address { replica, address } => {
-                let Some(id) = u8::try_from(replica)
-                    .ok()
-                    .filter(|&id| id < Replicas::LIMIT)
-                else {
-                    return Ok(());
-                };
-                if let Err(place) = self.addresses.binary_search_by_key(&id, |known| known.0) {
-                    // With room for few replicas, those with the lowest ids are kept.
-                    let limit = self.addresses.limit();
-                    if place < limit {
-                        self.addresses.truncate(limit - 1);
-                        self.addresses
-                            .try_insert(place, (id, S::Name::try_concat(&[address])?))?;
-                    }
-                }
-            }
-            RouteItem::Broker { name } => {
-                let addresses = core::mem::take(&mut self.addresses);
-                self.broker(name)?.addresses = addresses;
-            }
-            RouteItem::Queues {
-                broker, read, perm, ..
-            } => {
-                let queues = if perm & PERM_READ == 0 { 0 } else { read };
-                self.total_queues += u64::from(queues);
-                if self.total_queues > MAX_QUEUES as u64 {
-                    return Err(Error::Full);
-                }
-                self.broker(broker)?.queues = queues;
-            }
-        }
-        Ok(())
-    }
-
-    fn broker(&mut self, name: &str) -> Result<&mut StagedBroker<S>, Error> {
-        let index = match self
-            .brokers
-            .binary_search_by(|known| java_order(&known.name, name))
-        {
-            Ok(index) => index,
-            Err(_) if self.brokers.len() >= MAX_BROKERS => return Err(Error::Full),
-            Err(index) => {
-                let name = S::Name::try_concat(&[name])?;
-                self.brokers.try_insert(
-                    index,
-                    StagedBroker {
-                        name,
-                        addresses: Default::default(),
-                        queues: 0,
-                    },
-                )?;
-                index
-            }
-        };
-        self.brokers.get_mut(index).ok_or(Error::Full)
-    }
-}
-
 impl<S: Storage> Group<S> {
     pub(super) fn poll_routes(&mut self, wake: &mut Wake, effects: &mut impl Effects) {
         if self.lookup.exchange.call.is_some() {
@@ -337,7 +246,7 @@ impl<S: Storage> Group<S> {
     pub(super) fn route_arrived(
         &mut self,
         now: Millis,
-        staged: &StagedRoute<S>,
+        staged: &cluster::Route<S>,
         effects: &mut impl Effects,
     ) {
         self.lookup.preferred = self.lookup.server();
@@ -348,15 +257,11 @@ impl<S: Storage> Group<S> {
         };
         let mut legs = S::Brokers::<BrokerQueues>::default();
         let mut is_whole = true;
-        for staged in staged
-            .brokers
-            .iter()
-            .filter(|broker| !broker.addresses.is_empty())
-        {
-            let broker = self.update_broker(&staged.name, &staged.addresses, effects);
+        for staged in staged.brokers() {
+            let broker = self.update_broker(&staged.name, &staged.replicas, effects);
             let leg = broker.map(|broker| BrokerQueues {
                 broker,
-                queues: staged.queues,
+                queues: staged.read_queues,
                 access: Access::default(),
             });
             is_whole &= leg.and_then(|leg| legs.try_push(leg)).is_ok();

@@ -19,7 +19,7 @@
 //! |---|---|
 //! | `lock` | Whether the queue is ours |
 //! | `start` | Where a tenure starts |
-//! | `fetch`, `records` | What to pull, and which records of a reply are new |
+//! | `fetch`, `records`, `unpack` | What to pull, which records of a reply are new, and what messages they hold |
 //! | `retry` | What becomes of a failed message |
 //! | `commit` | When the offset is written, and what it means if the stored one differs |
 //! | `continuity` | Whether the queue is still the one that we were reading |
@@ -36,13 +36,15 @@ mod lock;
 mod records;
 mod retry;
 mod start;
+pub mod unpack;
 
 pub use effects::{Allowance, Context, Effects, Event, Faults, LoadLimits, Operation, Uncopied};
-pub use records::{Ending, Screening};
+pub use records::Ending;
 pub use retry::{Disposition, Failure};
 
 pub use crate::options::Stall;
 
+use core::ops::ControlFlow::{self, Break, Continue};
 use core::ops::Range;
 
 use self::caller::{Caller, Opaques};
@@ -50,11 +52,13 @@ use self::commit::{Commits, Finding};
 use self::continuity::{Continuity, Verdict};
 use self::fetch::{Answer, Fetch};
 use self::lock::Lock;
-use self::records::Reading;
+use self::records::{Reading, Screening};
 use self::retry::Retries;
 use self::start::{Cutoff, Search, Start};
+use self::unpack::Unpacked;
 use crate::assignment::{Assignment, Notice, OtherMembers};
 use crate::call::{Call, Exchange, LOCAL_STORE, MASTER, Millis, Wake, no_answer};
+use crate::filter;
 use crate::options::{Order, Undeliverable};
 use crate::process_queue::{OffsetRange, ProcessQueue};
 use crate::tables::Storage;
@@ -94,7 +98,7 @@ struct Release {
 pub enum Body {
     /// Drop it.
     Ignore,
-    /// Pass its records through [`Queue::screen`], then call [`Queue::end_reply`].
+    /// Pass its records through [`Queue::admit`] or [`Queue::refuse`], then call [`Queue::end_reply`].
     Records,
     /// Keep it while [`Queue::holds`] says so: [`Queue::next_held`] names it when its turn comes.
     Hold,
@@ -349,7 +353,7 @@ impl<S: Storage> Queue<S> {
             self.progress.finish(offset..offset + 1);
             effects.forget(offset);
         } else if !self.retries.add(context, failure) {
-            // `screen` keeps one place free, so only a driver that fails several at once gets here.
+            // `is_new` keeps one place free, so only a driver that fails several at once gets here.
             self.redeliver(offset, failure.reconsume_times, effects);
         }
     }
@@ -428,92 +432,107 @@ impl<S: Storage> Queue<S> {
         }
     }
 
-    /// Judges the next record, or entry of an inner batch, by its place in the queue.
-    #[inline]
-    pub fn screen(
-        &mut self,
-        context: &Context<'_>,
-        offset: u64,
-        effects: &mut impl Effects,
-    ) -> Screening {
-        let (cursor, is_sparse) = (self.progress.cursor(), context.is_sparse());
-        let screened = self
-            .reading
-            .as_mut()
-            .map(|reading| reading.screen(offset, cursor, is_sparse));
-        match screened.unwrap_or(Screening::Stop) {
-            Screening::Take if !self.has_room() => Screening::Stop,
-            Screening::Take if offset > cursor && !is_sparse => {
-                self.report_gap(offset, effects);
-                Screening::Take
-            }
-            screening => screening,
-        }
-    }
-
-    /// Admits a record that was screened, and returns whether to deliver it. One that the
-    /// subscription does not want is finished at once.
+    /// Takes the reply's next message, and says whether to deliver it, or else to end the reply. One
+    /// that is not new, or that the subscription does not want, is not delivered.
     #[inline]
     pub fn admit(
         &mut self,
         context: &Context<'_>,
-        offset: u64,
-        store_ms: i64,
-        properties: Properties<'_>,
-    ) -> bool {
+        message: &Unpacked<'_>,
+        effects: &mut impl Effects,
+    ) -> ControlFlow<Ending, bool> {
+        let Unpacked {
+            offset, store_ms, ..
+        } = *message;
+        if !self.is_new(context, offset, effects)? {
+            return Continue(false);
+        }
         self.continuity.note_record(offset, store_ms);
         let is_too_old = offset < self.cutoff.end && store_ms < self.cutoff.time_ms;
-        let expression = context.subscription.expression;
-        if is_too_old
-            || (context.has_tags()
-                && !crate::filter::matches(expression, properties.get(property::TAGS)))
-        {
+        let has_tag = || {
+            filter::matches(
+                context.subscription.expression,
+                message.properties.get(property::TAGS),
+            )
+        };
+        if is_too_old || (context.has_tags() && !has_tag()) {
             self.progress.advance_to(offset + 1);
-            return false;
+            return Continue(false);
         }
-        self.progress.admit(offset..offset + 1).is_ok()
+        Continue(self.progress.admit(offset..offset + 1).is_ok())
     }
 
-    /// Applies the policy to a screened record that cannot be delivered, and returns whether to
-    /// read on. It covers several offsets if it is an inner batch, which has no `commit_log_offset`
-    /// that a broker would send it back by.
-    pub fn refuse(
+    /// Takes the reply's next record, which cannot be delivered, and applies the policy to it.
+    /// `properties` are empty if they are not at hand. `report` is given its offset, if that is new.
+    pub fn refuse<E: Effects>(
         &mut self,
         context: &Context<'_>,
-        offsets: Range<u64>,
-        commit_log_offset: Option<u64>,
-    ) -> bool {
-        let Some(reading) = self.reading.as_mut() else {
-            return false;
+        (head, properties): (&RecordHead, Properties<'_>),
+        effects: &mut E,
+        report: impl FnOnce(&mut E, u64),
+    ) -> ControlFlow<Ending> {
+        let (cursor, count) = (
+            self.progress.cursor(),
+            unpack::offset_count(head, properties),
+        );
+        // A pull from inside a batch brings all of it. If its count is not at hand, it is sure only
+        // of the offset that was asked for, and each of the others takes a pull of its own.
+        let first = match (count, &self.reading) {
+            (Some(count), _) => cursor.clamp(head.queue_offset, head.queue_offset + count - 1),
+            (None, Some(reading)) if reading.starts_at(cursor) => cursor.max(head.queue_offset),
+            (None, _) => head.queue_offset,
         };
-        let offset = offsets.start.max(self.progress.cursor());
-        let end = reading.pass_to(offsets.end.max(offset + 1));
-        match context.settings.undeliverable() {
-            Undeliverable::Stop => {
-                self.progress.advance_to(offset);
-                self.halted_at = Some(offset);
-                self.fetch.disregard_pulls();
-                return false;
-            }
-            Undeliverable::Skip => {}
-            Undeliverable::DeadLetter => {
-                if self.progress.admit(offset..offset + 1).is_err() {
-                    return false;
+        if self.is_new(context, first, effects)? {
+            report(effects, first);
+            let end = count.map_or(first + 1, |count| head.queue_offset + count);
+            let end = self
+                .reading
+                .as_mut()
+                .map_or(end, |reading| reading.pass_to(end));
+            match context.settings.undeliverable() {
+                Undeliverable::Stop => {
+                    self.progress.advance_to(first);
+                    self.halted_at = Some(first);
+                    self.fetch.disregard_pulls();
+                    return Break(Ending::Cut);
                 }
-                let failure = Failure {
-                    offset,
-                    commit_log_offset,
-                    reconsume_times: 0,
-                    disposition: Disposition::DeadLetter,
-                    is_empty: false,
-                };
-                let is_noted = self.retries.add(context, failure);
-                debug_assert!(is_noted, "`screen` made sure of the room");
+                Undeliverable::Skip => {}
+                Undeliverable::DeadLetter => {
+                    let failure = Failure::new(head, first, Disposition::DeadLetter);
+                    let is_noted = self.progress.admit(first..first + 1).is_ok()
+                        && self.retries.add(context, failure);
+                    debug_assert!(is_noted, "`is_new` made sure of the room");
+                }
             }
+            self.progress.advance_to(end);
+            self.continuity.note_jump(end);
         }
-        self.progress.advance_to(end);
-        self.continuity.note_jump(end);
-        true
+        count.map_or(Break(Ending::Cut), |_| Continue(()))
+    }
+
+    /// Judges the next message by its place in the queue.
+    #[inline]
+    fn is_new(
+        &mut self,
+        context: &Context<'_>,
+        offset: u64,
+        effects: &mut impl Effects,
+    ) -> ControlFlow<Ending, bool> {
+        let (cursor, is_sparse) = (self.progress.cursor(), context.is_sparse());
+        match self
+            .reading
+            .as_mut()
+            .map(|reading| reading.screen(offset, cursor, is_sparse))
+        {
+            Some(Screening::Skip) => Continue(false),
+            Some(Screening::Take) if self.has_room() => {
+                if offset > cursor && !is_sparse {
+                    self.report_gap(offset, effects);
+                }
+                Continue(true)
+            }
+            _ => Break(Ending::Cut),
+        }
     }
 
     /// Ends the reply that is being read.

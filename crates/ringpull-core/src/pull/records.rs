@@ -4,7 +4,7 @@ use core::ops::Range;
 
 /// What to do with a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Screening {
+pub(super) enum Screening {
     /// It is new: admit it, or refuse it if it cannot be delivered.
     Take,
     /// Go on to the next one.
@@ -85,6 +85,10 @@ impl Reading {
     pub(super) fn covered(&self, ending: Ending) -> Option<u64> {
         let is_whole = ending == Ending::Complete && !self.is_malformed && self.seen.is_some();
         is_whole.then_some(self.next.min(self.end))
+    }
+
+    pub(super) fn starts_at(&self, cursor: u64) -> bool {
+        self.start == cursor
     }
 
     pub(super) fn has_moved(&self, cursor: u64) -> bool {

@@ -17,7 +17,7 @@ use crate::call::{Call, MASTER, Millis, Unsent, Wake};
 use crate::storage::List;
 use crate::tables::Storage;
 use crate::wire::code::response;
-use crate::wire::{Extent, Origin, Reply, Request, RetryCopy, TopicKind};
+use crate::wire::{Extent, Origin, RecordHead, Reply, Request, RetryCopy, TopicKind};
 
 /// The pause after a broker did not store a copy.
 const RESEND_PAUSE_MS: Millis = 5000;
@@ -56,6 +56,17 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// The failure of the message at `offset`, which is or lies in the record with this head.
+    pub fn new(head: &RecordHead, offset: u64, disposition: Disposition) -> Self {
+        Self {
+            offset,
+            commit_log_offset: (!head.is_inner_batch()).then_some(head.commit_log_offset),
+            reconsume_times: head.reconsume_times,
+            disposition,
+            is_empty: head.body_len == 0,
+        }
+    }
+
     /// The delay level of its next attempt. A dead letter has none.
     fn level(&self) -> Option<i32> {
         match self.disposition {
@@ -115,8 +126,11 @@ impl Failed {
             // Any retry topic that has a queue has this one.
             None => Some(0),
         };
-        let can_send_back = context.kind != TopicKind::Compacted && retry_queue.is_some();
-        let commit_log_offset = failure.commit_log_offset.filter(|_| can_send_back);
+        let own_log_offset = failure
+            .commit_log_offset
+            .filter(|_| context.kind != TopicKind::Compacted);
+        // Without a retry queue a broker answers a send-back with success, and stores nothing.
+        let commit_log_offset = retry_queue.and(own_log_offset);
         let extent = match (self.step, commit_log_offset, delay_level) {
             (Step::Copy(extent), ..) => extent,
             (_, Some(commit_log_offset), _) => {
@@ -140,6 +154,7 @@ impl Failed {
                 broker: context.broker,
                 queue_id: context.queue_id,
                 offset: failure.offset,
+                has_offset_id: own_log_offset.is_some(),
             },
             content: None,
             extent,

@@ -66,6 +66,8 @@ pub struct Origin<'a> {
     pub broker: &'a str,
     pub queue_id: u32,
     pub offset: u64,
+    /// Whether its record's offset id names it. Not so in a batch, or on a compacted topic.
+    pub has_offset_id: bool,
 }
 
 impl Origin<'_> {
@@ -185,7 +187,11 @@ impl<'a> RetryCopy<'a> {
                 .zip(id.digits())
                 .map(|(slot, digit)| *slot = digit)
                 .count();
-            let id = properties.get(property::UNIQ_KEY).or(offset_id.get(..len));
+            // As after a send-back, it is the id by which a broker finds the original, if it has one.
+            let unique = properties
+                .get(property::UNIQ_KEY)
+                .filter(|_| !self.origin.has_offset_id);
+            let id = unique.or(offset_id.get(..len));
             put(
                 property::ORIGIN_MESSAGE_ID.as_bytes(),
                 id.unwrap_or_default(),

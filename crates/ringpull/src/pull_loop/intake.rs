@@ -1,11 +1,10 @@
 //! From the bytes of a reply to the index of its messages: checked, expanded and unpacked.
 
-use std::ops::Range;
+use std::ops::ControlFlow::{self, Break, Continue};
 
-use ringpull_core::unstable::pull::{Context, Ending, Screening};
-use ringpull_core::unstable::wire::{
-    BatchEntries, PlainRecord, Properties, Record, RecordHead, property,
-};
+use ringpull_core::unstable::pull::unpack::{self, Unpacked};
+use ringpull_core::unstable::pull::{Context, Ending};
+use ringpull_core::unstable::wire::{PlainRecord, Properties, Record, RecordHead};
 use ringpull_core::unstable::{Queue, wire};
 
 use super::queue::QueueEffects;
@@ -18,16 +17,12 @@ const DECOMPRESSED_PER_REPLY: usize = 4 * 1024 * 1024;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Defect {
-    #[error("its body does not match its checksum")]
-    Checksum,
-    #[error("its body of {0} bytes exceeds max_message_size")]
-    TooLarge(usize),
+    #[error(transparent)]
+    Record(#[from] unpack::Defect),
     #[error("it is a batch of several messages")]
     Batch,
     #[error(transparent)]
     Decompress(#[from] DecompressError),
-    #[error(transparent)]
-    Wire(#[from] wire::Error),
 }
 
 pub(super) struct Intake<'a, 'b> {
@@ -35,9 +30,6 @@ pub(super) struct Intake<'a, 'b> {
     pub(super) context: &'a Context<'a>,
     pub(super) effects: &'a mut QueueEffects<'b>,
 }
-
-/// `Err` ends the reading.
-type Step = Result<(), Ending>;
 
 impl Intake<'_, '_> {
     /// Fills the reply's index. `is_cut` says that only the start of the reply was kept.
@@ -64,12 +56,7 @@ impl Intake<'_, '_> {
                     return Ending::Malformed;
                 }
             };
-            let step = if record.is_inner_batch() {
-                self.inner_batch(record, at, decompressed, entries)
-            } else {
-                self.single(record, at, decompressed, entries)
-            };
-            if let Err(ending) = step {
+            if let Break(ending) = self.record(record, at, decompressed, entries) {
                 return ending;
             }
             at += record.size();
@@ -113,148 +100,51 @@ impl Intake<'_, '_> {
         at
     }
 
+    /// Indexes the messages of any other record, which lies at `at`.
     #[inline]
-    fn is_new(&mut self, offset: u64) -> Result<bool, Ending> {
-        match self.machine.screen(self.context, offset, self.effects) {
-            Screening::Stop => Err(Ending::Cut),
-            screening => Ok(screening == Screening::Take),
-        }
-    }
-
-    #[inline]
-    fn single(
+    fn record(
         &mut self,
         record: Record<'_>,
         at: usize,
         decompressed: &mut Vec<u8>,
         entries: &mut Vec<Entry>,
-    ) -> Step {
-        let offset = record.queue_offset();
-        if !self.is_new(offset)? {
-            return Ok(());
-        }
-        let body = match self.body(record, at, decompressed) {
-            Ok(body) => body,
-            Err(defect) => {
-                return self.refuse(
-                    offset..offset + 1,
-                    Some(record.commit_log_offset()),
-                    &defect,
-                );
-            }
-        };
-        if self
-            .machine
-            .admit(self.context, offset, record.store_ms(), record.properties())
-        {
-            let properties = Span::new(at, record.properties_range(), false);
-            entries.push(Entry::new(
-                offset,
-                record,
-                at,
-                (record.flag(), body, properties),
-            ));
-        }
-        Ok(())
-    }
-
-    /// Entry `i` has the record's offset plus `i`. A pull from the middle returns the whole record.
-    #[cold]
-    fn inner_batch(
-        &mut self,
-        record: Record<'_>,
-        at: usize,
-        decompressed: &mut Vec<u8>,
-        entries: &mut Vec<Entry>,
-    ) -> Step {
-        let base = record.queue_offset();
-        let unpacked = self.body(record, at, decompressed).and_then(|span| {
-            let bytes = if span.is_decompressed() {
-                &decompressed[span.range()]
-            } else {
-                record.body()
-            };
-            BatchEntries::new(bytes).try_for_each(|entry| entry.map(drop))?;
-            Ok((span, bytes))
-        });
-        let (span, bytes) = match unpacked {
-            Ok(unpacked) => unpacked,
-            Err(defect) => {
-                let count = record
-                    .properties()
-                    .get_str(property::INNER_NUM)
-                    .and_then(|count| count.parse().ok());
-                let end = base.saturating_add(count.unwrap_or(1).max(1));
-                let first = base.max(
-                    self.machine
-                        .progress()
-                        .map_or(0, |progress| progress.cursor()),
-                );
-                let is_new = first < end && self.is_new(first)?;
-                return if is_new {
-                    self.refuse(first..end, None, &defect)
-                } else {
-                    Ok(())
-                };
-            }
-        };
-        let mut start = span.range().start;
-        for (offset, inner) in (base..).zip(BatchEntries::new(bytes).flatten()) {
-            let properties: Properties<'_> = inner.properties();
-            if self.is_new(offset)?
-                && self
-                    .machine
-                    .admit(self.context, offset, record.store_ms(), properties)
-            {
-                let part = |range| Span::new(start, range, span.is_decompressed());
-                let content = (
-                    inner.flag(),
-                    part(inner.body_range()),
-                    part(inner.properties_range()),
-                );
-                entries.push(Entry::new(offset, record, at, content));
-            }
-            start += inner.size();
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn body(
-        &mut self,
-        record: Record<'_>,
-        at: usize,
-        decompressed: &mut Vec<u8>,
-    ) -> Result<Span, Defect> {
+    ) -> ControlFlow<Ending> {
         let limit = self.effects.shared.config.max_message_size;
-        checked_body(
+        let checked = checked_body(
             record,
             at,
             limit,
             &mut self.effects.hub.decompressor,
             decompressed,
-        )
+        );
+        let unpacked = checked.and_then(|span| {
+            let body = if span.is_decompressed() {
+                &decompressed[span.range()]
+            } else {
+                record.body()
+            };
+            Ok((span, unpack::messages(record, body)?))
+        });
+        let (span, messages) = match unpacked {
+            Ok(unpacked) => unpacked,
+            Err(defect) => return self.refuse(record.as_bytes(), record.properties(), &defect),
+        };
+        for message in messages {
+            if self.machine.admit(self.context, &message, self.effects)? {
+                entries.push(index(record, at, span, message));
+            }
+        }
+        Continue(())
     }
 
-    /// A record that no buffer would ever hold must not be pulled again for ever. The count of a
-    /// batch lies behind its body, so each of its offsets is refused by a pull of its own.
+    /// A record that no buffer would ever hold must not be pulled again for ever.
     #[cold]
     fn cut_record(&mut self, start: &[u8]) -> Ending {
-        let cursor = self
-            .machine
-            .progress()
-            .map_or(0, |progress| progress.cursor());
         if let Ok(head) = RecordHead::parse(start)
             && head.body_len > self.effects.shared.config.max_message_size
         {
-            let offset = head
-                .queue_offset
-                .max(if head.is_inner_batch() { cursor } else { 0 });
-            let commit_log_offset = (!head.is_inner_batch()).then_some(head.commit_log_offset);
-            if self.is_new(offset) == Ok(true) {
-                let defect = Defect::TooLarge(head.body_len);
-                let _ = self.refuse(offset..offset + 1, commit_log_offset, &defect);
-            }
+            let defect = unpack::Defect::TooLarge(head.body_len).into();
+            let _ = self.refuse(start, Properties::default(), &defect);
         }
         Ending::Cut
     }
@@ -262,26 +152,32 @@ impl Intake<'_, '_> {
     #[cold]
     fn refuse(
         &mut self,
-        offsets: Range<u64>,
-        commit_log_offset: Option<u64>,
+        start: &[u8],
+        properties: Properties<'_>,
         defect: &Defect,
-    ) -> Step {
-        let offset = offsets.start;
-        let (queue, policy) = (
-            &self.effects.spec.queue,
+    ) -> ControlFlow<Ending> {
+        let Ok(head) = RecordHead::parse(start) else {
+            return Break(Ending::Malformed);
+        };
+        let (policy, commit_log_offset) = (
             self.context.settings.undeliverable(),
+            head.commit_log_offset,
         );
-        tracing::error!(%queue, offset, commit_log_offset, ?policy, "a record cannot be delivered: {defect}");
-        self.effects.deliveries.counts.undeliverable += 1;
-        if self
-            .machine
-            .refuse(self.context, offsets, commit_log_offset)
-        {
-            Ok(())
-        } else {
-            Err(Ending::Cut)
-        }
+        self.machine.refuse(self.context, (&head, properties), self.effects, |effects, offset| {
+            let queue = &effects.spec.queue;
+            tracing::error!(%queue, offset, commit_log_offset, ?policy, "a record cannot be delivered: {defect}");
+            effects.deliveries.counts.undeliverable += 1;
+        })
     }
+}
+
+/// The entry of a message of the record at `at`, whose whole body lies at `body`.
+#[inline]
+fn index(record: Record<'_>, at: usize, body: Span, message: Unpacked<'_>) -> Entry {
+    let within = |range| Span::new(body.range().start, range, body.is_decompressed());
+    let whole = [body, Span::new(at, record.properties_range(), false)];
+    let [body, properties] = message.ranges.map_or(whole, |ranges| ranges.map(within));
+    Entry::new(message.offset, record, at, (message.flag, body, properties))
 }
 
 /// Where the body of the record at `at` lies, once it is checked and expanded.
@@ -293,13 +189,7 @@ fn checked_body(
     decompressor: &mut Decompressor,
     decompressed: &mut Vec<u8>,
 ) -> Result<Span, Defect> {
-    if record.body().len() > limit {
-        return Err(Defect::TooLarge(record.body().len()));
-    }
-    if !record.crc_is_valid() {
-        return Err(Defect::Checksum);
-    }
-    let Some(codec) = record.compression()? else {
+    let Some(codec) = unpack::check(record, limit)? else {
         return Ok(Span::new(at, record.body_range(), false));
     };
     let start = decompressed.len();
@@ -324,13 +214,9 @@ pub(crate) fn single_reply(record: Record<'_>, limit: usize) -> Result<SharedRep
         &mut Decompressor::default(),
         &mut reply.decompressed,
     )?;
-    let content = (
-        record.flag(),
-        body,
-        Span::new(0, record.properties_range(), false),
-    );
+    let messages = unpack::messages(record, record.body())?;
     reply
         .entries
-        .push(Entry::new(record.queue_offset(), record, 0, content));
+        .extend(messages.map(|message| index(record, 0, body, message)));
     Ok(reply)
 }
