@@ -1,24 +1,32 @@
 //! ACL 1.0 on 4.9 and 2.0 on 5.x, TLS, and namespaces.
 
-use std::fs;
+use std::time::Duration;
+use std::{fs, thread};
 
 use ringpull::{Builder, Credentials, Error, Outcome, Stall, Tls};
 use ringpull_tests::{Cluster, PATIENCE, unique_name, wait_until};
 
+use crate::compaction::ten_compacted_messages;
 use crate::log;
-use crate::rig::{Rig, admin, secured, stop};
+use crate::rig::{Rig, SHORT_LOCK, admin, fail_once, secured, stop};
 
 const SECRET: &str = "first-secret";
 
 /// A rig on the secured cluster, and the key of an account that may read its topic in its group.
-fn with_account(stem: &str, is_fence_allowed: bool) -> (Rig<'static>, String) {
+fn with_account(stem: &str) -> (Rig<'static>, String) {
     let (rig, key) = (Rig::on(secured(), stem, 2), unique_name("reader"));
-    let fence = format!("{}-ringpull-fence", rig.group);
-    let groups = [&*rig.group, &fence];
-    let groups = &groups[..1 + usize::from(is_fence_allowed)];
     rig.cluster
-        .create_account(&key, SECRET, &[&rig.topic], groups);
+        .create_account(&key, SECRET, &[&rig.topic], &[&rig.group]);
     (rig, key)
+}
+
+/// An account with the least that Java runs on: `Sub` on the topic and the group, and no `Get`.
+fn subscriber(rig: &Rig<'_>) -> Credentials {
+    let key = unique_name("subscriber");
+    let rights = ["--topic", &rig.topic, "--group", &rig.group, "--no-get"];
+    rig.cluster
+        .run(&[&["account", &key, SECRET][..], &rights].concat());
+    Credentials::new(key, SECRET)
 }
 
 #[track_caller]
@@ -39,7 +47,7 @@ fn trusting(cluster: &Cluster) -> Tls {
 
 #[test]
 fn each_refusal_has_its_own_error() {
-    let (rig, key) = with_account("refusals", true);
+    let (rig, key) = with_account("refusals");
     let closed = Rig::on(rig.cluster, "closed", 1);
     let reader = || Credentials::new(&key, SECRET);
 
@@ -115,7 +123,7 @@ fn a_group_that_an_operator_disabled_is_refused() {
 
 #[test]
 fn the_least_rights_suffice_over_tls_and_a_secret_is_replaced_while_running() {
-    let (rig, key) = with_account("rotation", true);
+    let (rig, key) = with_account("rotation");
     let first = Credentials::new(&key, SECRET).with_security_token("first-token-secret");
     let builder = rig.builder().credentials(first).tls(trusting(rig.cluster));
     let consumer = rig.seen.start_with(builder, |sequence, message| {
@@ -138,20 +146,45 @@ fn the_least_rights_suffice_over_tls_and_a_secret_is_replaced_while_running() {
     let second = Credentials::new(&key, "second-secret").with_security_token("second-token-secret");
     consumer.set_credentials(second);
     rig.finish(consumer, 0..300);
-    assert_eq!(log::lines_with(&["fence is refused", &rig.group]).len(), 0);
     assert_eq!(log::lines_with(&["-secret"]), [""; 0]);
 }
 
 #[test]
-fn only_5x_a_refused_fence_warns_once_and_consumption_goes_on() {
-    let (rig, key) = with_account("unfenced", false);
-    rig.send(0..100);
-    let consumer = rig
-        .seen
-        .start(rig.builder().credentials(Credentials::new(key, SECRET)));
-    rig.finish(consumer, 0..100);
-    let warnings = log::lines_with(&["WARN", &format!("{}-ringpull-fence", rig.group)]);
-    assert_eq!(warnings.len(), 1, "{warnings:?}");
+fn the_rights_that_java_needs_suffice_for_handovers_that_repeat_nothing() {
+    let rig = Rig::on(secured(), "least", 4);
+    let credentials = subscriber(&rig);
+    let join = || {
+        let builder = rig.builder().credentials(credentials.clone());
+        rig.seen
+            .start_with(builder.lock_renewal(SHORT_LOCK / 4), |_, _| {
+                // Long enough that every handover finds messages in progress.
+                thread::sleep(Duration::from_millis(100));
+                Outcome::Ack
+            })
+    };
+    let first = join();
+    let load = rig.load();
+    rig.wait_until_reading(&first, 4);
+    rig.seen.wait_for_more(20);
+    assert!(
+        !rig.can_lock(&rig.retry_topic(), &rig.first_queue()),
+        "no fence is held under the retry topic's name"
+    );
+
+    let second = join();
+    rig.wait_for_one_owner_each(|| vec![rig.held_by(&first), rig.held_by(&second)]);
+    rig.seen.wait_for_more(20);
+    stop(first);
+    rig.finish(second, load.finish());
+    assert_eq!(log::lines_with(&["no permission", &rig.group]), [""; 0]);
+}
+
+/// Without `Get`, the broker does not say that a topic is compacted.
+#[test]
+fn only_5x_the_rights_that_java_needs_suffice_to_retry_a_compacted_topic() {
+    let rig = ten_compacted_messages(secured(), "least-compacted");
+    let builder = rig.builder().credentials(subscriber(&rig));
+    rig.finish(rig.seen.start_with(builder, fail_once), 0..10);
 }
 
 #[test]

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use ringpull::{Builder, Error, OffsetFileError, Outcome, StartFrom};
 use ringpull_tests::{PATIENCE, wait_until};
 
-use crate::rig::{Recorder, Rig, stop};
+use crate::recorder::Recorder;
+use crate::rig::{Rig, stop};
 
 fn member(rig: &Rig<'_>, dir: &Path) -> Builder {
     rig.builder().broadcast().offset_dir(dir)

@@ -1,60 +1,13 @@
-//! Where a queue starts, and what moves it.
+//! Stored offsets that cannot be read, or that name no message.
 
-use std::sync::{Mutex, mpsc};
+use std::fs;
 
-use ringpull::{Builder, Outcome, Stall, StartFrom};
+use ringpull::Stall;
 use ringpull_core::unstable::wire::code::request;
 use ringpull_tests::{Cluster, PATIENCE, numbered_body, wait_until};
 
 use crate::log;
-use crate::rig::{Rig, admin, moment, secured, stop};
-
-/// With nothing stored, 4.9 answers 0 for a queue whose first message is in memory, which no client
-/// can tell from a stored 0.
-fn first_expected(rig: &Rig<'_>, asked_for: u64) -> u64 {
-    if rig.cluster.is_5x() { asked_for } else { 0 }
-}
-
-#[test]
-fn last_on_a_young_topic_gives_later_messages() {
-    let rig = Rig::new("young", 2);
-    rig.send(0..1000);
-    moment();
-    let consumer = rig.seen.start(rig.builder().start_from(StartFrom::Last));
-    rig.send(1000..1100);
-    rig.finish(consumer, first_expected(&rig, 1000)..1100);
-}
-
-#[test]
-fn a_timestamp_gives_what_was_stored_since() {
-    let rig = Rig::new("since", 2);
-    rig.send(0..100);
-    let since = StartFrom::Timestamp(moment() as i64);
-    rig.send(100..200);
-    let consumer = rig.seen.start(rig.builder().start_from(since));
-    rig.finish(consumer, first_expected(&rig, 100)..200);
-}
-
-#[test]
-fn a_topic_that_appears_or_grows_is_read_from_its_first_message() {
-    let rig = Rig::without_topic(Cluster::shared(), "later");
-    let route = rig.cluster.proxied();
-    let member = rig
-        .member_via(&route.name_server())
-        .start_from(StartFrom::Last);
-    let consumer = rig.seen.start(member.subscribe(&rig.topic, "*"));
-    log::wait_for_line(&["WARN", "does not exist", &rig.topic]);
-
-    // Each time, the messages are stored before the member hears of their queues.
-    for (queues, numbers) in [(1, 0..20), (3, 20..80)] {
-        route.name_server_proxy().stall();
-        rig.create_topic(queues);
-        rig.send(numbers.clone());
-        route.name_server_proxy().resume();
-        rig.seen.wait_for(numbers);
-    }
-    rig.finish(consumer, 0..80);
-}
+use crate::rig::{Rig, stop};
 
 #[test]
 fn a_queue_waits_while_its_offset_cannot_be_read() {
@@ -80,84 +33,38 @@ fn a_queue_waits_while_its_offset_cannot_be_read() {
     rig.finish(consumer, 40..100);
 }
 
+/// The queue was replaced while no member ran, so none of its messages is known to have been read.
 #[test]
-fn a_stored_offset_past_the_end_moves_back_with_a_warning() {
+fn a_stored_offset_past_the_end_restarts_at_the_oldest_message_with_a_warning() {
     let rig = Rig::single("beyond");
     rig.send(0..10);
     rig.cluster.create_group(&rig.group, &[]);
     rig.cluster
-        .store_offset(&rig.group, &rig.cluster.queues(&rig.topic)[0], 500);
-    let consumer = rig.seen.start(rig.builder());
-    log::wait_for_line(&["WARN", "moving back", &rig.topic, "500"]);
-    rig.wait_until_committed();
-    rig.send(10..20);
-    rig.seen.wait_for(10..20);
-    stop(consumer);
+        .store_offset(&rig.group, &rig.first_queue(), 500);
+    rig.finish(rig.seen.start(rig.builder()), 0..10);
+    log::wait_for_line(&["WARN", &rig.topic, "500"]);
 }
 
-/// Resets to the beginning while messages arrive, and while one handler is still running.
-#[track_caller]
-fn reset_under_load(rig: &Rig<'_>, builder: Builder) {
-    const LATE: u64 = 30;
-    const BEFORE: u64 = 60;
-    let (release, released) = mpsc::channel::<()>();
-    let released = Mutex::new(released);
-    let consumer = rig.seen.start_with(builder, move |sequence, _| {
-        if sequence == LATE {
-            let _ = released.lock().unwrap().recv();
-        }
-        Outcome::Ack
-    });
-    let load = rig.load();
-    rig.seen.wait_for(0..LATE);
-    rig.seen.wait_for(LATE + 1..BEFORE);
-
-    rig.cluster.reset_offsets(&rig.group, &rig.topic, 1);
-    let is_repeated = |sequence| rig.seen.ledger.deliveries_of(sequence) >= 2;
-    wait_until("the reset", PATIENCE, || (0..LATE).all(is_repeated));
-    drop(release);
-    wait_until("all to come again", PATIENCE, || {
-        (0..BEFORE).all(is_repeated)
-    });
-    rig.seen.wait_for(load.finish());
-    rig.wait_until_committed();
-    stop(consumer);
-}
-
-/// 5.x keeps a reset on the broker, and 4.9 pushes it.
+/// The broker answers "nothing new" for the offsets of that file, with a later offset to go on from.
 #[test]
-fn a_reset_is_followed() {
-    let rig = Rig::new("reset", 2);
-    reset_under_load(&rig, rig.builder());
-}
+fn only_4x_a_lost_file_of_the_queue_s_index_is_passed_with_a_warning() {
+    const ENTRY_BYTES: u64 = 20;
+    let file_bytes = (100 * ENTRY_BYTES).to_string();
+    let cluster = Cluster::builder()
+        .set("mappedFileSizeConsumeQueue", &file_bytes)
+        .start();
+    let rig = Rig::on(&cluster, "unindexed", 1);
+    rig.send(0..650);
+    cluster.stop("broker-a");
+    let file = format!("consumequeue/{}/0/{:020}", rig.topic, 100 * ENTRY_BYTES);
+    fs::remove_file(cluster.store_dir("broker-a").join(file)).unwrap();
+    cluster.start("broker-a");
 
-#[test]
-fn only_5x_a_pushed_reset_is_followed() {
-    let rig = Rig::on(secured(), "pushed", 2);
-    reset_under_load(&rig, rig.builder().credentials(admin()));
-}
-
-#[test]
-fn mqadmin_resets_an_idle_member() {
-    let rig = Rig::new("idle-reset", 1);
-    rig.send(0..10);
     let consumer = rig.seen.start(rig.builder());
     rig.wait_until_committed();
-    let arguments = [
-        "resetOffsetByTime",
-        "-g",
-        &rig.group,
-        "-t",
-        &rig.topic,
-        "-s",
-        "1",
-    ];
-    let shown = rig.cluster.mqadmin(&arguments);
-    assert!(shown.contains("broker-b"), "{shown}");
-    rig.seen.wait_for_calls(20);
-    rig.wait_until_committed();
     stop(consumer);
-    assert!((0..10).all(|sequence| rig.seen.ledger.deliveries_of(sequence) == 2));
+    assert_eq!(rig.seen.numbers(), Vec::from_iter((0..100).chain(200..650)));
+    log::wait_for_line(&["WARN", &rig.topic, "from=100", "to=200"]);
 }
 
 /// A broker deletes nothing in its first minute.

@@ -5,7 +5,8 @@ use ringpull_core::unstable::wire::sys_flag;
 use ringpull_tests::{Cluster, JavaConsumer, JavaMessage, numbered_body, unique_name};
 
 use crate::log;
-use crate::rig::{BODY_BYTES, Rig, assert_same_as_java, stop};
+use crate::recorder::assert_same_as_java;
+use crate::rig::{BATCH_QUEUE, BODY_BYTES, Rig, fail_once, stop};
 
 /// Compares the first delivery of each of `count` messages with that in a Java group.
 #[track_caller]
@@ -65,12 +66,7 @@ fn the_longest_names_work_with_retries() {
     rig.group = format!("{:x<120}", rig.group);
     rig.create_topic(1);
     rig.send(0..2);
-    let consumer = rig.seen.start_with(rig.builder(), |_, message| {
-        match message.reconsume_times() {
-            0 => Outcome::Retry,
-            _ => Outcome::Ack,
-        }
-    });
+    let consumer = rig.seen.start_with(rig.builder(), fail_once);
     rig.finish(consumer, 0..2);
     assert!(
         rig.seen
@@ -82,14 +78,7 @@ fn the_longest_names_work_with_retries() {
 
 #[test]
 fn only_5x_inner_batches_are_unpacked_resumed_and_retried() {
-    let options = [
-        "--broker",
-        "broker-a",
-        "--attributes",
-        "+queue.type=BatchCQ",
-    ];
-    let rig = Rig::without_topic(Cluster::shared(), "inner");
-    rig.cluster.create_topic(&rig.topic, 1, &options);
+    let rig = Rig::with_attributes(Cluster::shared(), "inner", BATCH_QUEUE);
     rig.send_from_java(0..30, &["--batch", "10", "--tags", "a,b", "--keys", "3"]);
     let consumer = rig
         .seen
@@ -117,10 +106,7 @@ fn only_5x_inner_batches_are_unpacked_resumed_and_retried() {
     );
     compare_with_java(&rig, 30);
 
-    let inside = Rig {
-        topic: rig.topic.clone(),
-        ..Rig::without_topic(rig.cluster, "inside")
-    };
+    let inside = rig.another_group();
     rig.cluster.create_group(&inside.group, &[]);
     rig.cluster
         .store_offset(&inside.group, &rig.cluster.queues(&rig.topic)[0], 13);

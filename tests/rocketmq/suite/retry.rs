@@ -8,7 +8,8 @@ use ringpull::{Batch, Handler, Message, Outcome};
 use ringpull_core::unstable::wire::code::request;
 use ringpull_tests::{JavaConsumer, JavaMessage, PATIENCE, sequence_of, unique_name, wait_until};
 
-use crate::rig::{Recorder, Rig, stop};
+use crate::recorder::Recorder;
+use crate::rig::{Rig, stop};
 
 /// Message 0 succeeds at its third attempt, 1 names a level, 2 never succeeds, and 3 is given up.
 fn fail_in_every_way(sequence: u64, message: &Message<'_>) -> Outcome {
@@ -82,8 +83,8 @@ fn failures_come_back_as_they_do_to_java_and_end_as_dead_letters() {
 }
 
 #[test]
-fn a_refused_send_back_falls_back_to_a_copy() {
-    let rig = Rig::single("fallback");
+fn a_failure_is_copied_once_and_needs_no_send_back() {
+    let rig = Rig::single("copied");
     rig.send_tagged(0..5, |_| "paid");
     let route = rig.cluster.proxied();
     let proxy = route.broker("broker-a");

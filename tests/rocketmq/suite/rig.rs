@@ -1,30 +1,38 @@
-//! A topic and a group on a real cluster, and a record of what our handlers saw.
+//! A topic and a group on a real cluster.
 
-use std::collections::BTreeMap;
+use std::fmt::Debug;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
 use ringpull::tools::{Access, Admin, Outgoing, Producer};
-use ringpull::{Builder, Consumer, Credentials, Message, MessageQueue, Outcome, StartFrom};
+use ringpull::{Builder, Consumer, Credentials, Health, Message, Outcome, QueueStats, StartFrom};
 use ringpull_core::unstable::wire::code::request;
 use ringpull_tests::{
-    Cluster, JavaConsumer, JavaMessage, JavaProducer, Ledger, PATIENCE, Queue, Sent, Tls,
-    numbered_body, sequence_of, unique_name, wait_for, wait_until,
+    Cluster, JavaConsumer, JavaProducer, PATIENCE, Payload, Queue, Sent, Tls, numbered_body,
+    unique_name, wait_for, wait_until,
 };
+
+use crate::recorder::{Recorder, named};
 
 /// The size of the bodies that [`Rig::send`] makes.
 pub(crate) const BODY_BYTES: usize = 32;
 
-const READ_WRITE: u32 = 6;
+pub(crate) const READ_WRITE: u32 = 6;
+
+/// The attribute of a topic that stores each batch as one record.
+pub(crate) const BATCH_QUEUE: &str = "+queue.type=BatchCQ";
+/// The attribute of a topic that keeps only the latest message of each key.
+pub(crate) const COMPACTED: &str = "+cleanup.policy=COMPACTION";
 
 /// How long a queue lock lasts on the [`secured`] cluster.
 pub(crate) const SHORT_LOCK: Duration = Duration::from_secs(6);
 
 /// A second cluster that tests share, with one broker and the settings that the first lacks: ACL,
-/// TLS, no SQL92, short locks, and resets that are pushed to members. It ends with the process.
+/// TLS, no SQL92, short locks, resets that are pushed to members, and no message that 4.9 counts as
+/// in memory. It ends with the process.
 pub(crate) fn secured() -> &'static Cluster {
     static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
         let lock_ms = SHORT_LOCK.as_millis();
@@ -33,6 +41,7 @@ pub(crate) fn secured() -> &'static Cluster {
             .tls(Tls::Permissive)
             .set("enablePropertyFilter", "false")
             .set("useServerSideResetOffset", "false")
+            .set("accessMessageInMemoryMaxRatio", "0")
             .jvm(&format!(
                 "-Drocketmq.broker.rebalance.lockMaxLiveTime={lock_ms}"
             ))
@@ -72,130 +81,6 @@ impl Drop for Load {
     }
 }
 
-/// One handler call: the message in the terms of the Java driver, and the queue that it came from.
-#[derive(Clone, Debug)]
-pub(crate) struct Call {
-    pub(crate) sequence: u64,
-    pub(crate) queue: Queue,
-    pub(crate) message: JavaMessage,
-}
-
-impl Call {
-    fn new(message: &Message<'_>, outcome: Outcome) -> Self {
-        let (sequence, queue) = (sequence_of(message.body()), named(message.queue()));
-        let keys = message.keys().collect::<Vec<_>>().join(" ");
-        let properties = message.properties();
-        let message = JavaMessage {
-            topic: message.topic().to_owned(),
-            broker: queue.broker.clone(),
-            queue_id: queue.queue_id,
-            offset: message.queue_offset(),
-            sequence: Some(sequence),
-            acknowledged: outcome == Outcome::Ack,
-            reconsume_times: message.reconsume_times(),
-            id: message.id().into_owned(),
-            offset_id: Some(message.offset_id()),
-            tag: message.tag().map(str::to_owned),
-            keys: (!keys.is_empty()).then_some(keys),
-            born_ms: message.born_ms().unsigned_abs(),
-            store_ms: message.store_ms().unsigned_abs(),
-            body_length: message.body().len(),
-            body_crc: crc32fast::hash(message.body()),
-            properties: properties.map(|(a, b)| (a.into(), b.into())).collect(),
-        };
-        Self {
-            sequence,
-            queue,
-            message,
-        }
-    }
-}
-
-/// Remembers every handler call, and counts the acknowledged ones in a ledger.
-#[derive(Clone, Default)]
-pub(crate) struct Recorder {
-    pub(crate) ledger: Ledger,
-    calls: Arc<Mutex<Vec<Call>>>,
-}
-
-impl Recorder {
-    /// Records a call, and passes its outcome on.
-    pub(crate) fn note(&self, message: &Message<'_>, outcome: Outcome) -> Outcome {
-        let call = Call::new(message, outcome);
-        let sequence = call.sequence;
-        self.calls.lock().unwrap().push(call);
-        if outcome == Outcome::Ack {
-            self.ledger.record(sequence);
-        }
-        outcome
-    }
-
-    /// Starts a consumer that acknowledges everything.
-    #[track_caller]
-    pub(crate) fn start(&self, builder: Builder) -> Consumer {
-        self.start_with(builder, |_, _| Outcome::Ack)
-    }
-
-    /// Starts a consumer whose handler is given each message with its number.
-    #[track_caller]
-    pub(crate) fn start_with(
-        &self,
-        builder: Builder,
-        decide: impl Fn(u64, &Message<'_>) -> Outcome + Send + Sync + 'static,
-    ) -> Consumer {
-        let recorder = self.clone();
-        let handler = move |message: &Message<'_>| {
-            recorder.note(message, decide(sequence_of(message.body()), message))
-        };
-        builder.start(handler).unwrap()
-    }
-
-    /// Every call so far, in the order in which they ended.
-    pub(crate) fn calls(&self) -> Vec<Call> {
-        self.calls.lock().unwrap().clone()
-    }
-
-    /// The number of each call so far, sorted.
-    pub(crate) fn numbers(&self) -> Vec<u64> {
-        let mut numbers: Vec<_> = self.calls().iter().map(|call| call.sequence).collect();
-        numbers.sort_unstable();
-        numbers
-    }
-
-    /// The calls for one number.
-    pub(crate) fn calls_for(&self, sequence: u64) -> Vec<Call> {
-        let mut calls = self.calls();
-        calls.retain(|call| call.sequence == sequence);
-        calls
-    }
-
-    /// The reconsume count of each call for one number.
-    pub(crate) fn attempts(&self, sequence: u64) -> Vec<u32> {
-        let calls = self.calls_for(sequence).into_iter();
-        calls.map(|call| call.message.reconsume_times).collect()
-    }
-
-    #[track_caller]
-    pub(crate) fn wait_for(&self, sent: Range<u64>) {
-        self.ledger.wait_for_all(sent, PATIENCE);
-    }
-
-    /// Waits for `count` more calls.
-    #[track_caller]
-    pub(crate) fn wait_for_more(&self, count: usize) {
-        let so_far = self.calls.lock().unwrap().len();
-        self.wait_for_calls(so_far + count);
-    }
-
-    #[track_caller]
-    pub(crate) fn wait_for_calls(&self, count: usize) -> Vec<Call> {
-        wait_until(&format!("{count} handler calls"), PATIENCE, || {
-            self.calls.lock().unwrap().len() >= count
-        });
-        self.calls()
-    }
-}
-
 pub(crate) struct Rig<'a> {
     pub(crate) cluster: &'a Cluster,
     pub(crate) topic: String,
@@ -214,6 +99,22 @@ impl<'a> Rig<'a> {
         let rig = Self::without_topic(Cluster::shared(), stem);
         rig.configure_topic("broker-a", 1, READ_WRITE);
         rig
+    }
+
+    /// With one queue on `broker-a`, in a topic with attributes such as [`BATCH_QUEUE`]. 5.x only.
+    pub(crate) fn with_attributes(cluster: &'a Cluster, stem: &str, attributes: &str) -> Self {
+        let rig = Self::without_topic(cluster, stem);
+        let options = ["--broker", "broker-a", "--attributes", attributes];
+        cluster.create_topic(&rig.topic, 1, &options);
+        rig
+    }
+
+    /// A new group on the same topic.
+    pub(crate) fn another_group(&self) -> Self {
+        Self {
+            topic: self.topic.clone(),
+            ..Self::without_topic(self.cluster, "another")
+        }
     }
 
     pub(crate) fn on(cluster: &'a Cluster, stem: &str, queues: u32) -> Self {
@@ -342,24 +243,37 @@ impl<'a> Rig<'a> {
         }
     }
 
-    /// Stores a record as it is given, in queue 0 of `broker-a`.
+    /// Queue 0 of `broker-a`, which is the only one after [`single`](Self::single).
+    pub(crate) fn first_queue(&self) -> Queue {
+        Queue {
+            topic: self.topic.clone(),
+            broker: "broker-a".to_owned(),
+            queue_id: 0,
+        }
+    }
+
+    /// Stores a record as it is given, in the first queue.
     #[track_caller]
     pub(crate) fn send_raw(&self, sys_flag: i32, properties: &str, body: &[u8]) {
-        let sys_flag = sys_flag.to_string();
-        let fields = [
-            ("a", "test-producer"),
-            ("b", &self.topic),
-            ("c", "TBW102"),
-            ("d", "1"),
-            ("e", "0"),
-            ("f", &sys_flag),
-            ("g", "0"),
-            ("h", "0"),
-            ("i", properties),
-        ];
-        self.cluster
-            .request("broker-a", request::SEND, &fields, body)
-            .success();
+        let message = Payload {
+            properties: properties.to_owned(),
+            body: body.to_vec(),
+        };
+        self.cluster.send(&self.first_queue(), sys_flag, &message);
+    }
+
+    /// Sends to one queue in batches of up to 1,000, whose messages share a store time, and waits
+    /// until all can be pulled.
+    #[track_caller]
+    pub(crate) fn send_batches(&self, queue: &Queue, numbers: Range<u64>) {
+        let expected = self.cluster.end_offset(queue) + (numbers.end - numbers.start);
+        let messages: Vec<_> = numbers.map(numbered).collect();
+        for batch in messages.chunks(1000) {
+            self.cluster.send_batch(queue, 0, batch);
+        }
+        wait_until("the batches to be indexed", PATIENCE, || {
+            self.cluster.end_offset(queue) >= expected
+        });
     }
 
     /// Sends from one JVM: for each kind of message, its numbers and the producer's options.
@@ -471,6 +385,20 @@ impl<'a> Rig<'a> {
         queues.filter(|queue| queue.topic == self.topic).collect()
     }
 
+    /// Waits until the figures of the first queue meet a condition, and returns them.
+    #[track_caller]
+    pub(crate) fn wait_for_queue(
+        &self,
+        consumer: &Consumer,
+        what: &str,
+        condition: impl Fn(&QueueStats) -> bool,
+    ) -> QueueStats {
+        wait_for(what, PATIENCE, || {
+            let mut queues = consumer.stats().queues.into_iter();
+            queues.find(|stats| named(&stats.queue) == self.first_queue() && condition(stats))
+        })
+    }
+
     /// Waits until a consumer has found its start in `count` of the topic's queues, and holds no more.
     #[track_caller]
     pub(crate) fn wait_until_reading(&self, consumer: &Consumer, count: usize) {
@@ -478,6 +406,16 @@ impl<'a> Rig<'a> {
             let mut queues = consumer.stats().queues;
             queues.retain(|stats| stats.queue.topic() == self.topic);
             queues.len() == count && queues.iter().all(|stats| stats.committed_offset.is_some())
+        });
+    }
+
+    /// Waits until a consumer has found its start in every queue that it holds.
+    #[track_caller]
+    pub(crate) fn wait_until_located(&self, consumer: &Consumer) {
+        wait_until("each queue's start", PATIENCE, || {
+            let mut queues = consumer.stats().queues.into_iter();
+            queues
+                .all(|stats| stats.queue.topic() != self.topic || stats.committed_offset.is_some())
         });
     }
 
@@ -497,12 +435,46 @@ impl<'a> Rig<'a> {
     }
 }
 
-fn named(queue: &MessageQueue) -> Queue {
-    Queue {
-        topic: queue.topic().to_owned(),
-        broker: queue.broker().to_owned(),
-        queue_id: queue.id(),
+/// The message with this number, for a raw send.
+pub(crate) fn numbered(sequence: u64) -> Payload {
+    Payload::new(numbered_body(sequence, BODY_BYTES))
+}
+
+/// A handler's decision: every first attempt fails.
+pub(crate) fn fail_once(_: u64, message: &Message<'_>) -> Outcome {
+    match message.reconsume_times() {
+        0 => Outcome::Retry,
+        _ => Outcome::Ack,
     }
+}
+
+/// Waits until a consumer is degraded, and its health names a cause.
+#[track_caller]
+pub(crate) fn wait_until_degraded(consumer: &Consumer, cause: &str) {
+    wait_until(&format!("health to name {cause:?}"), PATIENCE, || {
+        let health = consumer.health();
+        matches!(health, Health::Degraded(_)) && health.to_string().contains(cause)
+    });
+}
+
+#[track_caller]
+pub(crate) fn wait_until_ready(consumer: &Consumer) {
+    wait_until("health to be ready", PATIENCE, || {
+        consumer.health().is_ready()
+    });
+}
+
+/// Runs cases side by side, each on a thread that bears its name. It suits those that mostly wait.
+pub(crate) fn side_by_side<T: Debug + Send>(
+    cases: impl IntoIterator<Item = T>,
+    run: impl Fn(T) + Sync,
+) {
+    thread::scope(|scope| {
+        for case in cases {
+            let thread = thread::Builder::new().name(format!("{case:?}"));
+            thread.spawn_scoped(scope, || run(case)).unwrap();
+        }
+    });
 }
 
 /// Shuts down, and asserts that it was clean.
@@ -517,28 +489,4 @@ pub(crate) fn moment() -> u64 {
     let moment = now() + 2;
     wait_until("the clock", PATIENCE, || now() > moment + 1);
     moment
-}
-
-/// Asserts that a message is what Java shows for the same stored record.
-#[track_caller]
-pub(crate) fn assert_same_as_java(ours: &JavaMessage, java: &JavaMessage) {
-    let comparable = |message: &JavaMessage| {
-        // Java's client adds these itself.
-        let is_added =
-            |name: &str| ["MIN_OFFSET", "MAX_OFFSET", "CONSUME_START_TIME"].contains(&name);
-        let mut properties: BTreeMap<_, _> = message.properties.clone();
-        properties.retain(|name, _| !is_added(name));
-        format!(
-            "{:#?}",
-            JavaMessage {
-                properties,
-                acknowledged: true,
-                // Java has none for an entry of an inner batch.
-                offset_id: java.offset_id.as_ref().and(message.offset_id.clone()),
-                ..message.clone()
-            }
-        )
-    };
-    let (ours, java) = (comparable(ours), comparable(java));
-    assert!(ours == java, "ours: {ours}\nJava's: {java}");
 }
