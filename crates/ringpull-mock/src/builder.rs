@@ -79,6 +79,7 @@ impl Builder {
     }
 
     /// Changes any of the model's settings.
+    #[cfg(feature = "unstable")]
     #[doc(hidden)]
     pub fn settings(mut self, change: impl FnOnce(&mut Settings)) -> Self {
         change(&mut self.settings);

@@ -9,6 +9,11 @@ use crate::{
 
 #[doc(hidden)]
 impl Mock {
+    /// Reads or changes the model, which gets the time too. `act` must not call the mock.
+    pub fn with_model<T>(&self, act: impl FnOnce(&mut Model, u64) -> T) -> T {
+        self.change(act)
+    }
+
     /// The first name server.
     pub fn name_server_id(&self) -> ServerId {
         self.name_server

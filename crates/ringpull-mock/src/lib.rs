@@ -18,13 +18,23 @@
 //! ```
 
 #![forbid(unsafe_code)]
+// Without `unstable`, nothing can reach the parts of the model that inject faults.
+#![cfg_attr(
+    not(feature = "unstable"),
+    allow(dead_code, unreachable_pub, unused_imports)
+)]
 
 mod builder;
+#[cfg(feature = "unstable")]
 mod faults;
 mod message;
 mod mock;
+#[cfg(feature = "unstable")]
 #[doc(hidden)]
 pub mod model;
+#[cfg(not(feature = "unstable"))]
+mod model;
+#[cfg(feature = "unstable")]
 mod operations;
 mod refusal;
 mod server;
@@ -33,6 +43,7 @@ pub use builder::Builder;
 pub use message::{Message, QueueId};
 pub use mock::Mock;
 pub use refusal::Refusal;
+#[cfg(feature = "unstable")]
 #[doc(hidden)]
 pub use {
     model::{Frame, code},

@@ -110,45 +110,10 @@ impl Message {
         self.reconsume_times.try_into().unwrap_or(0)
     }
 
-    /// Adds bits to the system flag, for example to mark a body that the test has compressed.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn with_sys_flag(mut self, bits: i32) -> Self {
-        self.sys_flag |= bits;
-        self
-    }
-
-    /// Stores the message with a CRC that does not match its body.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn with_bad_crc(mut self) -> Self {
-        self.bad_crc = true;
-        self
-    }
-
-    /// Replaces the body and keeps the rest, for example to compress an inner batch.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn with_body(mut self, body: impl Into<Vec<u8>>) -> Self {
-        self.body = body.into();
-        self
-    }
-
-    /// One record that holds all of `entries`, and takes an offset for each.
-    #[doc(hidden)]
-    pub fn inner_batch(entries: &[Self]) -> Self {
-        let mut batch = Self::default();
-        for entry in entries {
-            encode_batch_entry(&mut batch.body, entry.flag, &entry.body, &entry.properties)
-                .expect("the entry's properties are too long");
-        }
-        batch.into_inner_batch(entries.len())
-    }
-
     /// Marks a message whose body is `count` batch entries.
-    pub(crate) fn into_inner_batch(self, count: usize) -> Self {
-        self.with_sys_flag(INNER_BATCH)
-            .with_property("INNER_NUM", &count.to_string())
+    pub(crate) fn into_inner_batch(mut self, count: usize) -> Self {
+        self.sys_flag |= INNER_BATCH;
+        self.with_property("INNER_NUM", &count.to_string())
     }
 
     pub(crate) fn is_inner_batch(&self) -> bool {
@@ -176,6 +141,41 @@ impl Message {
             let pairs = kept.flat_map(|(key, value)| [key, &[1], value, &[2]].concat());
             self.properties = pairs.collect();
         }
+    }
+}
+
+#[cfg(feature = "unstable")]
+#[doc(hidden)]
+impl Message {
+    /// Adds bits to the system flag, for example to mark a body that the test has compressed.
+    #[must_use]
+    pub fn with_sys_flag(mut self, bits: i32) -> Self {
+        self.sys_flag |= bits;
+        self
+    }
+
+    /// Stores the message with a CRC that does not match its body.
+    #[must_use]
+    pub fn with_bad_crc(mut self) -> Self {
+        self.bad_crc = true;
+        self
+    }
+
+    /// Replaces the body and keeps the rest, for example to compress an inner batch.
+    #[must_use]
+    pub fn with_body(mut self, body: impl Into<Vec<u8>>) -> Self {
+        self.body = body.into();
+        self
+    }
+
+    /// One record that holds all of `entries`, and takes an offset for each.
+    pub fn inner_batch(entries: &[Self]) -> Self {
+        let mut batch = Self::default();
+        for entry in entries {
+            encode_batch_entry(&mut batch.body, entry.flag, &entry.body, &entry.properties)
+                .expect("the entry's properties are too long");
+        }
+        batch.into_inner_batch(entries.len())
     }
 }
 

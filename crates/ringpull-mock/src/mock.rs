@@ -42,12 +42,12 @@ impl Mock {
 
     /// Creates or resizes `topic`, with `queues` queues on each broker.
     pub fn create_topic(&self, topic: &str, queues: u32) -> Result<(), Refusal> {
-        self.with_model(|model, _| model.create_topic(topic, queues))
+        self.change(|model, _| model.create_topic(topic, queues))
     }
 
     /// Stores `message` in the next of the topic's queues, and returns the queue and the offset.
     pub fn publish(&self, topic: &str, message: &Message) -> Result<(QueueId, u64), Refusal> {
-        self.with_model(|model, now_ms| model.publish(topic, message, now_ms))
+        self.change(|model, now_ms| model.publish(topic, message, now_ms))
     }
 
     /// Stores `message` in `queue`, and returns its offset.
@@ -69,7 +69,7 @@ impl Mock {
         queue: &QueueId,
         message: &Message,
     ) -> Result<u64, Refusal> {
-        self.with_model(|model, now_ms| model.publish_to(topic, queue, message, now_ms))
+        self.change(|model, now_ms| model.publish_to(topic, queue, message, now_ms))
     }
 
     /// A copy of the topic's messages, queue by queue. A group's dead letters are in `%DLQ%<group>`.
@@ -120,9 +120,7 @@ impl Mock {
         true
     }
 
-    /// Reads or changes the model, which gets the time too. `act` must not call the mock.
-    #[doc(hidden)]
-    pub fn with_model<T>(&self, act: impl FnOnce(&mut Model, u64) -> T) -> T {
+    pub(crate) fn change<T>(&self, act: impl FnOnce(&mut Model, u64) -> T) -> T {
         self.with_server(|server, now_ms| act(&mut server.model, now_ms))
     }
 

@@ -4,15 +4,16 @@ use std::{collections::BTreeMap, fmt::Display, str::FromStr};
 
 use ringpull_core::unstable::wire;
 use ringpull_core::unstable::wire::{Format, FrameWriter, Head, Language, Str};
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Refusal, Release, code};
 
+/// The values are those of the header's `flag`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kind {
-    Request,
-    Oneway,
-    Response,
+    Request = 0,
+    Response = 1,
+    Oneway = 2,
 }
 
 /// A request or a response.
@@ -155,10 +156,16 @@ impl Frame {
 
     /// Writes the frame with a binary or a JSON header.
     pub fn encode(&self, binary: bool) -> Result<Vec<u8>, Refusal> {
-        let format = if binary { Format::Binary } else { Format::Json };
+        match binary {
+            true => self.encode_binary(),
+            false => self.encode_json(),
+        }
+    }
+
+    fn encode_binary(&self) -> Result<Vec<u8>, Refusal> {
         let head = match self.kind {
-            Kind::Response => Head::response(format, self.code, self.opaque),
-            _ => Head::request(format, self.code, self.opaque).oneway(self.is_oneway()),
+            Kind::Response => Head::response(Format::Binary, self.code, self.opaque),
+            _ => Head::request(Format::Binary, self.code, self.opaque).oneway(self.is_oneway()),
         };
         let head = head.sender(self.language, self.version);
         let mut bytes = Vec::with_capacity(self.body.len() + 320);
@@ -170,6 +177,51 @@ impl Frame {
         writer.finish().map_err(unreadable)?;
         Ok(bytes)
     }
+
+    fn encode_json(&self) -> Result<Vec<u8>, Refusal> {
+        let header = JsonHeader {
+            code: self.code,
+            ext_fields: &self.fields,
+            flag: self.kind as i32,
+            language: self.language.name(),
+            opaque: self.opaque,
+            remark: &self.remark,
+            serialize_type: "JSON",
+            version: self.version,
+        };
+        let header = serde_json::to_vec(&header).map_err(unreadable)?;
+        // The high byte of the header's length names its format, and 0 is JSON.
+        let header_len = u32::try_from(header.len())
+            .ok()
+            .filter(|len| len >> 24 == 0);
+        let frame_len = u32::try_from(4 + header.len() + self.body.len()).ok();
+        let lengths = frame_len.zip(header_len).map(<[u32; 2]>::from);
+        let lengths = lengths.ok_or_else(|| unreadable("the frame is too long"))?;
+        Ok([
+            lengths.map(u32::to_be_bytes).as_flattened(),
+            &header,
+            &self.body,
+        ]
+        .concat())
+    }
+}
+
+/// A JSON header as Apache's servers write it: keys in alphabetical order, and no empty ones.
+///
+/// The client has a fast path for exactly this layout, so tests would miss it with any other.
+#[derive(Serialize)]
+struct JsonHeader<'a> {
+    code: i32,
+    #[serde(rename = "extFields", skip_serializing_if = "BTreeMap::is_empty")]
+    ext_fields: &'a BTreeMap<String, String>,
+    flag: i32,
+    language: &'a str,
+    opaque: i32,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    remark: &'a str,
+    #[serde(rename = "serializeTypeCurrentRPC")]
+    serialize_type: &'a str,
+    version: i32,
 }
 
 impl From<Refusal> for Frame {

@@ -1,6 +1,7 @@
 //! The model on a virtual clock, and the mock over real sockets.
 
 mod groups;
+mod headers;
 mod operations;
 mod pulls;
 mod release_4_9;
