@@ -14,6 +14,7 @@ mod environment;
 mod java;
 mod journal;
 mod ledger;
+pub mod log;
 mod proxy;
 mod wait;
 

@@ -1,6 +1,5 @@
 //! A mock with one topic, and a ledger of what handlers saw.
 
-pub(crate) mod log;
 pub(crate) mod process;
 pub(crate) mod sync;
 pub(crate) mod wire;
@@ -9,6 +8,7 @@ use std::ops::Range;
 
 use ringpull::{Builder, Consumer, Message, Outcome, QueueStats, StartFrom};
 use ringpull_mock::{Mock, QueueId};
+pub(crate) use ringpull_tests::log;
 use ringpull_tests::{
     Ledger, PATIENCE, ProxiedRoute, numbered_body, sequence_of, unique_name, wait_until,
 };
@@ -56,7 +56,7 @@ impl Rig {
     }
 
     fn on_topic(mock: Mock, topic: String, queues: u32) -> Self {
-        log::capture();
+        log::capture_warnings();
         mock.create_topic(&topic, queues).unwrap();
         let ledger = Ledger::new();
         Self {

@@ -33,7 +33,7 @@ pub(crate) fn spawn(test: &str, rig: &Rig, offset_dir: Option<&Path>) -> Child {
 
 pub(crate) fn as_member() -> Option<Builder> {
     let builder = member_of(&env::var(NAME_SERVER).ok()?, TOPIC);
-    log::capture();
+    log::capture_warnings();
     Some(match env::var_os(OFFSET_DIR) {
         Some(dir) => builder.broadcast().offset_dir(dir),
         None => builder,

@@ -23,7 +23,6 @@ mod fleet;
 mod frozen;
 mod group;
 mod launcher;
-mod log;
 mod mistakes;
 mod mock;
 mod operators;
@@ -44,3 +43,5 @@ mod stream;
 mod tail;
 mod tools;
 mod unstorable;
+
+use ringpull_tests::log;
