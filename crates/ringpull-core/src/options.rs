@@ -17,14 +17,15 @@ pub enum Order {
     PerKey,
 }
 
-/// Where a queue starts when the group has no stored offset for it.
+/// Where a group begins in a topic. An offset that the group has stored always comes first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum StartFrom {
     /// The oldest message that the broker still has.
     First,
-    /// The moment of subscribing, also for a queue that appears later.
+    /// The end of each queue, as its broker gives it, if the group has no offset in any of them.
+    /// A queue or topic that appears later is read from its oldest message.
     #[default]
     Last,
     /// The first message stored at or after this time, in milliseconds since the Unix epoch.
@@ -36,7 +37,7 @@ pub enum StartFrom {
 #[non_exhaustive]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Undeliverable {
-    /// The broker copies it to the group's dead-letter topic, and the queue goes on.
+    /// It is copied to the group's dead-letter topic, and the queue goes on.
     DeadLetter,
     /// The queue stops before it.
     Stop,

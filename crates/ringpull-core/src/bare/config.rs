@@ -78,7 +78,7 @@ pub struct Config<'a> {
 }
 
 impl<'a> Config<'a> {
-    /// A member of `group` that finds its brokers through `name_servers`, each as `host:effects`.
+    /// A member of `group` that finds its brokers through `name_servers`, each as `host:port`.
     ///
     /// `device` must differ from that of every other member: use a serial number. Brokers list the
     /// member as `<device>@ringpull-bare`.
@@ -98,14 +98,14 @@ impl<'a> Config<'a> {
         }
     }
 
-    /// Where a queue starts when the group has no stored offset. The default is
-    /// [`StartFrom::Last`].
+    /// Where a group that is new to a topic begins. The default is [`StartFrom::Last`].
     pub const fn start_from(self, start_from: StartFrom) -> Self {
         Self { start_from, ..self }
     }
 
     /// The time of day at [`Consumer::new`](super::Consumer::new), in milliseconds since the Unix
     /// epoch. It dates subscriptions: of two members' filters, a broker gives Java members the newer.
+    /// It has no effect on where a queue starts.
     pub const fn wall_clock_ms(self, epoch_ms: i64) -> Self {
         Self {
             wall_clock_ms: Some(epoch_ms),

@@ -15,7 +15,7 @@ use crate::wire::{Envelope, Request};
 /// A `link` is a number from 0 to `BROKERS`. Link 0 leads to a name server. Every
 /// [`connect`](Self::connect) is followed by one [`close`](Self::close), also after an error.
 pub trait Network {
-    /// Begins to connect `link` to `address`, which is `host:effects`. Until the connection is made,
+    /// Begins to connect `link` to `address`, which is `host:port`. Until the connection is made,
     /// `read` and `write` return `Ok(0)`.
     fn connect(&mut self, link: usize, address: &str) -> Result<(), Closed>;
 

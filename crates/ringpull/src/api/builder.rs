@@ -101,13 +101,14 @@ impl Builder {
     }
 
     /// Subscribes with an SQL92 filter on properties. The broker needs `enablePropertyFilter`.
+    /// A topic with `queue.type=BatchCQ` is refused, since the broker does not look into batches.
     pub fn subscribe_sql(mut self, topic: &str, expression: &str) -> Self {
         self.subscriptions
             .push(Subscription::new(topic, expression, true));
         self
     }
 
-    /// Where a queue starts if the group has no offset for it. The default is [`StartFrom::Last`].
+    /// Where a group that is new to a topic begins. The default is [`StartFrom::Last`].
     pub fn start_from(mut self, start: StartFrom) -> Self {
         self.config.machine.start_from = start;
         self
@@ -324,7 +325,7 @@ impl Builder {
     }
 
     /// Whether concurrent members fence their queues, so that a handover repeats nothing. It is on by
-    /// default. Under ACL 2.0 it needs the right to subscribe as `GROUP-ringpull-fence`.
+    /// default, and needs no access right beyond the group's own.
     pub fn fenced_handover(mut self, is_fenced: bool) -> Self {
         self.config.machine.fenced_handover = is_fenced;
         self
@@ -383,6 +384,9 @@ impl Builder {
     /// It returns once the brokers have accepted the credentials, the group, the topics and the
     /// filters, within about 3 s. A topic that does not exist yet is logged, and consumed when it
     /// appears.
+    ///
+    /// With [`StartFrom::Last`], a group that is new to a topic first stores the end of each queue.
+    /// That adds 3.5 s if the group has other members, and 6 s if one of them is not ringpull.
     pub fn start(
         self,
         handler: impl Fn(&Message<'_>) -> Outcome + Send + Sync + 'static,

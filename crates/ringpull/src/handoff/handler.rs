@@ -23,7 +23,7 @@ pub enum Outcome {
     /// Like `Retry`, after one of the broker's delay levels: by default 1 is 1 s, 2 is 5 s, 3 is
     /// 10 s, and so on up to 18, which is 2 h.
     RetryAtLevel(u8),
-    /// It will never succeed. It goes to the group's dead-command topic at once. When broadcasting
+    /// It will never succeed. It goes to the group's dead-letter topic at once. When broadcasting
     /// there is none, and the message is logged and passed.
     DeadLetter,
     /// It was not attempted. It stays unfinished, counts no attempt, and comes again after

@@ -120,7 +120,7 @@ pub struct QueueStats {
     pub failed: u64,
     /// Records that were corrupt or too large.
     pub undeliverable: u64,
-    /// Messages that this member sent to the group's dead-command topic.
+    /// Messages that this member sent to the group's dead-letter topic.
     pub dead_lettered: u64,
 }
 
