@@ -1,4 +1,4 @@
-//! The contestant's side of the protocol in `docs/performance.md`: a job comes in as `key=value`
+//! The contestant's side of the protocol in `perf/README.md`: a job comes in as `key=value`
 //! arguments, and events go out as lines of JSON. Uses only `std`, as the Rust peer shares it.
 
 use std::collections::HashMap;

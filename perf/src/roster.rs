@@ -66,7 +66,7 @@ pub(crate) const NAMES: [&str; 14] = [
     "floor",
 ];
 
-/// `docs/performance.md` says what else was tried.
+/// `perf/README.md` explains each setting.
 fn settings(name: &str, aim: Aim) -> String {
     use Aim::{Latency, SlowHandler, Throughput};
     let bulk = |cap: u32| format!("pull-batch={cap} consume-batch={cap} threads=1");

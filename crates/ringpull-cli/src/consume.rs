@@ -59,7 +59,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     filter: FilterArgs,
 
-    /// Where a queue starts if the group has no offset in it: first, last, or an RFC 3339 time
+    /// Where a group that is new to a topic starts: first, last, or an RFC 3339 time
     #[arg(long, value_name = "WHERE", default_value = "last", value_parser = values::start)]
     from: Start,
 

@@ -1,4 +1,4 @@
-// The Apache RocketMQ Go push consumer as a contestant. docs/performance.md gives the protocol.
+// The Apache RocketMQ Go push consumer as a contestant. perf/README.md gives the protocol.
 package main
 
 import (

@@ -27,7 +27,7 @@ import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
 import org.apache.rocketmq.common.message.MessageExt;
 
 /**
- * The Apache RocketMQ Java push consumer as a contestant. docs/performance.md gives the protocol.
+ * The Apache RocketMQ Java push consumer as a contestant. perf/README.md gives the protocol.
  * After its first job it reads more from standard input, one a line, so that the JIT stays warm.
  */
 public final class Peer implements MessageListenerConcurrently {
