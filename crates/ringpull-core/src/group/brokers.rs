@@ -31,9 +31,8 @@ impl<S: Storage> Replica<S> {
 }
 
 pub(super) struct Broker<S: Storage> {
-    /// Empty while the entry is free.
     pub(super) name: S::Name,
-    /// In the order of their ids.
+    /// In the order of their ids. A broker that has left every route has none.
     pub(super) replicas: S::Replicas<Replica<S>>,
     /// The group as this broker last listed it, sorted.
     pub(super) members: S::Members<S::Name>,
@@ -51,6 +50,10 @@ impl<S: Storage> Broker<S> {
     /// The master, or else a slave.
     pub(super) fn first_replica(&self) -> Option<u8> {
         self.replicas.first().map(|replica| replica.id)
+    }
+
+    pub(super) fn is_retired(&self) -> bool {
+        self.replicas.is_empty()
     }
 
     pub(super) fn is_unreachable(&self) -> bool {
@@ -105,21 +108,28 @@ impl<S: Storage> Group<S> {
         addresses: &[(u8, S::Name)],
         effects: &mut impl Effects,
     ) -> Result<u16, Full> {
-        let find = |name: &str| self.brokers.iter().position(|broker| *broker.name == *name);
-        let index = find(name)
-            .or_else(|| find(""))
-            .unwrap_or(self.brokers.len());
-        if index == self.brokers.len() && index < MAX_BROKERS {
-            let (name, replicas, members) = Default::default();
-            self.brokers.try_push(Broker {
-                name,
-                replicas,
-                members,
-            })?;
-        }
+        let known = self.brokers.iter().position(|broker| *broker.name == *name);
+        let index = known.map_or_else(|| self.make_room_for_broker(), Ok)?;
         self.brokers.get_mut(index).ok_or(Full)?.name = S::Name::try_concat(&[name])?;
         self.set_addresses(index as u16, addresses, effects)?;
         Ok(index as u16)
+    }
+
+    /// The index for a new broker. One that has left every route gives way only in a full table.
+    fn make_room_for_broker(&mut self) -> Result<usize, Full> {
+        let (name, replicas, members) = Default::default();
+        let vacant = Broker {
+            name,
+            replicas,
+            members,
+        };
+        if self.brokers.len() < MAX_BROKERS && self.brokers.try_push(vacant).is_ok() {
+            return Ok(self.brokers.len() - 1);
+        }
+        let mut brokers = self.brokers.iter();
+        let index = brokers.position(Broker::is_retired).ok_or(Full)?;
+        self.slots.purge(|key| usize::from(key.broker) == index);
+        Ok(index)
     }
 
     fn set_addresses(
@@ -206,24 +216,25 @@ impl<S: Storage> Group<S> {
         }
     }
 
-    /// A broker that left every route keeps its addresses until its queues have committed.
+    /// A broker that left every route keeps its addresses until its queues have committed. It keeps
+    /// its name, and they their machines: it may come back without its newest messages, which only
+    /// a machine that remembers them can tell.
     fn retire_if_unused(&mut self, index: u16, effects: &mut impl Effects) {
-        let is_free = self
+        let is_retired = self
             .brokers
             .get(usize::from(index))
-            .is_none_or(|broker| broker.name.is_empty());
+            .is_none_or(Broker::is_retired);
         let is_routed = || {
             self.topics
                 .iter()
                 .any(|topic| topic.is_subscribed && topic.route.has_broker(index))
         };
-        if is_free || is_routed() || self.slots.holds_any(|key| key.broker == index) {
+        if is_retired || is_routed() || self.slots.holds_any(|key| key.broker == index) {
             return;
         }
-        self.slots.purge(|key| key.broker == index);
         let _ = self.set_addresses(index, &[], effects);
         if let Some(broker) = self.brokers.get_mut(usize::from(index)) {
-            (broker.name, broker.members) = Default::default();
+            broker.members = Default::default();
         }
     }
 

@@ -32,7 +32,7 @@ impl<S: Storage> Group<S> {
         let brokers = self
             .brokers
             .iter()
-            .filter(|broker| !broker.name.is_empty() && broker.is_unreachable())
+            .filter(|broker| !broker.is_retired() && broker.is_unreachable())
             .map(|broker| Problem::NotJoined(&broker.name));
         let name_servers = self.lookup.is_cut_off().then_some(Problem::NoNameServer);
         name_servers.into_iter().chain(topics).chain(brokers)

@@ -268,8 +268,14 @@ impl<S: Storage> Group<S> {
     fn purge_lingering(&mut self, now: Millis) {
         let is_fresh =
             |entry: &Entry| matches!(entry.state, State::Released { at } if now < at + LINGER_MS);
+        // Nobody reads a queue that is out of the route, so what its machine remembers stays true.
+        let is_away = |QueueKey { topic, broker, id }| {
+            self.topics.get(usize::from(topic)).is_some_and(|topic| {
+                topic.is_subscribed && topic.route.leg(broker).is_none_or(|leg| leg.queues <= id)
+            })
+        };
         self.slots
-            .remove_where(|entry| entry.is_spare() && !is_fresh(entry));
+            .remove_where(|entry| entry.is_spare() && !is_fresh(entry) && !is_away(entry.key));
         for (index, topic) in (0..).zip(self.topics.iter_mut()) {
             if !topic.is_subscribed && self.slots.of_topic(index).next().is_none() {
                 (topic.name, topic.route) = Default::default();
