@@ -44,6 +44,7 @@ enum Subject {
     #[default]
     Anchor,
     Latest,
+    Interim,
     /// The record just below the cursor, which we have not seen.
     Unseen,
 }
@@ -73,6 +74,9 @@ pub(super) struct Continuity {
     pub(super) exchange: Exchange<u8>,
     state: State,
     marks: Option<Marks>,
+    /// The newest record that a slave gave us during a doubt. It may be of the new queue, so it must
+    /// not take the place of a mark before the master has answered.
+    interim: Option<Mark>,
     /// The offset that the check in flight asked for.
     asked: u64,
     /// The cursor when it was sent.
@@ -103,9 +107,11 @@ impl Continuity {
     /// A record of a pull's reply was read.
     #[inline]
     pub(super) fn note_record(&mut self, offset: u64, store_ms: i64) {
-        let latest = Mark { offset, store_ms };
-        let anchor = self.marks.map_or(latest, |marks| marks.anchor);
-        self.marks = Some(Marks { anchor, latest });
+        let mark = Mark { offset, store_ms };
+        match self.state {
+            State::Doubt(_) => self.interim = Some(mark),
+            State::Sure | State::Routine(_) => self.remember(mark),
+        }
         self.seen_to = offset + 1;
     }
 
@@ -181,6 +187,7 @@ impl Continuity {
             _ if cursor == 0 => return *self = Self::default(),
             (Subject::Anchor, Some(marks)) => marks.anchor.offset,
             (Subject::Latest, Some(marks)) => marks.latest.offset,
+            (Subject::Interim, _) if let Some(interim) = self.interim => interim.offset,
             _ => {
                 *subject = Subject::Unseen;
                 cursor - 1
@@ -231,6 +238,9 @@ impl Continuity {
             (Subject::Latest, Some(marks)) if differs(marks.latest) => {
                 return Some(self.replaced());
             }
+            (Subject::Interim, _) if self.interim.is_some_and(differs) => {
+                return Some(self.replaced());
+            }
             (Subject::Unseen, None) if self.was_deleted => return Some(self.replaced()),
             (Subject::Anchor, Some(marks))
                 if self.is_in_doubt() && marks.latest != marks.anchor =>
@@ -238,24 +248,38 @@ impl Continuity {
                 self.state = State::Doubt(Subject::Latest);
                 return None;
             }
+            (Subject::Anchor | Subject::Latest, _) if self.interim.is_some() => {
+                self.state = State::Doubt(Subject::Interim);
+                return None;
+            }
             (Subject::Unseen, _) => {
                 self.has_looked_back = true;
                 if let Some(head) = head.filter(|_| self.seen_to <= self.cursor_asked) {
-                    self.note_record(self.asked, head.store_ms);
+                    self.remember(Mark {
+                        offset: self.asked,
+                        store_ms: head.store_ms,
+                    });
                 }
                 self.seen_to = self.seen_to.max(self.cursor_asked);
             }
             (_, marks) => {
-                self.marks = marks.map(|Marks { latest, .. }| Marks {
+                let newest = self.interim.or(marks.map(|marks| marks.latest));
+                self.marks = newest.map(|latest| Marks {
                     anchor: latest,
                     latest,
                 });
             }
         }
         let was_in_doubt = self.is_in_doubt();
-        (self.state, self.was_deleted) = (State::Sure, false);
+        (self.state, self.interim, self.was_deleted) = (State::Sure, None, false);
         self.routine_at = next_check(now);
         was_in_doubt.then_some(Verdict::Same { below })
+    }
+
+    #[inline]
+    fn remember(&mut self, latest: Mark) {
+        let anchor = self.marks.map_or(latest, |marks| marks.anchor);
+        self.marks = Some(Marks { anchor, latest });
     }
 
     fn replaced(&mut self) -> Verdict {

@@ -710,18 +710,13 @@ impl<S: Storage> Queue<S> {
     }
 
     /// Looks for the start of a tenure, and checks that the queue is still the same.
-    fn poll_position(
-        &mut self,
-        context: &Context<'_>,
-        wake: &mut Wake,
-        effects: &mut impl Effects,
-    ) {
-        let (cursor, uses_master) = (self.progress.cursor(), self.uses_master(context));
+    fn poll_position(&mut self, context: &Context<'_>, wake: &mut Wake, effects: &mut impl Effects) {
+        let cursor = self.progress.cursor();
         if self.phase == Phase::Running && self.known_end().is_some() {
             let record_bytes = self.limits.record_bytes;
             self.continuity.plan_routine(cursor, record_bytes, wake);
         }
-        let may_check = self.progress().is_some() && !self.is_moving() && uses_master;
+        let may_check = self.progress().is_some() && !self.is_moving() && context.has_master();
         let opaques = &mut self.opaques;
         let caller = &mut Caller {
             context,
@@ -817,7 +812,9 @@ impl<S: Storage> Queue<S> {
         effects: &mut impl Effects,
     ) -> Body {
         if !fetch::is_status(reply.code) || reply.max_offset.is_none() {
-            if let Some(call) = self.continuity.failed(context.now) {
+            // Pulls that go to a slave are not held up by what the master does.
+            let concerns_pulls = self.uses_master(context) || reply.code == response::TOPIC_NOT_FOUND;
+            if let Some(call) = self.continuity.failed(context.now).filter(|_| concerns_pulls) {
                 let answer = self.fetch.failed(context, &call, reply.code, effects);
                 self.pull_answered(answer, effects);
             }
@@ -964,8 +961,7 @@ impl<S: Storage> Queue<S> {
                 self.lock.abandon();
             }
         }
-        let is_checking =
-            self.continuity.is_checking() && context.has_master() && self.uses_master(context);
+        let is_checking = self.continuity.is_checking() && context.has_master();
         let is_unsettled = !self.lock.is_lost() && (is_checking || self.search.is_under_way());
         let bound = context.now + context.settings.request_timeout_ms;
         let check_until = *release.check_until.get_or_insert(bound);
@@ -1027,7 +1023,7 @@ impl<S: Storage> Queue<S> {
     fn commit_target(&self, context: &Context<'_>) -> Option<u64> {
         let is_sure = match self.phase {
             Phase::Running | Phase::Draining => {
-                let is_held = self.continuity.holds_commits() && self.uses_master(context);
+                let is_held = self.continuity.holds_commits() && context.has_master();
                 !is_held && !self.search.is_under_way()
             }
             Phase::Closing { .. } => true,
