@@ -6,7 +6,7 @@
 //! happened. So we remember records that we have seen, and ask the master for them again.
 //!
 //! ```text
-//! Sure ─ the cursor moved, or the queue is given up → Routine → Sure
+//! Sure ─ time has passed, or the queue is given up → Routine → Sure
 //!   └─ a sign of trouble → Doubt(Anchor) → Doubt(Latest) → Sure      any check can end in Replaced
 //! ```
 
@@ -20,6 +20,9 @@ use crate::wire::{RecordHead, Reply};
 /// have passed that it adds little to the traffic.
 const SMALL_RECORD_BYTES: u32 = 16 * 1024;
 const LARGE_RECORDS_PER_CHECK: u64 = 32;
+/// A queue that was rebuilt to just its old length gives no sign until another message arrives. So
+/// one at rest is checked too, this much later than one that moves.
+const REST_MS: Millis = 26_000;
 /// After this many failed checks, commits go on: a broker that refuses pulls may well take them.
 const MAX_FAILED_CHECKS: u8 = 3;
 
@@ -157,14 +160,15 @@ impl Continuity {
         }
     }
 
-    /// Starts a routine check, if the cursor has moved and the time has come.
+    /// Starts a routine check, if the time has come.
     pub(super) fn plan_routine(&mut self, cursor: u64, record_bytes: u32, wake: &mut Wake) {
         let (subject, due) = match self.marks {
             _ if self.state != State::Sure => return,
             None if !self.has_looked_back && cursor > 0 => (Subject::Unseen, 0),
             Some(marks) if marks.anchor != marks.latest => (Subject::Anchor, self.routine_at),
             _ if self.seen_to < cursor => (Subject::Unseen, self.routine_at),
-            _ => return,
+            Some(_) => (Subject::Anchor, self.routine_at + REST_MS),
+            None => return,
         };
         if self.is_cheap(record_bytes, cursor) && wake.reached(due) {
             self.state = State::Routine(subject);
