@@ -21,6 +21,8 @@ enum Purpose {
     Write(u64),
     /// A last commit that a slave holds is offered to the master too. The answer changes nothing.
     Offer,
+    /// After a lapse, that offer waits for the master's offset.
+    ReadForOffer,
     /// `is_late` if it ends a lapse.
     Read {
         is_late: bool,
@@ -42,6 +44,16 @@ enum Standing {
     /// The tenure starts at an offset of our choosing, which is written whatever is stored.
     #[default]
     Unsaved,
+}
+
+/// While closing: how far the offer of the last commit to the master has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Offer {
+    #[default]
+    Pending,
+    /// The master has said that it has no higher offset.
+    Cleared,
+    Over,
 }
 
 /// What a reply showed.
@@ -76,8 +88,7 @@ pub(super) struct Commits {
     fell_back_to: Option<Option<u64>>,
     /// The code with which the last request to the master failed.
     master_failure: Option<i32>,
-    /// While closing, the master has been offered the last commit.
-    is_offered: bool,
+    offer: Offer,
 }
 
 impl Commits {
@@ -103,7 +114,7 @@ impl Commits {
     /// The last commit of a tenure goes without a pause.
     pub(super) fn begin_closing(&mut self) {
         self.exchange.pace.succeed(0);
-        self.is_offered = false;
+        self.offer = Offer::Pending;
     }
 
     /// Keeps later commits from going below the stored offset, although the cursor steps back.
@@ -195,18 +206,23 @@ impl Commits {
     }
 
     /// The next owner asks the master if that is in the route, even while we are passing it over.
-    /// So a last commit that a slave holds gets one attempt there. Returns whether that was sent.
+    /// So a last commit that a slave holds gets one attempt there. Returns whether a request was sent.
     pub(super) fn offer_to_master(&mut self, caller: &mut Caller<'_, impl Effects>) -> bool {
         let Some((offset, holder)) = self.acknowledged else {
             return false;
         };
-        let is_due = !matches!(holder, MASTER | LOCAL_STORE)
-            && caller.context.has_master()
-            && !core::mem::replace(&mut self.is_offered, true);
-        if is_due {
-            self.write(caller, MASTER, offset, Purpose::Offer);
+        if matches!(holder, MASTER | LOCAL_STORE) || !caller.context.has_master() {
+            return false;
         }
-        is_due
+        match core::mem::replace(&mut self.offer, Offer::Over) {
+            Offer::Over => return false,
+            Offer::Pending if self.has_lapsed(caller.context.now) => {
+                self.purpose = Purpose::ReadForOffer;
+                self.exchange.call = Some(caller.call(MASTER, &caller.context.query_offset()));
+            }
+            Offer::Pending | Offer::Cleared => self.write(caller, MASTER, offset, Purpose::Offer),
+        }
+        true
     }
 
     /// `pause` is how long the next write waits after a success.
@@ -218,7 +234,7 @@ impl Commits {
         effects: &mut impl Effects,
     ) -> Option<Finding> {
         let replica = self.exchange.call.take()?.peer;
-        let is_read = matches!(self.purpose, Purpose::Read { .. });
+        let is_read = matches!(self.purpose, Purpose::Read { .. } | Purpose::ReadForOffer);
         let is_success = match reply.code {
             response::SUCCESS => !is_read || reply.offset.is_some(),
             code => is_read && code == response::OFFSET_NOT_FOUND,
@@ -227,7 +243,11 @@ impl Commits {
             self.master_failure = (!is_success).then_some(reply.code);
         }
         match self.purpose {
-            Purpose::Offer | Purpose::Void => return None,
+            Purpose::ReadForOffer if is_success && reply.found_offset() < self.acknowledged() => {
+                self.offer = Offer::Cleared;
+                return None;
+            }
+            Purpose::ReadForOffer | Purpose::Offer | Purpose::Void => return None,
             _ if is_success => {}
             purpose => {
                 if self.exchange.pace.fail(context.now) {
@@ -257,7 +277,7 @@ impl Commits {
                 Some(Finding::Written(offset))
             }
             Purpose::Read { is_late } => self.compare(reply.found_offset(), is_late, context.now),
-            Purpose::Offer | Purpose::Void => None,
+            Purpose::ReadForOffer | Purpose::Offer | Purpose::Void => None,
         }
     }
 
