@@ -17,6 +17,16 @@ pub(super) fn next_check(now: Millis) -> Millis {
     (now + CHECK_INTERVAL_MS + 500) / 1000 * 1000
 }
 
+/// When the reply to `call`, which is read at `now`, was last true. One that is read after its
+/// deadline has lain in a socket while the process was frozen, and may be as old as its request.
+pub(super) fn reply_time(call: &Call<u8>, now: Millis) -> Millis {
+    if now > call.deadline {
+        call.sent_at
+    } else {
+        now
+    }
+}
+
 /// Numbers one slot's requests. Pulls for messages get the even numbers, since only those can stay
 /// in flight until the numbers come round, and their table can then keep out of its own way.
 pub(super) struct Opaques {

@@ -4,7 +4,7 @@
 //! request is in flight at a time, and after a silence we read before we write: another member may
 //! have had the queue meanwhile.
 
-use super::caller::{Caller, next_check};
+use super::caller::{Caller, next_check, reply_time};
 use super::effects::{Context, Effects, Event, Operation};
 use crate::call::{Exchange, LOCAL_STORE, MASTER, Millis, Wake};
 use crate::options::Stall;
@@ -92,12 +92,12 @@ pub(super) struct Commits {
 }
 
 impl Commits {
-    /// A tenure begins at an offset that `replica` holds.
-    pub(super) fn begin_stored(&mut self, offset: u64, replica: u8, now: Millis) {
+    /// A tenure begins at an offset that `replica` held at `heard_at`.
+    pub(super) fn begin_stored(&mut self, offset: u64, replica: u8, heard_at: Millis) {
         self.begin_unsaved();
         self.standing = Standing::Agreed;
         self.highest_known = self.highest_known.max(offset);
-        self.note_stored(offset, replica, now);
+        self.note_stored(offset, replica, heard_at);
     }
 
     /// The next offset that we are given is written, even if it is lower than the stored one.
@@ -233,7 +233,8 @@ impl Commits {
         pause: Millis,
         effects: &mut impl Effects,
     ) -> Option<Finding> {
-        let replica = self.exchange.call.take()?.peer;
+        let call = self.exchange.call.take()?;
+        let (replica, heard_at) = (call.peer, reply_time(&call, context.now));
         let is_read = matches!(self.purpose, Purpose::Read { .. } | Purpose::ReadForOffer);
         let is_success = match reply.code {
             response::SUCCESS => !is_read || reply.offset.is_some(),
@@ -273,10 +274,10 @@ impl Commits {
                     .pace
                     .succeed(context.now.saturating_add(pause));
                 self.standing = Standing::Agreed;
-                self.note_stored(offset, replica, context.now);
+                self.note_stored(offset, replica, heard_at);
                 Some(Finding::Written(offset))
             }
-            Purpose::Read { is_late } => self.compare(reply.found_offset(), is_late, context.now),
+            Purpose::Read { is_late } => self.compare(reply.found_offset(), is_late, heard_at),
             Purpose::ReadForOffer | Purpose::Offer | Purpose::Void => None,
         }
     }

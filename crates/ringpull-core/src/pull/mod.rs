@@ -710,7 +710,12 @@ impl<S: Storage> Queue<S> {
     }
 
     /// Looks for the start of a tenure, and checks that the queue is still the same.
-    fn poll_position(&mut self, context: &Context<'_>, wake: &mut Wake, effects: &mut impl Effects) {
+    fn poll_position(
+        &mut self,
+        context: &Context<'_>,
+        wake: &mut Wake,
+        effects: &mut impl Effects,
+    ) {
         let cursor = self.progress.cursor();
         if self.phase == Phase::Running && self.known_end().is_some() {
             let record_bytes = self.limits.record_bytes;
@@ -746,7 +751,9 @@ impl<S: Storage> Queue<S> {
         self.cutoff = Cutoff::default();
         self.starts_at_oldest = matches!(start, Start::Unsaved { offset: 0, .. });
         match start {
-            Start::Stored { replica, .. } => self.commits.begin_stored(offset, replica, now),
+            Start::Stored {
+                replica, heard_at, ..
+            } => self.commits.begin_stored(offset, replica, heard_at),
             // The commit of a move is already under way.
             Start::Unsaved { .. } if self.phase == Phase::Draining => {}
             Start::Unsaved { cutoff, .. } => {
@@ -813,8 +820,13 @@ impl<S: Storage> Queue<S> {
     ) -> Body {
         if !fetch::is_status(reply.code) || reply.max_offset.is_none() {
             // Pulls that go to a slave are not held up by what the master does.
-            let concerns_pulls = self.uses_master(context) || reply.code == response::TOPIC_NOT_FOUND;
-            if let Some(call) = self.continuity.failed(context.now).filter(|_| concerns_pulls) {
+            let concerns_pulls =
+                self.uses_master(context) || reply.code == response::TOPIC_NOT_FOUND;
+            if let Some(call) = self
+                .continuity
+                .failed(context.now)
+                .filter(|_| concerns_pulls)
+            {
                 let answer = self.fetch.failed(context, &call, reply.code, effects);
                 self.pull_answered(answer, effects);
             }

@@ -6,7 +6,7 @@
 //! Since: after the queue was replaced
 //! ```
 
-use super::caller::Caller;
+use super::caller::{Caller, reply_time};
 use super::effects::{Context, Effects, Event, Operation};
 use crate::call::{Exchange, LOCAL_STORE, MASTER, Millis, Wake};
 use crate::options::Stall;
@@ -57,8 +57,12 @@ pub(super) struct Cutoff {
 /// Where a tenure starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Start {
-    /// At the offset that this replica, or the local store, holds.
-    Stored { offset: u64, replica: u8 },
+    /// At the offset that this replica, or the local store, held at `heard_at`.
+    Stored {
+        offset: u64,
+        replica: u8,
+        heard_at: Millis,
+    },
     /// At an offset that is not stored yet, or may not be.
     Unsaved { offset: u64, cutoff: Cutoff },
 }
@@ -160,7 +164,13 @@ impl Search {
         reply: &Reply,
         effects: &mut impl Effects,
     ) -> Option<Start> {
-        let replica = self.exchange.call.take()?.peer;
+        let call = self.exchange.call.take()?;
+        let (replica, heard_at) = (call.peer, reply_time(&call, context.now));
+        let stored = |offset| Start::Stored {
+            offset,
+            replica,
+            heard_at,
+        };
         // A slave may lack offsets that its master has.
         let is_absent =
             reply.code == response::OFFSET_NOT_FOUND && matches!(replica, MASTER | LOCAL_STORE);
@@ -171,13 +181,13 @@ impl Search {
                     None => self.end(Start::unsaved(0)),
                 }
             }
-            (Question::Stored { .. }, Some(offset)) => self.end(Start::Stored { offset, replica }),
+            (Question::Stored { .. }, Some(offset)) => self.end(stored(offset)),
             (Question::Stored { time_ms }, None) if is_absent => match time_ms {
                 Some(time_ms) => self.ask(Question::End { time_ms }),
                 None => self.end(Start::unsaved(0)),
             },
             (Question::Oldest { time_ms }, Some(0)) => self.ask(Question::TimeSpan { time_ms }),
-            (Question::Oldest { .. }, Some(_)) => self.end(Start::Stored { offset: 0, replica }),
+            (Question::Oldest { .. }, Some(_)) => self.end(stored(0)),
             // The search of an empty batched queue fails.
             (Question::End { .. }, Some(0)) => self.end(Start::unsaved(0)),
             (Question::End { time_ms }, Some(end)) => {
