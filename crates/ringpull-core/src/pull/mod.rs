@@ -843,6 +843,11 @@ impl<S: Storage> Queue<S> {
 
     fn checked(&mut self, verdict: Option<Verdict>, effects: &mut impl Effects) {
         match verdict {
+            // The drain stopped waiting for this answer. The check has given up its records, so
+            // nothing would find the same again.
+            Some(Verdict::Replaced { .. }) if self.progress().is_none() => {
+                self.restart_in_replaced(0, effects);
+            }
             _ if self.progress().is_none() => {}
             // Under a filter the cursor has passed offsets whose records we never saw. Had the queue
             // lost those and filled them anew, we could not tell, so they are searched again.
