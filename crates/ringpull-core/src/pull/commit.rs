@@ -41,6 +41,8 @@ enum Standing {
     Unsure,
     /// The stored one is lower, or gone, or a write failed. Ours is owed.
     Behind,
+    /// None was stored. Our start is written, unless another member has stored one since.
+    Absent,
     /// The tenure starts at an offset of our choosing, which is written whatever is stored.
     #[default]
     Unsaved,
@@ -100,6 +102,12 @@ impl Commits {
         self.note_stored(offset, replica, heard_at);
     }
 
+    /// A tenure begins in a queue that had no stored offset at `heard_at`.
+    pub(super) fn begin_absent(&mut self, heard_at: Millis) {
+        self.begin_unsaved();
+        (self.standing, self.heard_at) = (Standing::Absent, heard_at);
+    }
+
     /// The next offset that we are given is written, even if it is lower than the stored one.
     pub(super) fn begin_unsaved(&mut self) {
         *self = Self {
@@ -134,7 +142,7 @@ impl Commits {
     }
 
     pub(super) fn is_start_unsaved(&self) -> bool {
-        self.standing == Standing::Unsaved
+        matches!(self.standing, Standing::Absent | Standing::Unsaved)
     }
 
     pub(super) fn is_master_failing(&self) -> bool {
@@ -288,6 +296,12 @@ impl Commits {
             self.exchange.pace.succeed(0);
         }
         (self.heard_at, self.read_at) = (now, next_check(now));
+        if let Some(stored) = stored.filter(|&at| at > self.highest_known) {
+            self.standing = Standing::Agreed;
+            (self.floor, self.highest_known) = (stored, stored);
+            self.note_stored(stored, MASTER, now);
+            return Some(Finding::Overtaken { stored, is_late });
+        }
         let (ours, holder) = self.acknowledged?;
         self.standing = Standing::Behind;
         match stored {
@@ -295,12 +309,6 @@ impl Commits {
                 self.standing = Standing::Agreed;
                 self.note_stored(stored, MASTER, now);
                 None
-            }
-            Some(stored) if stored > self.highest_known => {
-                self.standing = Standing::Agreed;
-                (self.floor, self.highest_known) = (stored, stored);
-                self.note_stored(stored, MASTER, now);
-                Some(Finding::Overtaken { stored, is_late })
             }
             Some(stored) if stored > ours => None,
             _ => {

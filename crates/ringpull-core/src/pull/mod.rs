@@ -748,17 +748,17 @@ impl<S: Storage> Queue<S> {
 
     fn begin_tenure(&mut self, start: Start, now: Millis, effects: &mut impl Effects) {
         let offset = start.offset();
+        let heard_at = self.search.heard_at();
         self.cutoff = Cutoff::default();
         self.starts_at_oldest = matches!(start, Start::Unsaved { offset: 0, .. });
         match start {
-            Start::Stored {
-                replica, heard_at, ..
-            } => self.commits.begin_stored(offset, replica, heard_at),
+            Start::Stored { replica, .. } => self.commits.begin_stored(offset, replica, heard_at),
             // The commit of a move is already under way.
             Start::Unsaved { .. } if self.phase == Phase::Draining => {}
+            Start::Unsaved { .. } if self.move_to.is_some() => self.commits.begin_unsaved(),
             Start::Unsaved { cutoff, .. } => {
                 self.cutoff = cutoff;
-                self.commits.begin_unsaved();
+                self.commits.begin_absent(heard_at);
             }
         }
         self.tenure = self.tenure.wrapping_add(1);

@@ -57,12 +57,8 @@ pub(super) struct Cutoff {
 /// Where a tenure starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Start {
-    /// At the offset that this replica, or the local store, held at `heard_at`.
-    Stored {
-        offset: u64,
-        replica: u8,
-        heard_at: Millis,
-    },
+    /// At the offset that this replica, or the local store, holds.
+    Stored { offset: u64, replica: u8 },
     /// At an offset that is not stored yet, or may not be.
     Unsaved { offset: u64, cutoff: Cutoff },
 }
@@ -85,6 +81,7 @@ pub(super) struct Search {
     pub(super) exchange: Exchange<u8>,
     question: Option<Question>,
     stall: Option<Stall>,
+    heard_at: Millis,
 }
 
 impl Search {
@@ -109,6 +106,11 @@ impl Search {
 
     pub(super) fn is_under_way(&self) -> bool {
         self.question.is_some()
+    }
+
+    /// When the group's offset was as the search found it. This outlasts the search.
+    pub(super) fn heard_at(&self) -> Millis {
+        self.heard_at
     }
 
     /// Why the last question was not answered.
@@ -165,12 +167,10 @@ impl Search {
         effects: &mut impl Effects,
     ) -> Option<Start> {
         let call = self.exchange.call.take()?;
-        let (replica, heard_at) = (call.peer, reply_time(&call, context.now));
-        let stored = |offset| Start::Stored {
-            offset,
-            replica,
-            heard_at,
-        };
+        let replica = call.peer;
+        if matches!(self.question, Some(Question::Stored { .. })) {
+            self.heard_at = reply_time(&call, context.now);
+        }
         // A slave may lack offsets that its master has.
         let is_absent =
             reply.code == response::OFFSET_NOT_FOUND && matches!(replica, MASTER | LOCAL_STORE);
@@ -181,13 +181,13 @@ impl Search {
                     None => self.end(Start::unsaved(0)),
                 }
             }
-            (Question::Stored { .. }, Some(offset)) => self.end(stored(offset)),
+            (Question::Stored { .. }, Some(offset)) => self.end(Start::Stored { offset, replica }),
             (Question::Stored { time_ms }, None) if is_absent => match time_ms {
                 Some(time_ms) => self.ask(Question::End { time_ms }),
                 None => self.end(Start::unsaved(0)),
             },
             (Question::Oldest { time_ms }, Some(0)) => self.ask(Question::TimeSpan { time_ms }),
-            (Question::Oldest { .. }, Some(_)) => self.end(stored(0)),
+            (Question::Oldest { .. }, Some(_)) => self.end(Start::Stored { offset: 0, replica }),
             // The search of an empty batched queue fails.
             (Question::End { .. }, Some(0)) => self.end(Start::unsaved(0)),
             (Question::End { time_ms }, Some(end)) => {
@@ -216,12 +216,18 @@ impl Search {
     }
 
     fn ask(&mut self, question: Question) -> Option<Start> {
-        *self = Self::asking(question);
+        *self = Self {
+            heard_at: self.heard_at,
+            ..Self::asking(question)
+        };
         None
     }
 
     fn end(&mut self, start: Start) -> Option<Start> {
-        *self = Self::default();
+        *self = Self {
+            heard_at: self.heard_at,
+            ..Self::default()
+        };
         Some(start)
     }
 }
