@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use ringpull::{Error, Order};
-use ringpull_mock::model::{Frame, TopicConfig, code};
+use ringpull_mock::model::{Frame, Release, Settings, TopicConfig, code};
 
 use crate::plan::{ORDERS, Plan};
+use crate::queue::Queue;
 use crate::seeds::for_seeds;
 use crate::servers::{BROKERS, NAME_SERVERS, Refusal};
-use crate::world::{GROUP, MS, Micros, SECOND, TOPIC, World};
+use crate::world::{GROUP, MS, Micros, SECOND, TOPIC, Trouble, World};
 
 /// Each seed meets the members' timers in another phase.
 const SEEDS: u64 = 4;
@@ -21,7 +22,7 @@ fn scenario(
     run: impl Fn(&mut World) + std::panic::RefUnwindSafe + Sync,
 ) {
     for_seeds(0..SEEDS, |rng, is_traced| {
-        let mut world = World::new(plan.clone(), rng, is_traced);
+        let mut world = World::new(plan.clone(), Trouble::Faults, rng, is_traced);
         (0..members).for_each(|host| _ = world.join(host));
         let span = world.rng.u64(2 * SECOND..12 * SECOND);
         world.run_for(span);
@@ -329,6 +330,145 @@ fn a_reset_under_load_takes_effect_within_2_s() {
     }
 }
 
+/// Ways for a queue to stand still, each with messages waiting behind it.
+#[derive(Clone, Copy, Debug)]
+enum Standstill {
+    /// Its first message fails for ever.
+    Stuck,
+    Paused,
+    /// Handlers are so slow that it has fetched all that it may.
+    Full,
+}
+
+/// Runs a scenario on the first queue of a lone member, which has 60 messages and stands still.
+fn at_standstill(
+    servers: &Settings,
+    run: impl Fn(&mut World, Queue, Standstill) + std::panic::RefUnwindSafe + Sync,
+) {
+    for standstill in [Standstill::Stuck, Standstill::Paused, Standstill::Full] {
+        let mut plan = Plan {
+            servers: servers.clone(),
+            max_buffered: 8,
+            workers: 1,
+            ..Plan::plain(Order::Concurrent)
+        };
+        plan.servers.max_pull_messages = 8;
+        match standstill {
+            Standstill::Stuck => (plan.order, plan.failure_rate) = (Order::Orderly, 1000),
+            Standstill::Paused => {}
+            Standstill::Full => plan.ticket_rate = 1000,
+        }
+        if !matches!(standstill, Standstill::Stuck) {
+            plan.handling = 3600 * SECOND..=3600 * SECOND;
+        }
+        scenario(&plan, 1, |world| {
+            world.set_paused(0, matches!(standstill, Standstill::Paused));
+            let queue = world.queues()[0];
+            (0..60).for_each(|_| world.publish(queue));
+            let span = world.rng.u64(SECOND..30 * SECOND);
+            world.run_for(span);
+            assert!(world.stats_of(0, queue).unwrap().pull_offset < Some(30));
+            run(world, queue, standstill);
+        });
+    }
+}
+
+#[test]
+fn a_reset_reaches_a_stuck_paused_or_full_queue_within_5_s() {
+    for release in [Release::V5_5, Release::V4_9] {
+        let mut servers = Settings::default();
+        servers.release = release;
+        at_standstill(&servers, |world, queue, standstill| {
+            world.reset(queue, 40);
+            world.run_for(5 * SECOND);
+            let stats = world.stats_of(0, queue).unwrap();
+            assert!(stats.pull_offset >= Some(40), "{standstill:?}: {stats:?}");
+            assert_eq!(stats.lag, Some(20), "{standstill:?}: {stats:?}");
+            world.run_for(10 * SECOND);
+            assert_eq!(world.stored(queue), Some(40), "{standstill:?}");
+        });
+    }
+}
+
+#[test]
+fn the_lag_of_a_stuck_paused_or_full_queue_is_at_most_5_s_old() {
+    at_standstill(&Settings::default(), |world, queue, standstill| {
+        for lag in [70, 80, 90] {
+            (0..10).for_each(|_| world.publish(queue));
+            world.run_for(5 * SECOND);
+            assert_eq!(
+                world.stats_of(0, queue).unwrap().lag,
+                Some(lag),
+                "{standstill:?}"
+            );
+        }
+    });
+}
+
+/// The random runs excuse a member that never saw a lost record, or that let the queue go without
+/// another pull. Here neither is an excuse.
+#[test]
+fn a_rebuilt_queue_is_read_again_within_6_s_even_if_idle_or_handed_over() {
+    for (release, hands_over) in [Release::V5_5, Release::V4_9]
+        .into_iter()
+        .flat_map(|r| [(r, false), (r, true)])
+    {
+        let mut plan = Plan::plain(Order::Concurrent);
+        plan.servers.release = release;
+        scenario(&plan, 1, |world| {
+            world.run_with_traffic(SECOND);
+            world.leave(0);
+            world.run_for(SECOND);
+            world.join(1);
+            world.run_for(SECOND);
+            world.remake_topic(0);
+            world.run_for(2 * MS);
+            let (rebuilt_at, first_new) = (world.now, 20);
+            for queue in world.queues() {
+                (0..10).for_each(|_| world.publish(queue));
+            }
+            if hands_over {
+                world.leave(1);
+                world.join(2);
+            }
+            assert_eq!(world.ledger.published[first_new].offset, 0);
+            world.assert_waits_under(6 * SECOND, rebuilt_at);
+        });
+    }
+}
+
+/// On 4.9 the stored offset survives, and a parked pull finds the end where it was.
+#[test]
+fn a_queue_that_is_rebuilt_to_its_old_length_is_read_again_within_35_s() {
+    let mut plan = Plan::plain(Order::Concurrent);
+    plan.servers.release = Release::V4_9;
+    scenario(&plan, 1, |world| {
+        world.run_with_traffic(SECOND);
+        world.run_for(10 * SECOND);
+        for queue in world.queues() {
+            world.truncate(queue, 0);
+            (0..5).for_each(|_| world.publish(queue));
+        }
+        world.assert_waits_under(35 * SECOND, 0);
+    });
+}
+
+#[test]
+fn a_broker_that_returns_without_its_newest_messages_is_read_again_within_5_s() {
+    for down_for in [SECOND, 300 * SECOND] {
+        scenario(&Plan::plain(Order::Concurrent), 1, |world| {
+            world.run_with_traffic(SECOND);
+            world.run_for(10 * SECOND);
+            let (queue, back_at) = (world.queues()[0], world.now + down_for);
+            world.restart(world.servers[NAME_SERVERS], back_at, false);
+            world.truncate(queue, 3);
+            world.run_for(down_for);
+            (0..10).for_each(|_| world.publish(queue));
+            world.assert_waits_under(5 * SECOND, 0);
+        });
+    }
+}
+
 #[test]
 fn a_message_that_lands_while_a_pull_parks_is_found_within_100_ms() {
     scenario(&Plan::plain(Order::Concurrent), 1, |world| {
@@ -362,7 +502,7 @@ fn a_handler_that_never_returns_does_not_hold_the_offset() {
         assert_eq!(world.model.committed(GROUP, TOPIC, &queue.into()), Some(0));
         world.run_for(2 * SECOND);
         assert_eq!(world.lagging(), [""; 0]);
-        world.ledger.check_nothing_lost(&Default::default());
+        world.ledger.check_nothing_lost(&world.running());
     });
 }
 
@@ -392,7 +532,7 @@ fn a_refused_fence_delays_nothing_and_loses_nothing() {
         world.leave(0);
         world.run_with_traffic(SECOND);
         world.assert_waits_under(200 * MS, 0);
-        world.ledger.check_nothing_lost(&Default::default());
+        world.ledger.check_nothing_lost(&world.running());
     });
 }
 
@@ -583,7 +723,7 @@ fn idle_rate(order: Order, prepare: fn(&mut World)) -> f64 {
         queues_per_broker: 64,
         ..Plan::plain(order)
     };
-    let mut world = World::new(plan, fastrand::Rng::with_seed(0), false);
+    let mut world = World::new(plan, Trouble::Faults, fastrand::Rng::with_seed(0), false);
     world.join(0);
     world.run_for(SECOND);
     prepare(&mut world);

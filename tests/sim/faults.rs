@@ -1,11 +1,11 @@
 //! What goes wrong. Each fault that lasts is given the time at which it ends.
 
-use ringpull_mock::model::{ServerId, TopicConfig};
+use ringpull_mock::model::ServerId;
 
-use crate::ledger::Queue;
-use crate::plan::pick;
+use crate::plan::{MAX_RETRY_QUEUES, pick};
+use crate::queue::Queue;
 use crate::servers::{BROKERS, NAME_SERVERS, address};
-use crate::world::{GROUP, HOSTS, Micros, SECOND, TOPIC, World, trace};
+use crate::world::{HOSTS, MS, Micros, SECOND, TOPIC, World, trace};
 
 impl World {
     /// A member joins, or leaves cleanly.
@@ -22,7 +22,7 @@ impl World {
         let until = self.weather.until.min(self.now + self.rng.u64(..longest));
         let server = pick(&mut self.rng, &self.servers);
         let broker = pick(&mut self.rng, &self.servers[NAME_SERVERS..]);
-        match self.rng.u8(..13) {
+        match self.rng.u8(..16) {
             0 => self
                 .rng
                 .choice(self.running())
@@ -34,6 +34,7 @@ impl World {
             6 => self.restart(broker, until, true),
             7 => {
                 trace!(self, "{server:?} is cut off for {} us", until - self.now);
+                self.hide(server, until);
                 self.silence_address(self.model.address(server), until);
             }
             8 => {
@@ -42,31 +43,22 @@ impl World {
                     "{server:?} is unregistered for {} us",
                     until - self.now
                 );
+                self.hide(server, until);
                 self.model.set_registered(server, false);
                 self.at(until, move |world| world.model.set_registered(server, true));
             }
-            9 => self.resize_topic(until),
+            9 => self.make_write_only(until),
             10 => self.cut_off_member(until),
-            _ if self.plan.is_broadcast => {}
-            _ => {
-                let queues = self.queues();
-                let queue = pick(&mut self.rng, &queues);
-                let to = self
-                    .rng
-                    .u64(..=self.model.end_offsets(TOPIC)[&queue.into()]);
-                self.reset(queue, to);
-            }
+            11 => self.fill_disks(until),
+            12 => self.crash_with_loss(until),
+            _ => self.freeze_member(),
         }
     }
 
-    pub(crate) fn reset(&mut self, queue: Queue, to: u64) {
-        trace!(self, "reset {queue} to {to}");
-        if self
-            .model
-            .reset_offset(GROUP, TOPIC, &queue.into(), to, self.now_ms())
-            .is_ok()
-        {
-            self.ledger.reset(queue, to);
+    /// Notes that a member which starts before `until` may not see what `server` has.
+    fn hide(&mut self, server: ServerId, until: Micros) {
+        if let Some(broker) = self.broker_led_by(server) {
+            self.hidden_until[broker] = self.hidden_until[broker].max(until);
         }
     }
 
@@ -82,6 +74,7 @@ impl World {
             self.silence_address(at, Micros::MAX);
             at = address(self.rng.u16(100..));
         }
+        self.hide(server, until);
         self.stop(server);
         self.at(until, move |world| {
             // Another fault may have moved it meanwhile.
@@ -99,17 +92,21 @@ impl World {
     }
 
     fn stop(&mut self, server: ServerId) {
-        for mut queue in self.queues() {
-            for is_retry in [false, true] {
-                queue.is_retry = is_retry;
-                let holder = self.lock_holder(queue);
-                if let Some(process) =
-                    holder.filter(|_| self.model.master(BROKERS[queue.broker]) == Some(server))
-                {
+        // A retry queue or a deleted topic's queue can be locked too.
+        let ids = 0..self.plan.queues_per_broker.max(MAX_RETRY_QUEUES);
+        if let Some(broker) = self.broker_led_by(server) {
+            for (id, is_retry) in ids.flat_map(|id| [(id, false), (id, true)]) {
+                let queue = Queue {
+                    is_retry,
+                    broker,
+                    id,
+                };
+                if let Some(process) = self.lock_holder(queue) {
                     self.ledger.forget_lock(process, queue);
                 }
             }
         }
+        self.ledger.forget_floors();
         match self.rng.bool() {
             true => self.model.crash(server, self.now_ms()),
             false => self.model.stop(server, self.now_ms()),
@@ -149,26 +146,62 @@ impl World {
         }
     }
 
-    /// Adds a queue to every broker for good, or makes one broker unreadable for a while.
-    fn resize_topic(&mut self, until: Micros) {
-        let restore = |world: &mut World| {
-            world
-                .model
-                .create_topic(TOPIC, world.plan.queues_per_broker)
-                .unwrap()
-        };
-        if self.rng.bool() {
-            self.plan.queues_per_broker += 1;
-            trace!(self, "the topic grows");
-            return restore(self);
+    /// A master goes down, and comes back without the newest messages of its queues. Producers may
+    /// reach it before the members do.
+    fn crash_with_loss(&mut self, until: Micros) {
+        let broker = self.rng.usize(..self.plan.brokers);
+        let master = self.model.master(BROKERS[broker]).unwrap();
+        self.restart(master, until, false);
+        for queue in self
+            .queues()
+            .into_iter()
+            .filter(|queue| queue.broker == broker)
+        {
+            let end = self.end_of(queue).saturating_sub(self.rng.u64(..8));
+            trace!(self, "{queue} is cut short to {end}");
+            self.truncate(queue, end);
         }
-        let (broker, mut config) = (
-            BROKERS[self.rng.usize(..self.plan.brokers)],
-            TopicConfig::new(self.plan.queues_per_broker),
+        self.trouble_at(until + 2 * MS, Self::publish_everywhere);
+    }
+
+    /// Freezes a member, perhaps until the brokers drop it, while messages and members arrive.
+    fn freeze_member(&mut self) {
+        let Some(process) = self.rng.choice(self.running()) else {
+            return;
+        };
+        let span = pick(
+            &mut self.rng,
+            &[100 * MS, 4 * SECOND, 20 * SECOND, 70 * SECOND, 200 * SECOND],
         );
+        self.freeze(process, self.now + span);
+        for act in [Self::churn, Self::publish_burst, Self::publish_burst] {
+            let at = self.now + self.rng.u64(..span);
+            self.trouble_at(at, act);
+        }
+    }
+
+    fn fill_disks(&mut self, until: Micros) {
+        let refuses_commits = self.rng.bool();
+        trace!(
+            self,
+            "disks are full for {} us; commits too: {refuses_commits}",
+            until - self.now
+        );
+        let settings = &mut self.model.settings;
+        (settings.refuse_stores, settings.refuse_commits) = (true, refuses_commits);
+        self.at(until, |world| {
+            let settings = &mut world.model.settings;
+            (settings.refuse_stores, settings.refuse_commits) = (false, false);
+        });
+    }
+
+    fn make_write_only(&mut self, until: Micros) {
+        let broker = BROKERS[self.rng.usize(..self.plan.brokers)];
+        let mut config = self.plan.topic_config();
         config.perm = 2;
         trace!(self, "{broker} is write-only for {} us", until - self.now);
         self.model.set_topic(broker, TOPIC, config).unwrap();
-        self.at(until, restore);
+        self.hide(self.model.master(broker).unwrap(), until);
+        self.at(until, Self::make_topic);
     }
 }

@@ -1,11 +1,14 @@
 //! Real consumers and a model of the cluster, on a virtual clock. See `docs/testing.md`.
 
+mod audit;
 mod bounds;
 mod faults;
 mod ledger;
 mod network;
+mod operator;
 mod plan;
 mod process;
+mod queue;
 mod seeds;
 mod servers;
 mod world;

@@ -10,7 +10,7 @@ use ringpull_mock::model::{ConnectionId, Frame, Output};
 use crate::world::{Event, Micros, SECOND, World, trace};
 
 pub(crate) enum Packet {
-    Request(Vec<u8>),
+    Request { frame: Vec<u8>, sent_at: Micros },
     Reply(Vec<u8>),
     ClientClosed,
     ServerClosed,
@@ -106,7 +106,9 @@ impl Sockets for Endpoint<'_> {
             let rest = unsent.split_off(len);
             let frame = std::mem::replace(&mut unsent, rest);
             self.world.network.requests += 1;
-            self.world.transmit(socket, Packet::Request(frame));
+            let sent_at = self.world.now;
+            self.world
+                .transmit(socket, Packet::Request { frame, sent_at });
         }
         self.world.network.sockets[socket].unsent = unsent;
         Ok(bytes.len())
@@ -174,7 +176,7 @@ impl World {
         }
         let (process, engine, connection) = (state.process, state.engine, state.connection);
         match packet {
-            Packet::Request(frame) => self.serve(socket, &frame),
+            Packet::Request { frame, sent_at } => self.serve(socket, &frame, sent_at),
             Packet::ClientClosed => connection
                 .into_iter()
                 .for_each(|id| self.model.disconnect(id, self.now / 1000)),
@@ -206,6 +208,9 @@ impl World {
             let state = &mut self.network.sockets[socket];
             state.is_silent = self.rng.bool();
             state.is_closed_by_server = !state.is_silent;
+        } else {
+            let process = self.network.sockets[socket].process;
+            self.audit_reply(process, &Frame::decode(&frame).unwrap());
         }
         self.network.sockets[socket].unread.extend(&frame);
     }
@@ -221,7 +226,8 @@ pub(crate) fn describe(frame: &[u8]) -> String {
         ..
     } = Frame::decode(frame).unwrap();
     fields.retain(|name, _| {
-        name.contains("ffset") || ["topic", "queueId", "sysFlag"].contains(&&**name)
+        name.contains("ffset")
+            || ["topic", "queueId", "sysFlag", "maxMsgNums", "timestamp"].contains(&&**name)
     });
     let text = str::from_utf8(&body)
         .ok()

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use ringpull::{Builder, Consumer, Order, StartFrom};
-use ringpull_mock::model::Settings;
+use ringpull_mock::model::{Release, Settings, TopicConfig};
 
-use crate::world::{GROUP, MS, Micros, TOPIC};
+use crate::world::{GROUP, MS, Micros, SECOND, TOPIC, Trouble};
 
 /// How members behave. Rates are in thousandths.
 #[derive(Clone, Debug)]
@@ -15,6 +15,7 @@ pub(crate) struct Plan {
     pub(crate) order: Order,
     pub(crate) is_broadcast: bool,
     pub(crate) is_filtered: bool,
+    pub(crate) starts_at_end: bool,
     /// Applied last, for what one scenario needs.
     pub(crate) adjust: fn(Builder) -> Builder,
     /// Whether client ids say that the member honours fences, which Java's do not.
@@ -22,7 +23,12 @@ pub(crate) struct Plan {
     pub(crate) brokers: usize,
     pub(crate) has_slave: bool,
     pub(crate) queues_per_broker: u32,
+    pub(crate) is_compacted: bool,
+    /// The group's `retryQueueNums` when its retry topic is made.
+    pub(crate) retry_queues: u32,
     pub(crate) servers: Settings,
+    /// How far a member's clock may be from the brokers', either way.
+    pub(crate) max_skew: Micros,
     pub(crate) loops: usize,
     pub(crate) workers: usize,
     pub(crate) batch_size: usize,
@@ -34,7 +40,12 @@ pub(crate) struct Plan {
     pub(crate) handling: RangeInclusive<Micros>,
     pub(crate) failure_rate: u32,
     pub(crate) ticket_rate: u32,
+    /// Messages whose properties leave no room for those of a retry copy.
+    pub(crate) bulky_rate: u32,
 }
+
+/// The most that an operator sets a group's `retryQueueNums` to.
+pub(crate) const MAX_RETRY_QUEUES: u32 = 4;
 
 pub(crate) const ORDERS: [Order; 4] = [
     Order::Concurrent,
@@ -54,12 +65,16 @@ impl Plan {
             order,
             is_broadcast: false,
             is_filtered: false,
+            starts_at_end: false,
             adjust: |builder| builder,
             is_marked: true,
             brokers: 2,
             has_slave: false,
             queues_per_broker: 2,
+            is_compacted: false,
+            retry_queues: 1,
             servers: Settings::default(),
+            max_skew: 0,
             loops: 1,
             workers: 8,
             batch_size: 1,
@@ -71,11 +86,13 @@ impl Plan {
             handling: 10..=MS,
             failure_rate: 0,
             ticket_rate: 0,
+            bulky_rate: 0,
         }
     }
 
-    pub(crate) fn random(rng: &mut Rng) -> Self {
+    pub(crate) fn random(rng: &mut Rng, trouble: Trouble) -> Self {
         let mut servers = Settings::default();
+        servers.release = pick(rng, &[Release::V5_5, Release::V5_5, Release::V4_9]);
         servers.binary_replies = rng.u8(..8) > 0;
         servers.max_pull_messages = pick(rng, &[1, 3, 8, 32]);
         servers.max_pull_bytes = pick(rng, &[2000, 256 << 10]);
@@ -83,25 +100,39 @@ impl Plan {
         servers.young_queues_start_at_zero = rng.bool();
         servers.slave_reads = true;
         servers.slave_lag_ms = pick(rng, &[0, 300]);
+        let memory_budget = pick(rng, &[8 << 10, 64 << 10, 64 << 20]);
+        // Both of these rightly bring warnings, which a run without trouble must not log.
+        let is_troubled = trouble != Trouble::None;
+        let has_retry_queues = !is_troubled || rng.u8(..12) > 0;
+        let has_bulky = is_troubled && memory_budget > 1 << 20 && rng.u8(..3) == 0;
         Self {
             order: pick(rng, &ORDERS),
             is_broadcast: rng.u8(..8) == 0,
             is_filtered: rng.u8(..4) == 0,
+            starts_at_end: rng.u8(..3) == 0,
             brokers: rng.usize(1..=2),
             has_slave: rng.u8(..6) == 0,
             queues_per_broker: rng.u32(1..=3),
+            is_compacted: servers.release == Release::V5_5 && rng.u8(..5) == 0,
+            retry_queues: if has_retry_queues {
+                pick(rng, &[1, 1, 1, 2])
+            } else {
+                0
+            },
             servers,
+            max_skew: pick(rng, &[0, 600 * SECOND]),
             loops: rng.usize(1..=2),
             workers: rng.usize(1..=4),
             batch_size: pick(rng, &[1, 1, 4]),
             max_buffered: pick(rng, &[2, 16, 1024]),
-            memory_budget: pick(rng, &[8 << 10, 64 << 10, 64 << 20]),
+            memory_budget,
             max_body: pick(rng, &[16, 16, 3000]),
             consume_timeout: Duration::from_secs(2),
             latency: pick(rng, &[50..=200, 100..=3 * MS, MS..=30 * MS]),
             handling: pick(rng, &[1..=15, 100..=5 * MS, MS..=60 * MS]),
             failure_rate: pick(rng, &[0, 30, 150]),
             ticket_rate: pick(rng, &[0, 0, 300]),
+            bulky_rate: if has_bulky { 50 } else { 0 },
             ..Self::plain(Order::Concurrent)
         }
     }
@@ -114,11 +145,22 @@ impl Plan {
         self.keeps_order() && !self.is_broadcast
     }
 
+    pub(crate) fn topic_config(&self) -> TopicConfig {
+        match self.is_compacted {
+            true => TopicConfig::compacted(self.queues_per_broker),
+            false => TopicConfig::new(self.queues_per_broker),
+        }
+    }
+
     pub(crate) fn builder(&self) -> Builder {
         let builder = Consumer::builder(GROUP)
             .name_server("127.0.0.1:1;127.0.0.1:2")
             .subscribe(TOPIC, if self.is_filtered { "Aa" } else { "*" })
-            .start_from(StartFrom::First)
+            .start_from(if self.starts_at_end {
+                StartFrom::Last
+            } else {
+                StartFrom::First
+            })
             .order(self.order)
             .pin(false)
             .workers(self.workers)

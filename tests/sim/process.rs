@@ -3,16 +3,21 @@
 use std::time::Duration;
 
 use ringpull::testing::simulation::{Member, Next};
-use ringpull::{Error, Outcome, Ticket};
+use ringpull::{Error, Outcome, QueueStats, Ticket};
 
-use crate::ledger::{Delivery, Queue};
+use crate::ledger::Delivery;
 use crate::network::Endpoint;
 use crate::plan::pick;
+use crate::queue::Queue;
 use crate::world::{Event, MS, Micros, SECOND, World, trace};
 
 pub(crate) const SHUTDOWN_TIMEOUT: Micros = 10 * SECOND;
 /// What `Consumer::shutdown` allows on top of its time-out.
 const SHUTDOWN_GRACE: Micros = 12 * SECOND;
+/// A member that was frozen for this long must not trust what it knew of the stored offsets.
+const LONG_FREEZE: Micros = 10 * SECOND;
+/// By this long after a thaw, every thread has had a turn.
+const THAW: Micros = 10 * MS;
 
 #[derive(Clone, Copy)]
 struct Thread {
@@ -35,10 +40,18 @@ pub(crate) struct Process {
     pub(crate) may_fail: bool,
     pub(crate) outcome: Option<Result<(), Error>>,
     pub(crate) isolated_until: Micros,
-    started_at: Micros,
+    pub(crate) started_at: Micros,
+    /// None of its threads runs before this. Its kernel goes on receiving.
+    frozen_until: Micros,
     threads: Vec<Thread>,
     /// By the ledger's number of the call.
     pending: Vec<(usize, Pending, Outcome)>,
+}
+
+impl Process {
+    pub(crate) fn has_joined(&self) -> bool {
+        self.member.as_ref().is_some_and(Member::has_joined)
+    }
 }
 
 impl World {
@@ -59,12 +72,18 @@ impl World {
         // The letter decides the member's place in the allocation.
         let marker = if self.plan.is_marked { "ringpull-" } else { "" };
         let client_id = format!("{}@{marker}m{process}", self.rng.lowercase());
-        trace!(self, "m{process} starts as {client_id}");
+        let most_ms = (self.plan.max_skew / MS) as i64;
+        let skew_ms = self.rng.i64(-most_ms..=most_ms);
+        trace!(
+            self,
+            "m{process} starts as {client_id} on host {host}, {skew_ms} ms ahead"
+        );
+        self.ledger.launch(host);
         let member = Member::new(
             self.plan.builder(),
             &client_id,
             self.plan.loops,
-            self.now_ms() as i64,
+            self.now_ms() as i64 + skew_ms,
         );
         let thread = Thread {
             turn_at: Micros::MAX,
@@ -79,6 +98,7 @@ impl World {
             outcome: None,
             isolated_until: 0,
             started_at: self.now,
+            frozen_until: 0,
             threads: vec![thread; self.plan.loops + 1],
             pending: Vec::new(),
         });
@@ -99,12 +119,58 @@ impl World {
         member.shut_down(Duration::from_micros(SHUTDOWN_TIMEOUT));
         trace!(self, "m{process} shuts down");
         self.rouse(process);
-        self.at(self.now + SHUTDOWN_TIMEOUT + SHUTDOWN_GRACE, move |world| {
+        self.expect_end(process, self.now);
+    }
+
+    /// Time that the process spends frozen does not count against its shutdown.
+    fn expect_end(&mut self, process: usize, since: Micros) {
+        self.at(since + SHUTDOWN_TIMEOUT + SHUTDOWN_GRACE, move |world| {
+            let state = &world.processes[process];
+            if state.frozen_until > since {
+                return world.expect_end(process, state.frozen_until);
+            }
             assert!(
-                world.processes[process].member.is_none(),
+                state.member.is_none(),
                 "m{process} does not finish its shutdown"
             );
         });
+    }
+
+    /// Stops every thread of a process, handlers included, as SIGSTOP does.
+    pub(crate) fn freeze(&mut self, process: usize, until: Micros) {
+        if self.now < self.processes[process].frozen_until {
+            return;
+        }
+        trace!(self, "m{process} is frozen for {} us", until - self.now);
+        self.processes[process].frozen_until = until;
+        let is_long = until - self.now >= LONG_FREEZE;
+        self.trouble_at(until, move |world| {
+            trace!(world, "m{process} thaws");
+            for queue in world.all_queues() {
+                if let Some(offset) = world.stored(queue).filter(|_| is_long) {
+                    world.ledger.thaw(process, queue, offset, until);
+                }
+            }
+        });
+    }
+
+    pub(crate) fn set_paused(&mut self, process: usize, is_paused: bool) {
+        let member = self.processes[process].member.as_ref().unwrap();
+        member.set_paused(is_paused);
+        self.rouse(process);
+    }
+
+    /// What a process reports of a queue, if it holds it.
+    pub(crate) fn stats_of(&self, process: usize, queue: Queue) -> Option<QueueStats> {
+        let member = self.processes[process].member.as_ref()?;
+        let mut held = member.stats().queues.into_iter();
+        held.find(|stats| Queue::of(&stats.queue) == queue)
+    }
+
+    /// When a thread that wants to run now will, if its process is frozen.
+    fn thaw_time(&mut self, process: usize) -> Option<Micros> {
+        let until = self.processes[process].frozen_until;
+        (self.now < until).then(|| until + self.scheduling_delay())
     }
 
     /// Ends a process at once. Its host's kernel closes its sockets.
@@ -133,6 +199,11 @@ impl World {
     }
 
     pub(crate) fn turn(&mut self, process: usize, engine: usize) {
+        if self.processes[process].threads[engine].turn_at == self.now
+            && let Some(at) = self.thaw_time(process)
+        {
+            return self.plan_turn(process, engine, at, false);
+        }
         let state = &mut self.processes[process];
         let (is_due, started_at) = (state.threads[engine].turn_at == self.now, state.started_at);
         let Some(mut member) = state.member.take_if(|_| is_due) else {
@@ -169,8 +240,11 @@ impl World {
             member.serve_offsets(&mut self.disks[state.host]);
             for (queue, &offset) in &self.disks[state.host] {
                 self.ledger
-                    .check_commit(state.host, Queue::of(queue, false), offset);
+                    .check_commit(state.host, Queue::of(queue), offset);
             }
+        }
+        if member.has_joined() {
+            self.ledger.join(process);
         }
         state.outcome = member.outcome();
         state.member = Some(member);
@@ -197,6 +271,9 @@ impl World {
 
     /// A worker looks for messages, and calls its handler.
     pub(crate) fn claim(&mut self, process: usize, seat: u16) {
+        if let Some(at) = self.thaw_time(process) {
+            return self.agenda.add(at, Event::Claim { process, seat });
+        }
         let (duration, outcome) = self.handler_behaviour();
         let takes_tickets = self.happens(self.plan.ticket_rate);
         let state = &mut self.processes[process];
@@ -216,19 +293,21 @@ impl World {
             ),
             false => Pending::Return(seat),
         };
-        let (host, queue) = (state.host, deliveries[0].queue);
+        let queue = deliveries[0].queue;
+        // Workers may run before their loop has looked at the clock, and seen the lock lapse.
+        let is_thawing = self.now < state.frozen_until + THAW;
         trace!(
             self,
             "m{process} w{seat} starts {queue} {:?}: {outcome:?} in {duration} us, tickets {takes_tickets}",
             Vec::from_iter(deliveries.iter().map(|delivery| delivery.offset))
         );
-        if self.plan.takes_locks() {
+        if self.plan.takes_locks() && !is_thawing {
             self.ledger
                 .check_owner(process, queue, self.lock_holder(queue));
         }
         let call = self
             .ledger
-            .start(process, host, deliveries, takes_tickets, self.now);
+            .start(process, deliveries, takes_tickets, self.now);
         self.processes[process]
             .pending
             .push((call, pending, outcome));
@@ -245,6 +324,9 @@ impl World {
             self.ledger.calls[call].process,
             self.ledger.calls[call].started_at,
         );
+        if let Some(at) = self.thaw_time(process) {
+            return self.agenda.add(at, Event::Answer { call });
+        }
         let Process {
             member: Some(member),
             pending,

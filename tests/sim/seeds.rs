@@ -8,14 +8,19 @@ use fastrand::Rng;
 use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::ledger::id_of;
 use crate::plan::{Plan, pick};
-use crate::world::{GROUP, MS, Micros, SECOND, Weather, World, trace};
+use crate::servers::BROKERS;
+use crate::world::{MS, Micros, RETRY_TOPIC, SECOND, Trouble, Weather, World, trace};
 
 const DEFAULT_SEEDS: u64 = 40;
 const ENOUGH_FAILURES: usize = 20;
 const LONGEST_STALL: Micros = 30 * SECOND;
 const LOCK_LIFE: Micros = 60 * SECOND;
+/// With no retry queue a message waits in its member, for 10 s, then 30 s, then minute by minute.
+/// This is the longest wait that it can reach while the trouble lasts.
+const LONGEST_RETRY_IN_PLACE: Micros = 240 * SECOND;
+/// A rebuilt queue can look drained until its member next checks it.
+const LONGEST_DOUBT: Micros = 40 * SECOND;
 /// A run that still makes progress after this long is going round in circles.
 const LONGEST_DRAIN: Micros = 300 * SECOND;
 
@@ -67,22 +72,32 @@ pub(crate) fn for_seeds(
     );
 }
 
-/// One seed in four has no faults.
-fn seeds(has_faults: bool) -> impl Iterator<Item = u64> {
+/// Of four seeds, one has no trouble, one has operations, and two have faults as well.
+fn seeds(trouble: Trouble) -> impl Iterator<Item = u64> {
+    let kinds = [
+        Trouble::None,
+        Trouble::Operations,
+        Trouble::Faults,
+        Trouble::Faults,
+    ];
     (0..variable("RINGPULL_SEEDS").unwrap_or(DEFAULT_SEEDS))
-        .filter(move |seed| seed.is_multiple_of(4) != has_faults)
+        .filter(move |seed| kinds[*seed as usize % kinds.len()] == trouble)
 }
 
 /// Members come and go while messages arrive, in bursts so that handlers are busy when they do.
-fn run(mut rng: Rng, is_traced: bool, has_faults: bool) -> World {
-    let mut world = World::new(Plan::random(&mut rng), rng, is_traced);
-    let spans: &[Micros] = if has_faults {
-        &[2, 2, 6, 6, 6, 20, 20, 80]
-    } else {
-        &[1, 3, 12]
+fn run(mut rng: Rng, is_traced: bool, trouble: Trouble) -> World {
+    let mut world = World::new(Plan::random(&mut rng, trouble), trouble, rng, is_traced);
+    let spans: &[Micros] = match trouble {
+        Trouble::None => &[1, 3, 12],
+        Trouble::Operations => &[2, 6, 20],
+        Trouble::Faults => &[2, 2, 6, 6, 6, 20, 20, 80],
     };
+    if world.rng.bool() {
+        world.publish_everywhere();
+        world.run_for(SECOND);
+    }
     let span = pick(&mut world.rng, spans) * SECOND;
-    if has_faults {
+    if trouble == Trouble::Faults {
         let mut rate = |rate| pick(&mut world.rng, &[0, 0, rate]);
         world.weather = Weather {
             lost_replies: rate(10),
@@ -95,33 +110,35 @@ fn run(mut rng: Rng, is_traced: bool, has_faults: bool) -> World {
         trace!(world, "{:?}", world.weather);
     }
     world.join(0);
+    let acts: &[fn(&mut World)] = match trouble {
+        Trouble::None => &[World::churn],
+        Trouble::Operations => &[World::churn, World::operate],
+        Trouble::Faults => &[
+            World::churn,
+            World::churn,
+            World::operate,
+            World::inject_fault,
+            World::inject_fault,
+            World::inject_fault,
+        ],
+    };
     for _ in 0..world.rng.usize(3..12) {
         let at = world.now + world.rng.u64(..span);
-        let is_fault = has_faults && world.rng.u8(..3) > 0;
-        world.at(
-            at,
-            if is_fault {
-                World::inject_fault
-            } else {
-                World::churn
-            },
-        );
+        let act = pick(&mut world.rng, acts);
+        world.trouble_at(at, act);
         let lead = world.rng.u64(..100 * MS);
-        world.at(at + 20 * MS - lead, publish_burst);
+        world.trouble_at(at + 20 * MS - lead, World::publish_burst);
     }
-    world.run_for(span + 20 * MS);
+    world.run_for(span);
+    while world.now <= world.trouble_ends_at {
+        world.run_for(20 * MS);
+    }
 
-    trace!(world, "the faults are over");
+    trace!(world, "the trouble is over");
     keep_one_member(&mut world);
-    publish_burst(&mut world);
+    world.publish_burst();
     drain(&mut world);
-    let dead_letters = world.model.messages(&format!("%DLQ%{GROUP}"));
-    world.ledger.check_nothing_lost(
-        &dead_letters
-            .iter()
-            .map(|(_, _, message)| id_of(message.body()))
-            .collect(),
-    );
+    world.ledger.check_nothing_lost(&world.running());
     world
 }
 
@@ -136,24 +153,21 @@ fn keep_one_member(world: &mut World) {
     }
 }
 
-fn publish_burst(world: &mut World) {
-    let queues = world.queues();
-    for _ in 0..2 {
-        let queue = pick(&mut world.rng, &queues);
-        (0..world.rng.usize(1..16)).for_each(|_| world.publish(queue));
-    }
-}
-
 /// Every queue that lags must move within the longest stall, counted from when locks have expired.
 fn drain(world: &mut World) {
-    let began = world.now;
-    let free_at = began
-        + if world.plan.takes_locks() {
-            LOCK_LIFE
-        } else {
-            0
-        };
+    let mut free_at = world.now;
+    if world.plan.takes_locks() {
+        free_at += LOCK_LIFE;
+    }
+    let mut retry_topics = BROKERS
+        .iter()
+        .flat_map(|name| world.model.topic_config(name, RETRY_TOPIC));
+    if world.plan.retry_queues == 0 || retry_topics.any(|config| config.read_queues == 0) {
+        world.plan.failure_rate = 0;
+        free_at += LONGEST_RETRY_IN_PLACE;
+    }
     let mut seen_at = std::collections::BTreeMap::new();
+    let mut busy_at = world.now;
     let is_idle = |world: &World| {
         let mut members = world
             .processes
@@ -163,11 +177,15 @@ fn drain(world: &mut World) {
     };
     loop {
         let lagging = world.lagging();
-        if lagging.is_empty() && is_idle(world) {
+        if !lagging.is_empty() || !is_idle(world) {
+            busy_at = world.now;
+        } else if world.ledger.first_lost(&world.running()).is_none()
+            || world.now >= busy_at + LONGEST_DOUBT
+        {
             return;
         }
         assert!(
-            world.now < began + LONGEST_DRAIN,
+            world.now < free_at + LONGEST_DRAIN,
             "it never drains, or memory stays charged: {lagging:?}"
         );
         seen_at.retain(|position, _| lagging.contains(position));
@@ -194,19 +212,26 @@ impl io::Write for NoWarnings {
 
 #[test]
 fn faults_lose_nothing_and_keep_order() {
-    for_seeds(seeds(true), |rng, is_traced| {
-        drop(run(rng, is_traced, true))
+    for_seeds(seeds(Trouble::Faults), |rng, is_traced| {
+        drop(run(rng, is_traced, Trouble::Faults))
+    });
+}
+
+#[test]
+fn operations_lose_nothing_and_keep_order() {
+    for_seeds(seeds(Trouble::Operations), |rng, is_traced| {
+        drop(run(rng, is_traced, Trouble::Operations))
     });
 }
 
 #[test]
 fn clean_joins_and_leaves_repeat_nothing() {
-    for_seeds(seeds(false), |rng, is_traced| {
+    for_seeds(seeds(Trouble::None), |rng, is_traced| {
         let log = tracing_subscriber::fmt()
             .without_time()
             .with_max_level(LevelFilter::WARN);
         let _log = log.with_writer(|| NoWarnings).finish().set_default();
-        let mut world = run(rng, is_traced, false);
+        let mut world = run(rng, is_traced, Trouble::None);
         world
             .running()
             .into_iter()
@@ -223,6 +248,9 @@ fn clean_joins_and_leaves_repeat_nothing() {
             );
         }
         world.ledger.check_nothing_repeated();
+        if world.plan.starts_at_end {
+            world.ledger.check_no_history_read();
+        }
     });
 }
 
@@ -230,7 +258,7 @@ fn clean_joins_and_leaves_repeat_nothing() {
 fn a_seed_replays_the_same_run() {
     for_seeds(0..4, |rng, is_traced| {
         let history = || {
-            let world = run(rng.clone(), is_traced, true);
+            let world = run(rng.clone(), is_traced, Trouble::Faults);
             format!("{:?} {}", world.ledger.calls, world.network.requests)
         };
         assert!(history() == history(), "two runs of one seed differ");

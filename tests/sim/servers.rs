@@ -2,16 +2,20 @@
 
 use std::net::SocketAddr;
 
-use ringpull_mock::model::{Frame, code};
-use ringpull_mock::{Message, QueueId};
+use ringpull_mock::Message;
+use ringpull_mock::model::{Frame, ServerId, code};
 
-use crate::ledger::{Queue, id_of};
+use crate::audit::Envelope;
+use crate::ledger::Content;
 use crate::network::describe;
 use crate::plan::pick;
-use crate::world::{GROUP, RETRY_TOPIC, TOPIC, World, trace};
+use crate::queue::Queue;
+use crate::world::{GROUP, Micros, RETRY_TOPIC, TOPIC, World, trace};
 
-pub(crate) const BROKERS: [&str; 2] = ["broker-a", "broker-b"];
+pub(crate) const BROKERS: [&str; 3] = ["broker-a", "broker-b", "broker-c"];
 pub(crate) const NAME_SERVERS: usize = 2;
+/// With the other properties this fits the limit of 32,767 bytes, and a retry copy does not.
+const BULK_BYTES: usize = 32_700;
 
 /// How every request of one code is answered, until `times` runs out.
 pub(crate) struct Refusal {
@@ -25,34 +29,80 @@ pub(crate) fn address(port: u16) -> SocketAddr {
 }
 
 impl World {
-    /// `servers` becomes the name servers, then the masters, then the slave of the first.
+    /// `servers` becomes the name servers, then the brokers, with the master of the first in front.
     pub(crate) fn build_cluster(&mut self) {
         for port in 1..=NAME_SERVERS as u16 {
             self.servers.push(self.model.add_name_server(address(port)));
         }
-        for (port, name) in (10..).zip(&BROKERS[..self.plan.brokers]) {
-            self.servers
-                .push(self.model.add_broker(name, 0, address(port)));
-        }
+        (0..self.plan.brokers).for_each(|broker| self.start_master(broker));
         if self.plan.has_slave {
             self.servers
                 .push(self.model.add_broker(BROKERS[0], 1, address(20)));
         }
-        self.model
-            .create_topic(TOPIC, self.plan.queues_per_broker)
-            .unwrap();
+        self.make_topic();
+        if self.plan.retry_queues != 1 {
+            self.set_retry_queues(self.plan.retry_queues);
+        }
     }
 
+    pub(crate) fn start_master(&mut self, broker: usize) {
+        let at = address(10 + broker as u16);
+        self.servers
+            .push(self.model.add_broker(BROKERS[broker], 0, at));
+    }
+
+    /// Gives every broker the topic as the plan has it.
+    pub(crate) fn make_topic(&mut self) {
+        let config = self.plan.topic_config();
+        self.model.configure_topic(TOPIC, config).unwrap();
+    }
+
+    /// The broker whose master `server` is.
+    pub(crate) fn broker_led_by(&self, server: ServerId) -> Option<usize> {
+        BROKERS
+            .iter()
+            .position(|name| self.model.master(name) == Some(server))
+    }
+
+    /// The topic's queues. While it is deleted there are none.
     pub(crate) fn queues(&self) -> Vec<Queue> {
-        let ids = 0..self.plan.queues_per_broker;
-        let of = |broker| {
-            ids.clone().map(move |id| Queue {
-                is_retry: false,
-                broker,
-                id,
-            })
-        };
-        (0..self.plan.brokers).flat_map(of).collect()
+        self.queues_of(TOPIC)
+    }
+
+    /// The queues of the topic and of the retry topic.
+    pub(crate) fn all_queues(&self) -> Vec<Queue> {
+        [self.queues(), self.queues_of(RETRY_TOPIC)].concat()
+    }
+
+    fn queues_of(&self, topic: &str) -> Vec<Queue> {
+        let ids = self.model.end_offsets(topic).into_keys();
+        ids.map(|id| Queue::new(topic, &id)).collect()
+    }
+
+    pub(crate) fn end_of(&self, queue: Queue) -> u64 {
+        let ends = self.model.end_offsets(queue.topic());
+        ends.get(&queue.into()).copied().unwrap_or(0)
+    }
+
+    /// The group's offset on the master.
+    pub(crate) fn stored(&self, queue: Queue) -> Option<u64> {
+        self.model.committed(GROUP, queue.topic(), &queue.into())
+    }
+
+    /// Gives two queues several messages each.
+    pub(crate) fn publish_burst(&mut self) {
+        for _ in 0..2 {
+            if let Some(queue) = self.rng.choice(self.queues()) {
+                (0..self.rng.usize(1..16)).for_each(|_| self.publish(queue));
+            }
+        }
+    }
+
+    /// Gives each queue a few messages, or more than it is likely to have had, or none.
+    pub(crate) fn publish_everywhere(&mut self) {
+        for queue in self.queues() {
+            (0..pick(&mut self.rng, &[0, 1, 4, 20])).for_each(|_| self.publish(queue));
+        }
     }
 
     pub(crate) fn publish(&mut self, queue: Queue) {
@@ -63,21 +113,25 @@ impl World {
             pick(&mut self.rng, &["Aa", "Aa", "BB", "other"]),
             self.rng.char('a'..='d'),
         );
-        let message = Message::new(body)
+        let mut message = Message::new(body)
             .with_tag(tag)
-            .with_property("__SHARDINGKEY", &key.to_string());
+            .with_property("__SHARDINGKEY", &key.to_string())
+            .with_keys(&self.rng.lowercase().to_string());
+        let is_bulky = self.happens(self.plan.bulky_rate);
+        if is_bulky {
+            message = message.with_property("bulk", &".".repeat(BULK_BYTES));
+        }
         let offset = self
             .model
             .publish_to(TOPIC, &queue.into(), &message, self.now_ms())
             .unwrap();
         trace!(self, "publish {queue} @{offset} {tag} {key}");
-        self.ledger.publish(
-            queue,
-            offset,
+        let content = Content {
             key,
-            !self.plan.is_filtered || tag == "Aa",
-            self.now,
-        );
+            is_wanted: !self.plan.is_filtered || tag == "Aa",
+            is_bulky,
+        };
+        self.ledger.publish(queue, offset, content, self.now);
     }
 
     /// The process whose lock on `queue` the broker honours.
@@ -93,37 +147,24 @@ impl World {
     /// The queues whose stored offset is not at their end.
     pub(crate) fn lagging(&self) -> Vec<String> {
         let mut lagging = Vec::new();
-        for topic in [TOPIC, RETRY_TOPIC] {
-            for (id, end) in self
-                .model
-                .end_offsets(topic)
-                .into_iter()
-                .filter(|(_, end)| *end > 0)
-            {
-                let on_disk = |host: usize| {
-                    let mut offsets = self.disks[host].iter();
-                    offsets
-                        .find(|(at, _)| QueueId::new(at.broker(), at.id()) == id)
-                        .map(|(_, at)| *at)
-                };
-                let stored = match self.plan.is_broadcast {
-                    true => self
-                        .running()
-                        .iter()
-                        .map(|&process| on_disk(self.processes[process].host))
-                        .min()
-                        .flatten(),
-                    false => self.model.committed(GROUP, topic, &id),
-                };
-                if stored != Some(end) {
-                    lagging.push(format!("{topic} {id:?} is at {stored:?} of {end}"));
-                }
+        for queue in self.all_queues() {
+            let on_disk = |&process: &usize| {
+                let mut offsets = self.disks[self.processes[process].host].iter();
+                offsets.find_map(|(at, &offset)| (Queue::of(at) == queue).then_some(offset))
+            };
+            let offsets = match self.plan.is_broadcast {
+                true => self.running().iter().map(on_disk).collect(),
+                false => vec![self.stored(queue)],
+            };
+            let end = self.end_of(queue);
+            if let Some(stored) = offsets.iter().find(|stored| stored.unwrap_or(0) != end) {
+                lagging.push(format!("{queue} is at {stored:?} of {end}"));
             }
         }
         lagging
     }
 
-    pub(crate) fn serve(&mut self, socket: usize, bytes: &[u8]) {
+    pub(crate) fn serve(&mut self, socket: usize, bytes: &[u8], sent_at: Micros) {
         let state = &self.network.sockets[socket];
         let (process, is_abandoned, now_ms) =
             (state.process, state.is_closed_by_client, self.now_ms());
@@ -140,46 +181,18 @@ impl World {
                 .model
                 .send(connection, reply.answering(request.opaque), now_ms);
         }
-        let index = self
-            .servers
-            .iter()
-            .position(|&known| known == server)
-            .unwrap();
-        let broker = index.saturating_sub(NAME_SERVERS) % self.plan.brokers;
-        match request.code {
-            code::COMMIT => {
-                let is_retry = request.field("topic") == Some(RETRY_TOPIC);
-                let queue = Queue {
-                    is_retry,
-                    broker,
-                    id: request.number("queueId").unwrap(),
-                };
-                self.ledger
-                    .check_commit(0, queue, request.number("commitOffset").unwrap());
-            }
-            code::SEND_BACK => self
-                .ledger
-                .send_back(broker, request.number("offset").unwrap()),
-            code::SEND => self.ledger.copy(id_of(&request.body)),
-            _ => {}
-        }
-        let locked = match request.code {
-            code::LOCK | code::UNLOCK if self.plan.takes_locks() => {
-                Some(locked_queue(&request, broker))
-            }
-            _ => None,
+        let led = self.broker_led_by(server);
+        let from = Envelope {
+            process,
+            // Only the first broker has a slave.
+            broker: led.unwrap_or(0),
+            is_to_master: led.is_some(),
+            sent_at,
+            is_abandoned,
         };
-        let was_holder = locked.is_some_and(|queue| self.lock_holder(queue) == Some(process));
-        self.model.handle(connection, &request, now_ms);
-        match locked {
-            Some(queue) if self.lock_holder(queue) == Some(process) && !is_abandoned => {
-                self.ledger.grant(process, queue)
-            }
-            // The member gave up on this request long ago, and may have locked the queue again.
-            Some(queue) if was_holder && is_abandoned => self.ledger.forget_lock(process, queue),
-            Some(queue) if was_holder => self.ledger.check_unlock(process, queue),
-            _ => {}
-        }
+        self.audit(from, &request, |world| {
+            world.model.handle(connection, &request, now_ms)
+        });
     }
 
     fn refuse(&mut self, request: &Frame) -> Option<Frame> {
@@ -208,18 +221,5 @@ impl World {
                 _ => code::BUSY,
             })
             .map(Frame::new)
-    }
-}
-
-fn locked_queue(request: &Frame, broker: usize) -> Queue {
-    let body: serde_json::Value = request.json().unwrap();
-    let [queue] = &body["mqSet"].as_array().unwrap()[..] else {
-        panic!("the ledger follows one lock to a request: {body}");
-    };
-    let id = queue["queueId"].as_u64().unwrap() as u32;
-    Queue {
-        is_retry: queue["topic"] == RETRY_TOPIC,
-        broker,
-        id,
     }
 }

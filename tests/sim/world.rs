@@ -10,7 +10,7 @@ use crate::ledger::Ledger;
 use crate::network::{Network, Packet};
 use crate::plan::Plan;
 use crate::process::Process;
-use crate::servers::Refusal;
+use crate::servers::{BROKERS, Refusal};
 
 /// Microseconds since the Unix epoch, or between two times.
 pub(crate) type Micros = u64;
@@ -20,10 +20,12 @@ pub(crate) const SECOND: Micros = 1000 * MS;
 pub(crate) const GROUP: &str = "billing";
 pub(crate) const TOPIC: &str = "orders";
 pub(crate) const RETRY_TOPIC: &str = "%RETRY%billing";
+pub(crate) const DEAD_LETTERS: &str = "%DLQ%billing";
 /// How many members can run at once.
 pub(crate) const HOSTS: usize = 4;
 
-const BEGINNING: Micros = 1_000_000 * SECOND;
+/// In 2027. A member takes a delay of decades, in a broker's time spans, to mean "no offset".
+const BEGINNING: Micros = 1_800_000_000 * SECOND;
 /// A run that needs more is spinning.
 const MAX_EVENTS: u64 = 1_000_000;
 
@@ -72,15 +74,31 @@ pub(crate) struct Weather {
     pub(crate) until: Micros,
 }
 
+/// The worst that may happen in a run, which decides how much the ledger demands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Trouble {
+    /// Members join and leave.
+    None,
+    /// Operators also change topics and groups.
+    Operations,
+    /// Members, servers and the network also fail.
+    Faults,
+}
+
 pub(crate) struct World {
     pub(crate) now: Micros,
     pub(crate) rng: Rng,
     pub(crate) plan: Plan,
     pub(crate) is_traced: bool,
     pub(crate) agenda: Agenda,
+    pub(crate) trouble: Trouble,
+    /// When the last operation or fault that is planned so far will be over.
+    pub(crate) trouble_ends_at: Micros,
     pub(crate) weather: Weather,
     pub(crate) model: Model,
     pub(crate) servers: Vec<ServerId>,
+    /// By broker: until when a member that starts may not find the topic there.
+    pub(crate) hidden_until: [Micros; BROKERS.len()],
     pub(crate) refusal: Option<Refusal>,
     pub(crate) network: Network,
     /// Every process that has ever run.
@@ -91,15 +109,18 @@ pub(crate) struct World {
 }
 
 impl World {
-    pub(crate) fn new(plan: Plan, mut rng: Rng, is_traced: bool) -> Self {
+    pub(crate) fn new(plan: Plan, trouble: Trouble, mut rng: Rng, is_traced: bool) -> Self {
         let mut world = Self {
             now: BEGINNING + rng.u64(..10 * SECOND),
             rng,
             is_traced,
             agenda: Agenda::default(),
+            trouble,
+            trouble_ends_at: 0,
             weather: Weather::default(),
             model: Model::new(plan.servers.clone()),
             servers: Vec::new(),
+            hidden_until: [0; BROKERS.len()],
             refusal: None,
             network: Network::default(),
             processes: Vec::new(),
@@ -132,6 +153,12 @@ impl World {
     pub(crate) fn at(&mut self, time: Micros, act: impl FnOnce(&mut Self) + 'static) {
         self.agenda
             .add(time.max(self.now), Event::Deferred(Box::new(act)));
+    }
+
+    /// As [`World::at`], for something that must be over before the group has to drain.
+    pub(crate) fn trouble_at(&mut self, time: Micros, act: impl FnOnce(&mut Self) + 'static) {
+        self.trouble_ends_at = self.trouble_ends_at.max(time);
+        self.at(time, act);
     }
 
     pub(crate) fn run_for(&mut self, span: Micros) {

@@ -20,6 +20,7 @@ use crate::control::Control;
 use crate::handoff::handler::{Batch, Outcome};
 use crate::handoff::message::MessageQueue;
 use crate::handoff::{Job, Pool, RunnerFactory};
+use crate::observe::stats::Stats;
 use crate::offset_file::store::{OffsetStore, Questions};
 use crate::pull_loop::PullLoop;
 use crate::reactor;
@@ -221,6 +222,21 @@ impl Member {
     /// Begins a shutdown, which ends with an [`outcome`](Member::outcome).
     pub fn shut_down(&self, timeout: Duration) {
         self.shared.leave(millis(timeout));
+    }
+
+    /// Whether it is a member of its group, and has fixed where a new group starts.
+    pub fn has_joined(&self) -> bool {
+        self.shared.life.stage().has_joined
+    }
+
+    /// Stops fetching, or goes on.
+    pub fn set_paused(&self, is_paused: bool) {
+        self.shared.set_paused(is_paused);
+    }
+
+    /// Its figures. Their durations are on the real clock.
+    pub fn stats(&self) -> Stats {
+        Stats::gather(&self.shared)
     }
 
     /// How it ended, if it has.

@@ -1,0 +1,477 @@
+//! What has become of every message, and the promises that are checked as it happens.
+
+mod message;
+mod offsets;
+mod witnesses;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+pub(crate) use message::Content;
+use message::{Excuse, Published};
+use offsets::Offsets;
+use ringpull::{Message, Order, Outcome};
+use witnesses::Witnesses;
+
+use crate::plan::Plan;
+use crate::queue::Queue;
+use crate::world::{HOSTS, Micros, Trouble};
+
+/// A message's body begins with its number.
+pub(crate) fn id_of(body: &[u8]) -> usize {
+    u64::from_be_bytes(*body.first_chunk().unwrap()) as usize
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Delivery {
+    pub(crate) id: usize,
+    pub(crate) queue: Queue,
+    pub(crate) offset: u64,
+    log_offset: u64,
+}
+
+impl Delivery {
+    pub(crate) fn of(message: &Message<'_>) -> Self {
+        let offset_id = message.offset_id();
+        Self {
+            id: id_of(message.body()),
+            queue: Queue::of(message.queue()),
+            offset: message.queue_offset(),
+            log_offset: u64::from_str_radix(&offset_id[offset_id.len() - 16..], 16).unwrap(),
+        }
+    }
+}
+
+/// One call of a handler.
+#[derive(Debug)]
+pub(crate) struct Call {
+    pub(crate) process: usize,
+    pub(crate) deliveries: Vec<Delivery>,
+    has_tickets: bool,
+    pub(crate) started_at: Micros,
+    pub(crate) ended_at: Option<Micros>,
+}
+
+/// Where a copy of a failed message was stored.
+#[derive(Clone, Copy)]
+pub(crate) enum Destination {
+    Retries,
+    DeadLetters,
+}
+
+/// A stored offset that a member found in place when it thawed.
+struct Floor {
+    thawed_at: Micros,
+    offset: u64,
+}
+
+/// Which offsets of a queue a commit or a later message may pass. Whether a message is lost is
+/// never decided from these, since a rebuilt queue gives an offset to several messages.
+#[derive(Default)]
+struct Progress {
+    started: Offsets,
+    finished: Offsets,
+}
+
+/// A reader is the group, or one host when broadcasting.
+pub(crate) struct Ledger {
+    plan: Plan,
+    pub(crate) published: Vec<Published>,
+    pub(crate) calls: Vec<Call>,
+    in_progress: BTreeSet<usize>,
+    progress: BTreeMap<(usize, Queue), Progress>,
+    /// By process.
+    readers: Vec<usize>,
+    /// By reader: the first message that was published after its first process was launched.
+    first_news: [Option<usize>; HOSTS],
+    /// The readers of which a process has joined its group.
+    begun: BTreeSet<usize>,
+    witnesses: Witnesses,
+    highest_resets: BTreeMap<Queue, u64>,
+    /// By process and queue.
+    floors: BTreeMap<(usize, Queue), Floor>,
+    /// Locks that the broker dropped early, which their process may still believe in.
+    forgotten_locks: BTreeSet<(usize, Queue)>,
+}
+
+impl Ledger {
+    pub(crate) fn new(plan: &Plan) -> Self {
+        Self {
+            plan: plan.clone(),
+            published: Vec::new(),
+            calls: Vec::new(),
+            in_progress: BTreeSet::new(),
+            progress: BTreeMap::new(),
+            readers: Vec::new(),
+            first_news: [None; HOSTS],
+            begun: BTreeSet::new(),
+            witnesses: Witnesses::default(),
+            highest_resets: BTreeMap::new(),
+            floors: BTreeMap::new(),
+            forgotten_locks: BTreeSet::new(),
+        }
+    }
+
+    /// Notes the next process.
+    pub(crate) fn launch(&mut self, host: usize) {
+        let reader = if self.plan.is_broadcast { host } else { 0 };
+        self.readers.push(reader);
+        self.first_news[reader].get_or_insert(self.published.len());
+    }
+
+    pub(crate) fn join(&mut self, process: usize) {
+        self.begun.insert(self.readers[process]);
+    }
+
+    /// Whether any process of this one's reader has ever joined.
+    pub(crate) fn has_begun(&self, process: usize) -> bool {
+        self.begun.contains(&self.readers[process])
+    }
+
+    pub(crate) fn publish(&mut self, queue: Queue, offset: u64, content: Content, at: Micros) {
+        let id = self.published.len();
+        self.published
+            .push(Published::new(queue, offset, content, at));
+        if !content.is_wanted {
+            (0..HOSTS).for_each(|reader| self.excuse(reader, id, Excuse::Filtered));
+        }
+        // A reset from before a rebuild may reach its member only now, and is then obeyed.
+        if self.highest_resets.get(&queue) > Some(&offset) {
+            self.excuse(0, id, Excuse::Skipped);
+        }
+    }
+
+    pub(crate) fn reset(&mut self, queue: Queue, to: u64) {
+        for id in self.ids_in(queue, 0..to) {
+            self.excuse(0, id, Excuse::Skipped);
+        }
+        let highest = self.highest_resets.entry(queue).or_default();
+        *highest = to.max(*highest);
+    }
+
+    /// All that `queue` holds is older than the start of this process's reader.
+    pub(crate) fn make_history(&mut self, process: usize, queue: Queue) {
+        for id in self.ids_in(queue, 0..u64::MAX) {
+            self.excuse(self.readers[process], id, Excuse::History);
+        }
+    }
+
+    /// The broker has deleted the messages at the places for which `is_gone` holds.
+    pub(crate) fn delete(&mut self, is_gone: impl Fn(Queue, u64) -> bool) {
+        for id in 0..self.published.len() {
+            let Published { queue, offset, .. } = self.published[id];
+            if is_gone(queue, offset) {
+                self.published[id].delete();
+                (0..HOSTS).for_each(|reader| self.finish(reader, queue, offset));
+            }
+        }
+    }
+
+    /// The messages at `offsets` are lost, and later ones will get those offsets. `owners` are the
+    /// processes that hold the queue just now.
+    ///
+    /// A member learns of that only some time later. Until then it may commit those offsets, and
+    /// start messages beyond them. So they stay finished, and only the final count is owed them.
+    pub(crate) fn rebuild(&mut self, queue: Queue, offsets: Range<u64>, owners: &[usize]) {
+        if offsets.is_empty() {
+            return;
+        }
+        let lost = self.ids_in(queue, offsets.clone());
+        self.delete(|of, offset| of == queue && offsets.contains(&offset));
+        let first_id = self.published.len();
+        self.witnesses
+            .rebuild(queue, offsets.end, first_id, |process, id| {
+                owners.contains(&process) && lost.contains(&id)
+            });
+    }
+
+    pub(crate) fn pull(&mut self, process: usize, queue: Queue) {
+        self.witnesses.pull(self.readers[process], process, queue);
+    }
+
+    /// The record of message `id` has reached a process.
+    pub(crate) fn see(&mut self, process: usize, id: usize) {
+        let message = &self.published[id];
+        if !message.is_deleted() {
+            self.witnesses
+                .see(self.readers[process], process, message.queue, id);
+        }
+    }
+
+    /// A process pulls from `offset`, or commits it.
+    pub(crate) fn pass(&mut self, process: usize, queue: Queue, offset: u64, trouble: Trouble) {
+        if !self.witnesses.was_rebuilt(queue) {
+            return;
+        }
+        let (reader, has_faults) = (self.readers[process], trouble == Trouble::Faults);
+        for id in self.ids_in(queue, 0..offset) {
+            let place = (id, queue, self.published[id].offset);
+            if (self.witnesses).is_unknowable((reader, process), place, has_faults) {
+                self.excuse(reader, id, Excuse::Unknowable);
+            }
+        }
+    }
+
+    /// Checks the order of a call, and returns its number.
+    pub(crate) fn start(
+        &mut self,
+        process: usize,
+        deliveries: Vec<Delivery>,
+        has_tickets: bool,
+        now: Micros,
+    ) -> usize {
+        let reader = self.readers[process];
+        self.check_alone(process, deliveries[0]);
+        for (index, &delivery) in deliveries.iter().enumerate() {
+            let Delivery {
+                id, queue, offset, ..
+            } = delivery;
+            let message = &mut self.published[id];
+            assert!(
+                message.content.is_wanted,
+                "{queue} @{offset} does not match the filter"
+            );
+            assert!(
+                match queue.is_retry {
+                    true => message.has_copy(),
+                    false => (queue, offset) == (message.queue, message.offset),
+                },
+                "{queue} @{offset} has another message's body"
+            );
+            message.start(now);
+            self.progress
+                .entry((reader, queue))
+                .or_default()
+                .started
+                .insert(offset);
+            self.check_order(reader, delivery, &deliveries[..index]);
+        }
+        self.in_progress.insert(self.calls.len());
+        self.calls.push(Call {
+            process,
+            deliveries,
+            has_tickets,
+            started_at: now,
+            ended_at: None,
+        });
+        self.calls.len() - 1
+    }
+
+    /// `outcome` is `None` if the process died.
+    pub(crate) fn end(&mut self, call: usize, outcome: Option<Outcome>, now: Micros) {
+        self.in_progress.remove(&call);
+        self.calls[call].ended_at = Some(now);
+        let reader = self.readers[self.calls[call].process];
+        for Delivery {
+            id, queue, offset, ..
+        } in self.calls[call].deliveries.clone()
+        {
+            match outcome {
+                Some(Outcome::DeadLetter) if !self.plan.is_broadcast => {
+                    self.published[id].give_up();
+                }
+                Some(Outcome::Ack | Outcome::DeadLetter) => {
+                    self.published[id].ack(reader);
+                    self.finish(reader, queue, offset);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// At a process's request, the broker has stored a copy of message `id`. A send-back names a
+    /// place in the commit log, and may have been meant for another message.
+    pub(crate) fn copy(
+        &mut self,
+        process: usize,
+        id: usize,
+        log_offset: Option<u64>,
+        destination: Destination,
+    ) {
+        let calls = self.calls.iter().filter(|call| call.process == process);
+        let meant: Vec<_> = calls
+            .flat_map(|call| call.deliveries.iter().copied())
+            .filter(|delivery| delivery.id == id)
+            .filter(|delivery| log_offset.is_none_or(|named| named == delivery.log_offset))
+            .collect();
+        if meant.is_empty() {
+            return;
+        }
+        match destination {
+            Destination::Retries => self.published[id].copy(),
+            Destination::DeadLetters => self.published[id].dead_letter(),
+        }
+        for delivery in meant {
+            self.finish(0, delivery.queue, delivery.offset);
+        }
+    }
+
+    /// A process thaws, and finds `offset` stored for `queue`.
+    pub(crate) fn thaw(&mut self, process: usize, queue: Queue, offset: u64, thawed_at: Micros) {
+        self.floors
+            .insert((process, queue), Floor { thawed_at, offset });
+    }
+
+    /// The brokers have lost stored offsets, so members may rightly start lower.
+    pub(crate) fn forget_floors(&mut self) {
+        self.floors.clear();
+    }
+
+    /// Checks a commit that is lower than the stored offset.
+    pub(crate) fn check_step_back(&self, process: usize, queue: Queue, to: u64, sent_at: Micros) {
+        let mut messages = self.published.iter();
+        let has_cause = self.highest_resets.contains_key(&queue)
+            || messages.any(|message| message.queue == queue && message.is_deleted());
+        if let Some(floor) = self.floors.get(&(process, queue)) {
+            assert!(
+                has_cause || sent_at < floor.thawed_at || floor.offset <= to,
+                "m{process} thaws and takes {queue} back from {} to {to}",
+                floor.offset
+            );
+        }
+    }
+
+    pub(crate) fn check_commit(&mut self, reader: usize, queue: Queue, offset: u64) {
+        let unfinished = self
+            .progress
+            .entry((reader, queue))
+            .or_default()
+            .finished
+            .first_missing();
+        assert!(
+            offset <= unfinished,
+            "a commit of {offset} passes unfinished {queue} @{unfinished}"
+        );
+    }
+
+    pub(crate) fn grant(&mut self, process: usize, queue: Queue) {
+        self.forgotten_locks.remove(&(process, queue));
+    }
+
+    pub(crate) fn forget_lock(&mut self, process: usize, queue: Queue) {
+        self.forgotten_locks.insert((process, queue));
+    }
+
+    pub(crate) fn check_owner(&self, process: usize, queue: Queue, holder: Option<usize>) {
+        assert!(
+            holder == Some(process) || self.forgotten_locks.contains(&(process, queue)),
+            "m{process} starts a message of {queue} without the lock, which {holder:?} has"
+        );
+    }
+
+    pub(crate) fn check_unlock(&self, process: usize, queue: Queue) {
+        let call = self.calls_on(process, queue).next();
+        assert!(
+            call.is_none(),
+            "m{process} unlocks {queue} under a handler: {call:?}"
+        );
+    }
+
+    /// A message that the reader of one of `processes` has not handled and has no excuse for.
+    pub(crate) fn first_lost(&self, processes: &[usize]) -> Option<(usize, &Published)> {
+        assert!(!processes.is_empty(), "no member runs");
+        let mut readers = processes.iter().map(|&process| self.readers[process]);
+        readers.find_map(|reader| {
+            let lost = self
+                .published
+                .iter()
+                .find(|message| message.is_lost(reader))?;
+            Some((reader, lost))
+        })
+    }
+
+    pub(crate) fn check_nothing_lost(&self, processes: &[usize]) {
+        if let Some((reader, message)) = self.first_lost(processes) {
+            let Published { queue, offset, .. } = message;
+            panic!("lost: {queue} @{offset}, for reader {reader}: {message:?}");
+        }
+    }
+
+    pub(crate) fn check_nothing_repeated(&self) {
+        let repeated = self.published.iter().find(|message| message.is_repeated());
+        assert!(repeated.is_none(), "repeated: {repeated:?}");
+    }
+
+    /// No reader may have been given a message from before its first process.
+    pub(crate) fn check_no_history_read(&self) {
+        for call in &self.calls {
+            let first_news = self.first_news[self.readers[call.process]];
+            let is_news = |delivery: &Delivery| Some(delivery.id) >= first_news;
+            assert!(
+                call.deliveries.iter().all(is_news),
+                "history is read: {call:?}"
+            );
+        }
+    }
+
+    fn check_alone(&self, process: usize, delivery: Delivery) {
+        let key_of = |delivery: &Delivery| self.published[delivery.id].content.key;
+        let rival = self
+            .calls_on(process, delivery.queue)
+            .find(|call| match self.plan.order {
+                Order::Serial => !call.has_tickets,
+                Order::Orderly => true,
+                Order::PerKey => key_of(&call.deliveries[0]) == key_of(&delivery),
+                _ => false,
+            });
+        assert!(
+            rival.is_none(),
+            "two handlers at once: {delivery:?} and {rival:?}"
+        );
+    }
+
+    fn check_order(&self, reader: usize, delivery: Delivery, batch: &[Delivery]) {
+        let Delivery {
+            id, queue, offset, ..
+        } = delivery;
+        let progress = &self.progress[&(reader, queue)];
+        let has_other_key = |earlier: u64| {
+            let mut messages = self.published.iter();
+            messages.any(|other| {
+                other.lies_in(queue)
+                    && other.offset == earlier
+                    && other.content.key != self.published[id].content.key
+            })
+        };
+        let overtaken =
+            (progress.finished.first_missing()..offset).find(|&earlier| match self.plan.order {
+                _ if progress.finished.contains(earlier) => false,
+                Order::Serial => !progress.started.contains(earlier),
+                Order::Orderly => batch.iter().all(|other| other.offset != earlier),
+                Order::PerKey => !has_other_key(earlier),
+                _ => false,
+            });
+        assert!(
+            overtaken.is_none(),
+            "out of order: {queue} @{offset} overtakes {overtaken:?}"
+        );
+    }
+
+    fn calls_on(&self, process: usize, queue: Queue) -> impl Iterator<Item = &Call> {
+        let calls = self.in_progress.iter().map(|&call| &self.calls[call]);
+        calls.filter(move |call| call.process == process && call.deliveries[0].queue == queue)
+    }
+
+    /// The messages that the broker has at `offsets` now.
+    fn ids_in(&self, queue: Queue, offsets: Range<u64>) -> Vec<usize> {
+        let is_there =
+            |message: &Published| message.lies_in(queue) && offsets.contains(&message.offset);
+        (0..self.published.len())
+            .filter(|&id| is_there(&self.published[id]))
+            .collect()
+    }
+
+    fn excuse(&mut self, reader: usize, id: usize, excuse: Excuse) {
+        let Published { queue, offset, .. } = self.published[id];
+        self.published[id].excuse(reader, excuse);
+        self.finish(reader, queue, offset);
+    }
+
+    fn finish(&mut self, reader: usize, queue: Queue, offset: u64) {
+        self.progress
+            .entry((reader, queue))
+            .or_default()
+            .finished
+            .insert(offset);
+    }
+}
