@@ -9,6 +9,7 @@ mod rules;
 #[cfg(test)]
 mod tests;
 
+use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -24,6 +25,10 @@ fn main() -> Result<ExitCode> {
         println!("Every import points down the layers, and none closes a circle.");
         return Ok(ExitCode::SUCCESS);
     }
-    println!("{}\nCONTRIBUTING.md has the layer rule.", faults.join("\n"));
+    let faults = faults.join("\n");
+    writeln!(
+        std::io::stdout(),
+        "{faults}\nCONTRIBUTING.md has the layer rule."
+    )?;
     Ok(ExitCode::FAILURE)
 }
