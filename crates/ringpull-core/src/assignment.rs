@@ -2,10 +2,15 @@
 //! share only what their driver carries between them.
 
 use crate::text::Text;
-use crate::wire::TopicKind;
+use crate::wire::{Str, TopicKind};
 
 /// Client ids that contain this belong to members that honour the handover fence.
 pub const FENCE_MARKER: &str = "@ringpull-";
+
+/// `str::contains` would add 900 bytes to firmware.
+pub(crate) fn honours_fences(client_id: &str) -> bool {
+    Str::from(client_id).contains(FENCE_MARKER)
+}
 
 /// Who this member is. Names include their namespace.
 #[derive(Clone, Debug)]

@@ -19,6 +19,18 @@ pub const LOCAL_STORE: u8 = u8::MAX;
 /// The code that stands for a time-out, a lost connection or a request that could not be sent.
 pub const NO_ANSWER: i32 = -1;
 
+/// A server that the group machine talks to. The driver keeps one connection to each: a broker
+/// lists a member once for every connection that sends it heartbeats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Peer {
+    /// The name server at this index.
+    NameServer(u8),
+    /// A replica of the broker at this index.
+    Broker(u16, u8),
+    /// A broadcasting member's own offset store. Its answers go to `Group::handle_local_reply`.
+    LocalStore,
+}
+
 /// The driver could not take a request. The machine tries again later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Unsent;
@@ -121,6 +133,25 @@ impl<P: PartialEq> Call<P> {
         }
     }
 
+    pub(crate) fn opaque(&self) -> i32 {
+        self.opaque
+    }
+
+    pub(crate) fn peer(&self) -> P
+    where
+        P: Copy,
+    {
+        self.peer
+    }
+
+    pub(crate) fn is_overdue(&self, now: Millis) -> bool {
+        self.deadline <= now
+    }
+
+    pub(crate) fn silent_since(&self) -> Option<Millis> {
+        self.went_silent().then_some(self.sent_at)
+    }
+
     /// Whether a call that is due ran out its time, as opposed to losing its connection.
     pub(crate) fn went_silent(&self) -> bool {
         self.deadline != 0
@@ -183,6 +214,34 @@ impl<P> Default for Exchange<P> {
 }
 
 impl<P: Copy + PartialEq> Exchange<P> {
+    pub(crate) fn call(&self) -> Option<Call<P>> {
+        self.call
+    }
+
+    pub(crate) fn begin(&mut self, call: Call<P>) {
+        self.call = Some(call);
+    }
+
+    pub(crate) fn end(&mut self) -> Option<Call<P>> {
+        self.call.take()
+    }
+
+    pub(crate) fn is_in_flight(&self) -> bool {
+        self.call.is_some()
+    }
+
+    pub(crate) fn succeed(&mut self, next: Millis) {
+        self.pace.succeed(next);
+    }
+
+    pub(crate) fn fail(&mut self, now: Millis) -> bool {
+        self.pace.fail(now)
+    }
+
+    pub(crate) fn is_failing(&self) -> bool {
+        self.pace.is_failing()
+    }
+
     pub(crate) fn awaits(&self, opaque: i32) -> bool {
         self.call.is_some_and(|call| call.opaque == opaque)
     }

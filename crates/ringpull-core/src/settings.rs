@@ -2,6 +2,13 @@
 
 use crate::call::Millis;
 use crate::options::{Order, StartFrom, Undeliverable};
+use crate::wire::HAS_OS;
+
+/// How long the start waits for a name server, and then for brokers to judge the subscriptions.
+/// A longer request time-out extends it, unless every name server has failed.
+pub(crate) const START_BOUND_MS: Millis = 2800;
+/// What is left of a request time-out for the driver to start and to report.
+const START_MARGIN_MS: Millis = 200;
 
 /// How members keep out of each other's queues.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,6 +76,19 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// Whether every member reads every queue. Firmware never does, and links none of that code.
+    #[inline]
+    pub fn is_broadcast(&self) -> bool {
+        HAS_OS && self.broadcast
+    }
+
+    /// How long the start waits for a server that fails.
+    pub(crate) fn start_patience_ms(&self) -> Millis {
+        self.request_timeout_ms
+            .saturating_sub(START_MARGIN_MS)
+            .max(START_BOUND_MS)
+    }
+
     /// Whether order must hold across failures and across members.
     pub fn keeps_order(&self) -> bool {
         matches!(self.order, Order::Orderly | Order::PerKey)

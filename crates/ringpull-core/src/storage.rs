@@ -118,7 +118,7 @@ impl<T, const N: usize> List<T> for FixedList<T, N> {
 }
 
 /// The growing containers of a host. Only this opt-in module uses an allocator.
-#[cfg(feature = "alloc")]
+#[cfg(any(test, feature = "alloc"))]
 mod growing {
     use alloc::vec::Vec;
 

@@ -1,5 +1,8 @@
 //! Where the machines keep their tables, and how large those may grow.
 
+#[cfg(any(test, feature = "alloc"))]
+use alloc::vec::Vec;
+
 use crate::storage::List;
 use crate::text::Text;
 
@@ -14,10 +17,11 @@ pub const MAX_TOPICS: usize = 4096;
 
 /// The containers that the machines keep their tables in.
 pub trait Storage {
-    /// Whether to spend code and requests on checks that only produce warnings.
-    const DIAGNOSTICS: bool;
-    /// Whether subscriptions may be SQL92. Without it, the code that checks them is not linked.
-    const SQL: bool;
+    /// Whether subscriptions may be SQL92, may end, and are compared with other members'. Without it,
+    /// none of that code is linked.
+    const IS_HOST: bool;
+    /// What only a host keeps. Otherwise it needs no room at all.
+    type OnHost<T>: List<T>;
     /// A topic, group, broker, address, client id or filter expression.
     type Name: Text;
     /// One item for each topic, the retry topic included.
@@ -36,4 +40,42 @@ pub trait Storage {
     type Pulls<T>: List<T>;
     /// One queue's failed messages that are not yet dealt with.
     type Failures<T>: List<T>;
+}
+
+/// Storage that grows, up to the limits that the machines state.
+#[cfg(any(test, feature = "alloc"))]
+pub struct Host;
+
+#[cfg(any(test, feature = "alloc"))]
+impl Storage for Host {
+    const IS_HOST: bool = true;
+    type OnHost<T> = Vec<T>;
+    type Name = alloc::string::String;
+    type Topics<T> = Vec<T>;
+    type Brokers<T> = Vec<T>;
+    type Replicas<T> = Vec<T>;
+    type Members<T> = Vec<T>;
+    type Queues<T> = Vec<T>;
+    type Ranges<T> = Vec<T>;
+    type Pulls<T> = Vec<T>;
+    type Failures<T> = Vec<T>;
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use crate::assignment::Identity;
+    use crate::wire::Subscription;
+
+    pub(crate) fn identity() -> Identity<std::string::String> {
+        Identity::new("me@ringpull-1", "g").unwrap()
+    }
+
+    pub(crate) fn subscription() -> Subscription<'static> {
+        Subscription {
+            topic: "T",
+            expression: "*",
+            sql: false,
+            version: 0,
+        }
+    }
 }

@@ -25,7 +25,7 @@ impl<const N: usize> Text for heapless::String<N> {
     }
 }
 
-#[cfg(feature = "alloc")]
+#[cfg(any(test, feature = "alloc"))]
 impl Text for alloc::string::String {
     fn try_push_str(&mut self, text: &str) -> Result<(), Full> {
         self.push_str(text);

@@ -43,7 +43,9 @@ pub mod wire {
     pub use crate::wire::record::{Layout, RecordHead, RecordTail};
     pub use crate::wire::record_writer::{NewRecord, encode_batch_entry, encode_property};
     pub use crate::wire::reply::Reply;
-    pub use crate::wire::request::{ConsumeFrom, Envelope, Request, Subscription, Subscriptions};
+    pub use crate::wire::request::{
+        ConsumeFrom, Envelope, Locks, Request, Subscription, Subscriptions,
+    };
     pub use crate::wire::request_body::write_queue;
     pub use crate::wire::retry_copy::{Content, Extent, Origin, RetryCopy};
     pub use crate::wire::sign::{Credentials, SIGNATURE_BYTES, Signer, without_line_end};

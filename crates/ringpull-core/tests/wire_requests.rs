@@ -214,28 +214,15 @@ fn bodies_are_plain_json() {
     let (topic, broker, queue_ids) = ("T", "b", (2, 2));
     let queues = [2, 3].map(|id| json!({"topic": "T", "brokerName": "b", "queueId": id}));
     let body = json!({"consumerGroup": "g", "clientId": client_id, "mqSet": queues});
-    assert_body(
-        Request::Lock {
-            group,
-            client_id,
-            topic,
-            broker,
-            queue_ids,
-        },
-        "41",
-        body.clone(),
-    );
-    assert_body(
-        Request::Unlock {
-            group,
-            client_id,
-            topic,
-            broker,
-            queue_ids,
-        },
-        "42",
-        body,
-    );
+    let locks = Locks {
+        group,
+        client_id,
+        topic,
+        broker,
+        queue_ids,
+    };
+    assert_body(Request::Lock(locks), "41", body.clone());
+    assert_body(Request::Unlock(locks), "42", body);
 }
 
 #[test]

@@ -47,7 +47,7 @@ impl<S: Storage> group::Effects for GroupEffects<'_, '_, S> {
         let name_servers = self.outside.config.name_servers;
         let address = match peer {
             Peer::NameServer(index) => name_servers.get(usize::from(index)).ok_or(Unsent)?,
-            Peer::Broker(..) => address,
+            _ => address,
         };
         self.outside.send(peer, address, opaque, request)
     }

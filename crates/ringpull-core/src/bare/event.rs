@@ -125,7 +125,7 @@ impl<'a> Event<'a> {
     pub(super) fn of_group(event: group::Event<'a>) -> Option<Self> {
         use group::Event as Group;
         let (text, name) = match event {
-            Group::Started | Group::Checked { .. } | Group::Left => return None,
+            Group::Started | Group::Left => return None,
             // Each of its routes was reported as malformed.
             Group::RouteUnusable { .. } => return None,
             Group::Failed { request, code, .. } => return Some(Self::failed(request, code)),

@@ -54,8 +54,8 @@ struct Fixed<const Q: usize, const B: usize, const M: usize, const T: usize, con
 impl<const Q: usize, const B: usize, const M: usize, const T: usize, const N: usize> Storage
     for Fixed<Q, B, M, T, N>
 {
-    const DIAGNOSTICS: bool = false;
-    const SQL: bool = false;
+    const IS_HOST: bool = false;
+    type OnHost<I> = Vec<I, 0>;
     type Name = String<N>;
     type Topics<I> = Vec<I, T>;
     type Brokers<I> = Vec<I, B>;

@@ -263,9 +263,9 @@ impl<S: Storage> Engine<'_, S> {
     fn end_body(&mut self, reading: &mut Reading<S>) {
         let now = self.outside.now;
         match replace(reading, Reading::Header) {
-            Reading::Group(body) => {
+            Reading::Group(mut body) => {
                 let (group, mut effects) = self.lend_group();
-                group.handle_body_end(now, body, &mut effects);
+                group.handle_body_end(now, &mut body, &mut effects);
             }
             Reading::Facts {
                 slot,

@@ -93,6 +93,8 @@ fn place(peer: Peer) -> (usize, u8) {
     match peer {
         Peer::NameServer(index) => (0, index),
         Peer::Broker(broker, replica) => (link_of(broker), replica),
+        // Firmware does not broadcast.
+        Peer::LocalStore => (usize::MAX, 0),
     }
 }
 

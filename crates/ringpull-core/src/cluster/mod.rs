@@ -1,5 +1,10 @@
-//! Where topics live: routes, and the name servers that give them.
+//! Where topics live: routes, the name servers that give them, and the brokers' addresses. Nothing
+//! here knows of consumer groups.
 
+mod brokers;
+mod lookup;
 mod route;
 
+pub(crate) use brokers::{Broker, Brokers};
+pub(crate) use lookup::{Lookup, Miss};
 pub use route::{BrokerRoute, Route, RouteReading};

@@ -2,27 +2,16 @@
 
 use crate::allocation::{AllocationError, Share};
 use crate::assignment::{Assignment, Notice};
-use crate::call::{Millis, Unsent};
+use crate::call::{Millis, Peer, Unsent};
 use crate::wire;
 use crate::wire::{Request, Subscription};
-
-/// A server that the group machine talks to. The driver keeps one connection to each: a broker
-/// lists a member once for every connection that sends it heartbeats.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Peer {
-    /// The name server at this index.
-    NameServer(u8),
-    /// A replica of the broker at this index.
-    Broker(u16, u8),
-}
 
 /// The driver's side of the group.
 pub trait Effects {
     /// Sends a request. `address` is that of a broker, and empty for a name server. No reply
     /// follows if there is no `opaque`.
     ///
-    /// If the replica is `LOCAL_STORE`, `address` is the name of the queue's broker, and the reply
-    /// goes to `Group::handle_local_reply`.
+    /// For [`Peer::LocalStore`] it is the name of the queue's broker.
     fn send(
         &mut self,
         peer: Peer,
@@ -90,8 +79,6 @@ pub enum Event<'a> {
     Started,
     /// No name server has answered since the start. The machine keeps trying.
     NoNameServer,
-    /// A topic's check is over, or cannot be made now.
-    Checked { topic: &'a str },
     /// The first failure of a streak. The code is the server's, or `NO_ANSWER`.
     Failed {
         peer: Peer,
@@ -136,4 +123,17 @@ pub enum Event<'a> {
     Full { topic: &'a str, table: Table },
     /// Every queue is given up and every broker told.
     Left,
+}
+
+/// A standing condition that keeps messages from this member.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Problem<'a> {
+    /// Every name server failed when it was last asked.
+    NoNameServer,
+    /// No name server knows the topic.
+    TopicMissing(&'a str),
+    /// A broker has refused the subscription to the topic or a new filter, or has yet to accept it.
+    NotAccepted(&'a str),
+    /// The last heartbeat to every replica of the broker failed.
+    NotJoined(&'a str),
 }

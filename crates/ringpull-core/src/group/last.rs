@@ -6,69 +6,79 @@
 //! without an offset starts at its oldest message. No clock of ours takes part.
 //!
 //! ```text
-//! Waiting → Lock → Survey ─ none has an offset → Measure → Survey → Store → Unlock → Done
-//!                    └─ one has, or a broker does not say ────┴───────────────┘
+//! Waiting → Lock → survey ─ none has an offset → Measure → survey → Store → Unlock → Done
+//!    ↓               └─ one has, or a broker does not say ────┴───────────────┘
+//! Awaited ─ the topic appears → Done, or if we have none of its queues: survey → Store 0 → Done
 //! ```
 //!
 //! The lock keeps a member that finds the first of those offsets from reading a queue whose end is
 //! yet to be stored. The second survey follows a wait for other members' first commits.
 
-use super::routes::Route;
-use crate::assignment::OtherMembers;
-use crate::call::{LOCAL_STORE, MASTER, Millis, NEVER, Wake};
+use super::topic_route::{MISSING_REFRESH_MS, TopicRoute};
+use crate::assignment::Identity;
+use crate::call::{MASTER, Millis, NEVER, Peer, Wake};
 use crate::storage::List;
 use crate::tables::Storage;
 use crate::wire::code::response;
-use crate::wire::{Facts, Reply, Request, Subscription};
+use crate::wire::{Facts, Locks, Reply, Request, Subscription};
 
 /// The lock is on a queue that no topic has.
 const LOCK_QUEUE_ID: u32 = i32::MAX as u32;
 /// A Java member that reads the topic already has committed within its period of 5 s.
 const JAVA_COMMIT_MS: Millis = 6000;
-/// A ringpull member that waited for the topic to appear has seen its route within 3 s, and committed.
-const PEER_COMMIT_MS: Millis = 3500;
+/// A ringpull member that waits for the topic to appear is listed by no broker. This much later it has
+/// found the topic, and stored an offset.
+const PEER_COMMIT_MS: Millis = MISSING_REFRESH_MS + 500;
 /// The lock's holder may wait for Java. One that takes much longer has died.
 const LOCK_PATIENCE_MS: Millis = JAVA_COMMIT_MS + 5000;
 const RETRY_MS: Millis = 50;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Step {
     /// For the route, the brokers' checks and the member list.
     Waiting,
+    /// The topic did not exist when we subscribed, so all of its messages are wanted.
+    Awaited,
     Lock,
     /// The survey asks each queue for the group's offset.
     Offset,
     /// A 4.9 broker answers 0 for a group without one, while the queue has its first message.
     Oldest,
-    /// So it is asked for the group's time spans too, after its last queue.
+    /// So it is asked for the group's time spans too, after its last queue. A broadcasting member's
+    /// own store answers this for all queues at once.
     TimeSpans,
     Measure,
     /// ACL 2.0 refuses that question to a user who may only subscribe, but a pull gives the end too.
     MeasureByPull,
     Store,
     Unlock,
-    #[default]
     Done,
 }
 
+/// Whether the topic can be asked about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Readiness {
+    Pending,
+    Failing,
+    Missing,
+    Ready { has_share: bool },
+}
+
 /// The names that requests need.
-#[derive(Clone, Copy)]
-pub(super) struct Names<'a> {
-    pub(super) client_id: &'a str,
-    pub(super) group: &'a str,
-    pub(super) lock_group: &'a str,
+pub(super) struct Names<'a, T> {
+    pub(super) identity: &'a Identity<T>,
     pub(super) subscription: Subscription<'a>,
     pub(super) broker: &'a str,
 }
 
 /// What the rules depend on.
 #[derive(Clone, Copy)]
-pub(super) struct Setting {
+pub(super) struct Circumstances {
     pub(super) now: Millis,
     /// How long a broker may fail before we give up.
     pub(super) patience_ms: Millis,
     pub(super) is_broadcast: bool,
-    pub(super) others: OtherMembers,
+    pub(super) has_java: bool,
 }
 
 /// One topic's start. The default has nothing to do.
@@ -76,10 +86,12 @@ pub(super) struct StartAtEnd<S: Storage> {
     step: Step,
     /// The queue that the step is at, in the route's order.
     position: u32,
-    /// The ends of the queues from `first_end` on. Firmware with more queues than room stores them in
-    /// several rounds.
+    /// What to store in the queues from `first_end` on. Firmware with more queues than room stores them
+    /// in several rounds.
     ends: S::Queues<u64>,
     first_end: u32,
+    /// How many queues get an offset, counted from the first.
+    store_count: u32,
     /// The broker that was asked for the lock.
     locked_on: Option<u16>,
     /// In this survey, some broker did not answer.
@@ -95,6 +107,7 @@ impl<S: Storage> Default for StartAtEnd<S> {
             position: 0,
             ends: Default::default(),
             first_end: 0,
+            store_count: u32::MAX,
             locked_on: None,
             is_partial: false,
             due: 0,
@@ -111,41 +124,42 @@ impl<S: Storage> StartAtEnd<S> {
         }
     }
 
-    /// Whether the topic's queues may be read.
     pub(super) fn is_done(&self) -> bool {
         self.step == Step::Done
     }
 
-    pub(super) fn is_waiting(&self) -> bool {
-        self.step == Step::Waiting
+    /// Whether the topic's queues may be read, and nothing that is sent from now on will be skipped.
+    pub(super) fn is_safe(&self) -> bool {
+        matches!(self.step, Step::Awaited | Step::Done)
     }
 
-    /// The topic can be asked about.
-    pub(super) fn begin(&mut self, is_broadcast: bool) {
-        match is_broadcast {
-            true => self.go(Step::TimeSpans, 0),
-            false => self.go(Step::Lock, 0),
-        }
-    }
-
-    /// The topic cannot be asked about yet. Returns whether that has gone wrong for too long: its ends
-    /// may have moved since the subscription, so we give up.
-    pub(super) fn keep_waiting(
+    /// Begins once the topic can be asked about. Returns whether that has gone wrong for too long: its
+    /// ends may have moved since the subscription, so we give up.
+    pub(super) fn wait(
         &mut self,
-        is_failing: bool,
-        patience_ms: Millis,
+        readiness: Readiness,
+        it: Circumstances,
         wake: &mut Wake,
     ) -> bool {
-        self.failing_since = if is_failing {
-            self.failing_since.min(wake.now)
-        } else {
-            NEVER
-        };
-        let gives_up = wake.reached(self.failing_since.saturating_add(patience_ms));
-        if gives_up {
-            self.cancel();
+        match (self.step, readiness) {
+            (Step::Waiting, Readiness::Missing) => self.go(Step::Awaited, 0),
+            (Step::Waiting, Readiness::Pending) => self.go(Step::Waiting, 0),
+            (Step::Waiting, Readiness::Failing) => {
+                let gives_up = self.give_up_or_retry(it);
+                wake.at(self.failing_since.saturating_add(it.patience_ms));
+                return gives_up;
+            }
+            (Step::Waiting, _) if it.is_broadcast => self.begin_survey(true),
+            (Step::Waiting, _) => self.go(Step::Lock, 0),
+            // Our own queues will store offsets, which tell a newcomer that the group reads the topic.
+            (Step::Awaited, Readiness::Ready { has_share: true }) => self.cancel(),
+            (Step::Awaited, Readiness::Ready { .. }) if self.ends.try_push(0).is_ok() => {
+                self.store_count = 1;
+                self.begin_survey(it.is_broadcast);
+            }
+            _ => {}
         }
-        gives_up
+        false
     }
 
     /// Stores nothing more. Queues without an offset are then read from their oldest message.
@@ -157,59 +171,60 @@ impl<S: Storage> StartAtEnd<S> {
     /// The topic's queues changed, so the positions mean something else.
     pub(super) fn route_changed(&mut self, is_broadcast: bool) {
         match self.step {
-            Step::Waiting | Step::Lock | Step::Unlock | Step::Done => {}
-            _ if self.step == Step::Store || self.first_end > 0 => self.cancel(),
+            Step::Waiting | Step::Awaited | Step::Lock | Step::Unlock | Step::Done => {}
+            _ if self.step == Step::Store || self.first_end > 0 || self.store_count == 1 => {
+                self.cancel()
+            }
             _ => {
-                self.ends = Default::default();
+                self.ends.truncate(0);
                 self.begin_survey(is_broadcast);
             }
         }
     }
 
-    /// The broker and replica to ask next, if a request is due.
+    /// The broker that the next request is about, and whom to send it, if one is due.
     pub(super) fn poll(
         &mut self,
-        route: &Route<S>,
+        route: &TopicRoute<S>,
         is_broadcast: bool,
         wake: &mut Wake,
-    ) -> Option<(u16, u8)> {
-        if matches!(self.step, Step::Waiting | Step::Done) || !wake.reached(self.due) {
+    ) -> Option<(u16, Peer)> {
+        if matches!(self.step, Step::Waiting | Step::Awaited | Step::Done)
+            || !wake.reached(self.due)
+        {
             return None;
         }
-        let broker = match (self.step, route.locate(self.position)) {
-            (Step::Unlock, _) => self.locked_on?,
-            (_, Some((broker, _))) => broker,
-            (_, None) => {
-                self.cancel();
-                return self.locked_on.map(|broker| (broker, MASTER));
-            }
-        };
-        if self.step == Step::Lock {
-            self.locked_on = Some(broker);
+        let queue = route
+            .locate(self.position)
+            .filter(|_| self.step != Step::Unlock);
+        if queue.is_none() {
+            self.cancel();
         }
-        let is_local = is_broadcast && matches!(self.step, Step::TimeSpans | Step::Store);
-        Some((broker, if is_local { LOCAL_STORE } else { MASTER }))
+        let broker = queue.map(|(broker, ..)| broker).or(self.locked_on)?;
+        match self.step {
+            Step::TimeSpans | Step::Store if is_broadcast => {
+                return Some((broker, Peer::LocalStore));
+            }
+            Step::Lock => self.locked_on = Some(broker),
+            _ => {}
+        }
+        Some((broker, Peer::Broker(broker, MASTER)))
     }
 
     /// The request for which [`StartAtEnd::poll`] gave a broker.
-    pub(super) fn request<'a>(&self, route: &Route<S>, names: Names<'a>) -> Request<'a> {
+    pub(super) fn request<'a>(
+        &self,
+        route: &TopicRoute<S>,
+        names: Names<'a, S::Name>,
+    ) -> Request<'a> {
         let Names {
-            client_id,
-            group,
-            broker,
+            identity,
             subscription,
-            ..
+            broker,
         } = names;
-        let (topic, queue_ids) = (subscription.topic, (LOCK_QUEUE_ID, 1));
-        let queue_id = route.locate(self.position).map_or(0, |(_, id)| id);
+        let (group, topic) = (&*identity.group, subscription.topic);
+        let queue_id = route.locate(self.position).map_or(0, |(_, id, _)| id);
         match self.step {
-            Step::Lock => Request::Lock {
-                group: names.lock_group,
-                client_id,
-                topic,
-                broker,
-                queue_ids,
-            },
             Step::Offset => Request::QueryOffset {
                 group,
                 topic,
@@ -228,20 +243,28 @@ impl<S: Storage> StartAtEnd<S> {
             },
             Step::Store => {
                 let end = self.ends.get((self.position - self.first_end) as usize);
+                let offset = end.copied().unwrap_or(0);
                 Request::Commit {
                     group,
                     topic,
                     queue_id,
-                    offset: end.copied().unwrap_or(0),
+                    offset,
                 }
             }
-            Step::Unlock | Step::Waiting | Step::Done => Request::Unlock {
-                group: names.lock_group,
-                client_id,
-                topic,
-                broker,
-                queue_ids,
-            },
+            step => {
+                let locks = Locks {
+                    group: &identity.retry_topic,
+                    client_id: &identity.client_id,
+                    topic,
+                    broker,
+                    queue_ids: (LOCK_QUEUE_ID, 1),
+                };
+                if step == Step::Lock {
+                    Request::Lock(locks)
+                } else {
+                    Request::Unlock(locks)
+                }
+            }
         }
     }
 
@@ -250,59 +273,62 @@ impl<S: Storage> StartAtEnd<S> {
         self.step == Step::Unlock
     }
 
+    pub(super) fn unlocked(&mut self) {
+        self.locked_on = None;
+        self.cancel();
+    }
+
     /// Whether a successful reply has a body with [`Facts`].
     pub(super) fn needs_facts(&self) -> bool {
         matches!(self.step, Step::Lock | Step::TimeSpans)
     }
 
-    /// Takes a reply, and returns whether the start gives up. `facts` are those of its body.
+    /// Takes a reply, if one came, with the facts of its body. Returns whether the start gives up.
     pub(super) fn answered(
         &mut self,
-        reply: &Reply,
+        reply: Option<&Reply>,
         facts: Option<Facts>,
-        route: &Route<S>,
-        setting: Setting,
+        route: &TopicRoute<S>,
+        it: Circumstances,
     ) -> bool {
-        let is_absent = reply.code == response::OFFSET_NOT_FOUND;
-        let end = reply.found_offset().or(reply.max_offset);
-        match (self.step, reply.found_offset(), facts) {
+        let is = |code| reply.is_some_and(|reply| reply.code == code);
+        let is_from_4x = reply.is_some_and(Reply::is_from_4x);
+        let found = reply.and_then(Reply::found_offset);
+        let rest_of_broker = route.locate(self.position).map_or(1, |(.., rest)| rest);
+        match (self.step, found, facts) {
             (Step::Lock, _, Some(facts))
-                if !facts.is_locked && !self.has_failed_for(LOCK_PATIENCE_MS, setting.now) => {}
+                if !facts.is_locked && !self.has_failed_for(LOCK_PATIENCE_MS, it.now) => {}
             // Without the lock a member may read history, but none can skip a message.
             (Step::Lock, ..) => self.begin_survey(false),
-            (Step::Offset, Some(0), _) if reply.is_from_4x() => self.step = Step::Oldest,
+            (Step::Offset, Some(0), _) if is_from_4x => self.step = Step::Oldest,
             (Step::Offset, Some(_), _) | (Step::Oldest, Some(1..), _) => self.cancel(),
-            (Step::Offset | Step::Oldest, found, _) if is_absent || found.is_some() => {
-                let is_brokers_last = route.end_of_broker(self.position) == self.position + 1;
-                if reply.is_from_4x() && is_brokers_last {
-                    self.step = Step::TimeSpans;
-                } else {
-                    return self.survey_from(self.position + 1, route, setting);
+            (Step::Offset | Step::Oldest, ..)
+                if found.is_some() || is(response::OFFSET_NOT_FOUND) =>
+            {
+                if !is_from_4x || rest_of_broker > 1 {
+                    return self.survey_on(1, route, it);
                 }
+                self.step = Step::TimeSpans;
             }
-            (Step::TimeSpans, ..) if setting.is_broadcast && is_absent => {
-                return self.survey_from(route.len(), route, setting);
-            }
-            (Step::TimeSpans, ..) if setting.is_broadcast && reply.code == response::SUCCESS => {
-                self.cancel()
+            (Step::TimeSpans, ..) if it.is_broadcast && is(response::SUCCESS) => self.cancel(),
+            (Step::TimeSpans, ..) if it.is_broadcast && is(response::OFFSET_NOT_FOUND) => {
+                return self.survey_on(route.len(), route, it);
             }
             (Step::TimeSpans, _, Some(facts)) if facts.has_offset => self.cancel(),
-            (Step::TimeSpans, _, Some(_)) => {
-                return self.survey_from(self.position + 1, route, setting);
-            }
+            (Step::TimeSpans, _, Some(_)) => return self.survey_on(1, route, it),
             // Another broker may have an offset, which settles it.
             (Step::Offset | Step::Oldest | Step::TimeSpans, ..) => {
                 self.is_partial = true;
-                return self.survey_from(route.end_of_broker(self.position), route, setting);
+                return self.survey_on(rest_of_broker, route, it);
             }
-            (Step::Measure, ..) if reply.code == response::NO_PERMISSION => {
-                self.step = Step::MeasureByPull
+            (Step::Measure, ..) if is(response::NO_PERMISSION) => self.step = Step::MeasureByPull,
+            (Step::Measure | Step::MeasureByPull, ..)
+                if let Some(end) = found.or(reply.and_then(|it| it.max_offset)) =>
+            {
+                self.measured(end, route, it)
             }
-            (Step::Measure | Step::MeasureByPull, ..) if let Some(end) = end => {
-                self.measured(end, route, setting)
-            }
-            (Step::Store, ..) if reply.code == response::SUCCESS => self.stored(route),
-            _ => return self.give_up_or_retry(setting),
+            (Step::Store, ..) if is(response::SUCCESS) => self.stored(route),
+            _ => return self.give_up_or_retry(it),
         }
         false
     }
@@ -312,69 +338,68 @@ impl<S: Storage> StartAtEnd<S> {
         (self.due, self.failing_since) = (0, NEVER);
     }
 
-    /// A broadcasting member's own store answers for all queues at once.
     fn begin_survey(&mut self, is_broadcast: bool) {
         self.is_partial = false;
-        self.go(
-            if is_broadcast {
-                Step::TimeSpans
-            } else {
-                Step::Offset
-            },
-            0,
-        );
+        self.go(first_question(is_broadcast), 0);
     }
 
-    fn survey_from(&mut self, position: u32, route: &Route<S>, setting: Setting) -> bool {
-        let first_step = if setting.is_broadcast {
-            Step::TimeSpans
-        } else {
-            Step::Offset
-        };
-        if position < route.len() {
-            (self.step, self.position) = (first_step, position);
+    /// Goes on with the survey, `queues` further on.
+    fn survey_on(&mut self, queues: u32, route: &TopicRoute<S>, it: Circumstances) -> bool {
+        (self.step, self.position) = (first_question(it.is_broadcast), self.position + queues);
+        if self.position < route.len() {
         } else if core::mem::take(&mut self.is_partial) {
-            (self.step, self.position) = (first_step, 0);
-            return self.give_up_or_retry(setting);
-        } else if self.ends.is_empty() {
-            self.go(Step::Measure, 0);
+            self.position = 0;
+            return self.give_up_or_retry(it);
         } else {
-            self.go(Step::Store, 0);
+            self.go(
+                if self.ends.is_empty() {
+                    Step::Measure
+                } else {
+                    Step::Store
+                },
+                0,
+            );
         }
         false
     }
 
-    fn measured(&mut self, end: u64, route: &Route<S>, setting: Setting) {
+    fn measured(&mut self, end: u64, route: &TopicRoute<S>, it: Circumstances) {
         let is_noted = self.ends.try_push(end).is_ok();
         debug_assert!(is_noted, "a round ends when the list is full");
-        if self.position + 1 < route.len() && self.ends.len() < self.ends.limit() {
+        let is_last = self.position + 1 >= route.len();
+        if !is_last && self.ends.len() < self.ends.limit() {
             self.go(self.step, self.position + 1);
         } else if self.first_end > 0 {
             self.go(Step::Store, self.first_end);
         } else {
-            self.begin_survey(setting.is_broadcast);
-            self.due = match setting.others {
-                OtherMembers { unfenced: true, .. } => setting.now + JAVA_COMMIT_MS,
-                OtherMembers { fenced: true, .. } => setting.now + PEER_COMMIT_MS,
-                _ => 0,
-            };
+            self.begin_survey(it.is_broadcast);
+            // Ends of 0 skip nothing, whoever else reads the topic.
+            if !it.is_broadcast && (!is_last || self.ends.iter().any(|&end| end > 0)) {
+                self.due = it.now
+                    + if it.has_java {
+                        JAVA_COMMIT_MS
+                    } else {
+                        PEER_COMMIT_MS
+                    };
+            }
         }
     }
 
-    fn stored(&mut self, route: &Route<S>) {
+    fn stored(&mut self, route: &TopicRoute<S>) {
         let next = self.position + 1;
-        if next >= route.len() {
+        if next >= route.len().min(self.store_count) {
             self.cancel();
         } else if ((next - self.first_end) as usize) < self.ends.len() {
             self.go(Step::Store, next);
         } else {
-            (self.ends, self.first_end) = (Default::default(), next);
+            self.ends.truncate(0);
+            self.first_end = next;
             self.go(Step::Measure, next);
         }
     }
 
-    fn give_up_or_retry(&mut self, setting: Setting) -> bool {
-        let gives_up = self.has_failed_for(setting.patience_ms, setting.now);
+    fn give_up_or_retry(&mut self, it: Circumstances) -> bool {
+        let gives_up = self.has_failed_for(it.patience_ms, it.now);
         if gives_up {
             self.cancel();
         }
@@ -385,6 +410,121 @@ impl<S: Storage> StartAtEnd<S> {
     fn has_failed_for(&mut self, patience_ms: Millis, now: Millis) -> bool {
         self.due = now + RETRY_MS;
         self.failing_since = self.failing_since.min(now);
-        now >= self.failing_since + patience_ms
+        now - self.failing_since >= patience_ms
+    }
+}
+
+fn first_question(is_broadcast: bool) -> Step {
+    if is_broadcast {
+        Step::TimeSpans
+    } else {
+        Step::Offset
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::vec::Vec;
+
+    use super::*;
+    use crate::group::topic_route::tests::route;
+    use crate::tables::Host;
+    use crate::tables::tests::{identity, subscription};
+
+    const ALONE: Circumstances = Circumstances {
+        now: 0,
+        patience_ms: 3000,
+        is_broadcast: false,
+        has_java: false,
+    };
+
+    /// Runs a start on two brokers with two queues each, of which every one ends at 7. `stored` answers
+    /// for the offset at a position and a time. Returns the commits, and when it was done.
+    fn run(
+        mut start: StartAtEnd<Host>,
+        stored: impl Fn(u32, Millis) -> Option<i32>,
+    ) -> (Vec<u64>, Millis) {
+        let (route, identity, mut commits) = (route(&[2, 2]), identity(), Vec::new());
+        for now in 0.. {
+            let (it, wake) = (Circumstances { now, ..ALONE }, &mut Wake::new(now));
+            start.wait(Readiness::Ready { has_share: false }, it, wake);
+            if start.is_done() {
+                return (commits, now);
+            } else if start.poll(&route, false, wake).is_none() {
+                continue;
+            }
+            let names = Names {
+                identity: &identity,
+                subscription: subscription(),
+                broker: "b",
+            };
+            let code = match start.request(&route, names) {
+                Request::Unlock(_) => {
+                    start.unlocked();
+                    continue;
+                }
+                Request::QueryOffset { .. } => stored(start.position, now),
+                Request::Commit { offset, .. } => {
+                    commits.push(offset);
+                    Some(0)
+                }
+                _ => Some(0),
+            };
+            let reply = code.map(|code| Reply {
+                code,
+                offset: Some(7),
+                server_version: 513,
+                ..Reply::default()
+            });
+            let facts = Facts {
+                is_locked: true,
+                ..Facts::default()
+            };
+            start.answered(
+                reply.as_ref(),
+                start.needs_facts().then_some(facts),
+                &route,
+                it,
+            );
+        }
+        unreachable!()
+    }
+
+    #[test]
+    fn a_new_group_stores_every_end_after_allowing_for_other_members() {
+        let (commits, done_at) = run(StartAtEnd::new(), |_, _| Some(response::OFFSET_NOT_FOUND));
+        assert!(commits == [7; 4] && done_at > PEER_COMMIT_MS);
+    }
+
+    #[test]
+    fn one_offset_anywhere_means_that_nothing_is_stored() {
+        let found_if = |is_found: bool| {
+            Some(if is_found {
+                0
+            } else {
+                response::OFFSET_NOT_FOUND
+            })
+        };
+        assert_eq!(
+            run(StartAtEnd::new(), |position, _| found_if(position == 3)).0,
+            []
+        );
+        assert_eq!(run(StartAtEnd::new(), |_, now| found_if(now > 1000)).0, []);
+    }
+
+    #[test]
+    fn a_broker_that_does_not_say_means_that_nothing_is_stored() {
+        let (commits, done_at) = run(StartAtEnd::new(), |position, _| {
+            (position < 2).then_some(response::OFFSET_NOT_FOUND)
+        });
+        assert!(commits.is_empty() && done_at >= ALONE.patience_ms);
+    }
+
+    #[test]
+    fn a_member_that_awaited_the_topic_marks_it_as_read_even_with_no_share() {
+        let mut start = StartAtEnd::new();
+        start.wait(Readiness::Missing, ALONE, &mut Wake::new(0));
+        assert!(start.is_safe());
+        assert_eq!(run(start, |_, _| Some(response::OFFSET_NOT_FOUND)).0, [0]);
     }
 }

@@ -1,107 +1,71 @@
-//! The group: routes, heartbeats, the member list, and from those, which queues are ours.
+//! The life of a member: routes, heartbeats, the member list, and from those, which queues are ours.
+//!
+//! ```text
+//! Starting ─ every topic is checked, and its start stored → Running ─ leave → Releasing
+//!    ⇅ no name server answers                                                    ↓ no queue is held
+//! Searching                                                       Left ← Unregistering
+//! ```
+//!
+//! Only this file changes the phase, and it alone knows all parts:
+//!
+//! | Part | Decides |
+//! |---|---|
+//! | `topic`, `topic_route` | A subscription's filter, and its last good route |
+//! | `heartbeat` | When a replica is told of us |
+//! | `checks`, `access` | Whether a broker accepts a filter and lets us read, and the topic's kind |
+//! | `members`, `share` | Who is in the group, and which queues that makes ours |
+//! | `last`, `starts` | Where a group that is new to a topic begins |
+//! | `slots` | Which queue machine serves which queue |
+//! | `comparison` | Whether other members subscribe differently |
+//!
+//! A new kind of request gets a part with an [`Exchange`]. List that in `exchanges`, send from
+//! [`Group::poll`], and hand the reply on in `answered`.
 
+mod access;
 mod body;
-mod brokers;
+mod caller;
 mod checks;
 mod comparison;
 mod effects;
+mod heartbeat;
 mod last;
-mod problems;
-mod rebalance;
-mod routes;
+mod members;
+mod share;
 mod slots;
 mod starts;
+mod topic;
+mod topic_route;
 
 pub use body::Body;
-pub use effects::{Effects, Event, Peer, Refusal, Table};
-pub use problems::Problem;
+pub use effects::{Effects, Event, Problem, Refusal, Table};
 
+use self::access::{Access, State as AccessState};
+use self::body::{Content, Item};
+use self::caller::Caller;
+use self::checks::{Checker, Finding};
+use self::comparison::Comparison;
+use self::heartbeat::{Brokers, Change, MemberList};
 use self::last::StartAtEnd;
-use crate::assignment::{Identity, OtherMembers};
-use crate::call::{Addressee, Call, Exchange, LOCAL_STORE, Millis, NO_ANSWER, Replicas, Wake};
+use self::members::{Listing, MemberQuery};
+use self::slots::{Command, Slots};
+use self::starts::Starter;
+use self::topic::Topic;
+use self::topic_route::{BrokerQueues, State as RouteState};
+use crate::assignment::{Assignment, Identity, Notice, QueueKey};
+pub use crate::call::Peer;
+use crate::call::{Call, Exchange, Millis, NO_ANSWER, Replicas, Wake};
+use crate::cluster::{BrokerRoute, Lookup, Miss, Route};
 use crate::options::StartFrom;
-use crate::settings::Settings;
+use crate::settings::{Exclusion, START_BOUND_MS, Settings};
 use crate::storage::{Full, List};
 use crate::tables::{MAX_TOPICS, Storage};
-use crate::text::Text;
-use crate::wire::{Header, Request, Subscription, code};
+use crate::wire::code::{request, response};
+use crate::wire::{
+    ConsumeFrom, Facts, Header, Reply, Request, Subscription, Subscriptions, TopicKind,
+};
 
-/// How long the start waits for a name server, and then for brokers to judge the subscriptions.
-/// A longer request time-out extends it, unless every name server has failed.
-const START_BOUND_MS: Millis = 2800;
-/// What is left of a request time-out for the driver to start and to report.
-const START_MARGIN_MS: Millis = 200;
 /// How long the start waits at most for the ends of topics to be stored.
 const START_LIMIT_MS: Millis = 60_000;
-
-struct Filter<S: Storage> {
-    expression: S::Name,
-    is_sql: bool,
-    /// A broker keeps the subscription with the greatest version.
-    version: i64,
-}
-
-impl<S: Storage> Filter<S> {
-    fn of(subscription: Subscription<'_>) -> Result<Self, Full> {
-        Ok(Self {
-            expression: S::Name::try_concat(&[subscription.expression])?,
-            is_sql: subscription.sql,
-            version: subscription.version,
-        })
-    }
-
-    fn subscription<'a>(&'a self, topic: &'a str) -> Subscription<'a> {
-        Subscription {
-            topic,
-            expression: &self.expression,
-            sql: self.is_sql,
-            version: self.version,
-        }
-    }
-}
-
-/// An SQL92 filter that no broker has accepted yet. A broker would keep it from a heartbeat even if
-/// it does not parse, and then refuse the pulls of the group's Java members.
-struct Proposal<S: Storage> {
-    filter: Filter<S>,
-    /// When a broker is next asked.
-    due: Millis,
-}
-
-struct Topic<S: Storage> {
-    /// Empty while the entry is free.
-    name: S::Name,
-    filter: Filter<S>,
-    /// It replaces `filter` once it is accepted.
-    proposal: Option<Proposal<S>>,
-    is_subscribed: bool,
-    /// Heartbeats carry it. They do not while its first filter is only proposed.
-    is_announced: bool,
-    /// Whoever waited for the brokers' checks need wait no longer.
-    is_settled: bool,
-    route: routes::Route<S>,
-    start: StartAtEnd<S>,
-    needs_rebalance: bool,
-    /// The other members, once a broker has listed them.
-    others: Option<OtherMembers>,
-}
-
-impl<S: Storage> Topic<S> {
-    fn subscription(&self) -> Subscription<'_> {
-        self.filter.subscription(&self.name)
-    }
-}
-
-/// Numbers the group's requests.
-#[derive(Default)]
-struct Opaques(u16);
-
-impl Opaques {
-    fn next(&mut self) -> i32 {
-        self.0 = self.0.wrapping_add(1);
-        Addressee::Group.opaque(self.0)
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -117,22 +81,47 @@ enum Phase {
     Left,
 }
 
+/// A [`Caller`] that leaves the group's other fields free to be borrowed.
+macro_rules! caller {
+    ($group:ident, $now:expr, $effects:expr) => {
+        &mut Caller {
+            now: $now,
+            settings: &$group.settings,
+            identity: &$group.identity,
+            sequence: &mut $group.sequence,
+            effects: $effects,
+        }
+    };
+}
+
+/// The subscriptions that heartbeats carry.
+struct Announced<'a, S: Storage>(&'a [Topic<S>]);
+
+impl<S: Storage> Subscriptions for Announced<'_, S> {
+    fn get(&self, index: usize) -> Option<Subscription<'_>> {
+        let mut announced = self.0.iter().filter(|topic| topic.is_announced());
+        announced.nth(index).map(Topic::subscription)
+    }
+}
+
 /// One member's view of its consumer group. See the [module](self).
 pub struct Group<S: Storage> {
     settings: Settings,
     identity: Identity<S::Name>,
     phase: Phase,
-    opaques: Opaques,
+    sequence: u16,
+    /// A clustering member's retry topic comes first.
     topics: S::Topics<Topic<S>>,
-    brokers: S::Brokers<brokers::Broker<S>>,
-    slots: slots::Slots<S>,
-    lookup: routes::Lookup,
-    checker: checks::Checker,
-    starter: starts::Starter,
-    comparison: Exchange<Peer>,
-    member_query: rebalance::MemberQuery,
+    brokers: Brokers<S>,
+    slots: Slots<S>,
+    lookup: Lookup,
+    checker: Checker,
+    starter: Starter,
+    member_query: MemberQuery,
+    comparison: Comparison,
 }
 
+/// What the user, the servers and the queue machines tell the group.
 impl<S: Storage> Group<S> {
     /// A member that will ask `name_servers` name servers, which the driver knows by index.
     pub fn new(
@@ -145,15 +134,15 @@ impl<S: Storage> Group<S> {
             settings,
             identity,
             phase: Phase::Starting { since: now },
-            opaques: Opaques::default(),
+            sequence: 0,
             topics: Default::default(),
-            brokers: Default::default(),
-            slots: slots::Slots::default(),
-            lookup: routes::Lookup::new(name_servers),
-            checker: checks::Checker::default(),
-            starter: starts::Starter::default(),
-            comparison: Exchange::default(),
-            member_query: rebalance::MemberQuery::default(),
+            brokers: Brokers::default(),
+            slots: Slots::default(),
+            lookup: Lookup::new(name_servers),
+            checker: Checker::default(),
+            starter: Starter::default(),
+            member_query: MemberQuery::default(),
+            comparison: Comparison::default(),
         }
     }
 
@@ -162,7 +151,7 @@ impl<S: Storage> Group<S> {
     ///
     /// An SQL92 filter takes effect once a broker accepts it. Until then the former one serves.
     pub fn subscribe(&mut self, subscription: Subscription<'_>) -> Result<(), Full> {
-        if self.topics.is_empty() && !self.settings.broadcast {
+        if self.topics.is_empty() && !self.settings.is_broadcast() {
             let topic = self.identity.retry_topic.clone();
             self.put_topic(Subscription {
                 topic: &topic,
@@ -174,34 +163,22 @@ impl<S: Storage> Group<S> {
         self.put_topic(subscription)
     }
 
-    /// Gives up a topic's queues. Returns whether it was subscribed.
-    pub fn unsubscribe(&mut self, topic: &str) -> bool {
-        let Some((index, topic)) = self.subscribed_mut(topic) else {
-            return false;
-        };
-        topic.is_subscribed = false;
-        topic.start.cancel();
-        self.forget_calls_about(index);
-        self.slots.disown(index);
-        self.subscriptions_changed();
-        true
+    /// Gives up a topic's queues.
+    pub fn unsubscribe(&mut self, topic: &str) {
+        if let Some((index, topic)) = self.subscribed(topic) {
+            topic.end();
+            self.forget_calls_about(index);
+            self.slots.disown(index);
+            self.hasten_heartbeats();
+        }
     }
 
     /// Drops a filter that no broker has accepted. The topic keeps its former one, if it has one.
     pub fn withdraw_proposal(&mut self, topic: &str) {
-        if let Some((index, topic)) = self.subscribed_mut(topic) {
-            topic.proposal = None;
+        if let Some((index, topic)) = self.subscribed(topic) {
+            topic.withdraw_proposal();
             self.checker.forget(index);
         }
-    }
-
-    /// The filter of a topic that waits for a broker to accept it.
-    pub fn proposal(&self, topic: &str) -> Option<Subscription<'_>> {
-        let known = self
-            .topics
-            .iter()
-            .find(|known| known.is_subscribed && *known.name == *topic)?;
-        Some(known.proposal.as_ref()?.filter.subscription(&known.name))
     }
 
     /// Gives up every queue and then leaves the group. [`Event::Left`] follows.
@@ -209,13 +186,18 @@ impl<S: Storage> Group<S> {
         if !self.is_leaving() {
             self.phase = Phase::Releasing;
             // A member list that is on its way would give us our share again.
-            self.member_query.exchange.call = None;
-            self.starter.exchange.call = None;
+            self.member_query.exchange.end();
+            self.starter.exchange.end();
             for (index, topic) in (0..).zip(self.topics.iter_mut()) {
                 topic.start.cancel();
                 self.slots.disown(index);
             }
         }
+    }
+
+    /// Whether [`Group::handle_header`] deals with a broker's request of this code.
+    pub fn understands(code: i32) -> bool {
+        matches!(code, request::MEMBERS_CHANGED | request::RESET_OFFSET)
     }
 
     /// Takes the header of a reply, or of a broker's request. If its body is wanted, pass that to
@@ -227,60 +209,155 @@ impl<S: Storage> Group<S> {
         header: &Header<'_>,
         effects: &mut impl Effects,
     ) -> Option<Body<S>> {
-        if header.is_response() {
-            return self.answered(now, header.opaque(), Some(header), effects);
-        }
-        match header.code() {
-            code::request::MEMBERS_CHANGED => self.rebalance_all(),
-            code::request::RESET_OFFSET => return Some(Body::reset(peer)),
-            _ => {}
-        }
-        None
+        let content = match header.code() {
+            _ if header.is_response() => {
+                let call = self.find_call(|call| call.opaque() == header.opaque())?;
+                self.answered(now, call, Some(header), effects)?
+            }
+            request::RESET_OFFSET => Content::Reset(Default::default()),
+            request::MEMBERS_CHANGED => {
+                self.rebalance_all();
+                return None;
+            }
+            _ => return None,
+        };
+        Some(Body::new(peer, header.opaque(), content))
     }
 
-    /// Whether [`Group::handle_header`] deals with a broker's request of this code.
-    pub fn understands(request: i32) -> bool {
-        matches!(
-            request,
-            code::request::MEMBERS_CHANGED | code::request::RESET_OFFSET
-        )
+    /// Reads from the front of `input`, and leaves a tail that must be presented again with more.
+    pub fn handle_body_part(
+        &mut self,
+        body: &mut Body<S>,
+        input: &mut &[u8],
+        effects: &mut impl Effects,
+    ) {
+        body.feed(input, |item| match item {
+            Item::Subscription(theirs, seen) => {
+                Ok(comparison::compare(theirs, &self.topics, seen, effects)?)
+            }
+            Item::Reset(reset) => {
+                if let Some((topic, broker)) = self
+                    .index_of(reset.topic)
+                    .zip(self.brokers.index_of(reset.broker))
+                    && let Some(slot) = self.slots.held_slot(QueueKey {
+                        topic,
+                        broker,
+                        id: reset.queue_id,
+                    })
+                {
+                    effects.notify(slot, Notice::Reset(reset.offset));
+                }
+                Ok(())
+            }
+        });
+    }
+
+    /// Applies a body of which every byte has been presented.
+    pub fn handle_body_end(&mut self, now: Millis, body: &mut Body<S>, effects: &mut impl Effects) {
+        let ((peer, opaque), defect) = (body.origin(), body.defect());
+        if let Some((request, error)) = defect {
+            effects.report(Event::Malformed {
+                peer,
+                request,
+                error,
+            });
+        }
+        match (body.content(), defect) {
+            (Content::Route(reading), None) if self.lookup.exchange.awaits(opaque) => {
+                self.route_arrived(now, reading.route(), effects);
+            }
+            (Content::Route(_), Some((_, error))) if self.lookup.exchange.awaits(opaque) => {
+                self.route_missed(now, Miss::Unreadable(error), effects);
+            }
+            (Content::Members(_, members), None) if self.member_query.exchange.awaits(opaque) => {
+                self.members_arrived(now, peer, core::mem::take(members), effects);
+            }
+            (Content::Members(..), _) if self.member_query.exchange.awaits(opaque) => {
+                self.member_query.failed(now);
+            }
+            (Content::Facts(reader), _) if self.starter.exchange.awaits(opaque) => {
+                self.start_answered(now, Some(&Reply::default()), reader.facts(), effects);
+            }
+            (Content::Facts(reader), _) if self.checker.exchange.awaits(opaque) => {
+                let kind = reader
+                    .facts()
+                    .map_or(TopicKind::Unknown, |facts| facts.kind);
+                self.check_answered(effects, |checker, topic| {
+                    checker.kind_learned(topic, kind, now)
+                });
+            }
+            (Content::Subscriptions(_, seen), None) if S::IS_HOST => {
+                comparison::report_lacking(&self.topics, seen, effects);
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes the answer of [`Peer::LocalStore`].
+    pub fn handle_local_reply(
+        &mut self,
+        now: Millis,
+        opaque: i32,
+        reply: &Reply,
+        effects: &mut impl Effects,
+    ) {
+        if self.starter.exchange.awaits(opaque) {
+            self.start_answered(now, Some(reply), None, effects);
+        }
     }
 
     /// The connection to `peer` closed. For a broker, that ended our membership there.
     pub fn handle_disconnect(&mut self, peer: Peer) {
-        self.exchanges_mut()
-            .for_each(|exchange| exchange.lose_if_to(peer));
-        if let Some(replica) = self.replica_mut(peer) {
-            replica.lose_membership();
+        self.exchanges(&mut |exchange| exchange.lose_if_to(peer));
+        if let Some(heartbeat) = self.brokers.replica_mut(peer) {
+            heartbeat.disconnected();
+        }
+    }
+
+    /// Sends a broker a heartbeat now, because it does not seem to know us.
+    pub fn handle_heartbeat_wanted(&mut self, broker: u16) {
+        if let Some(broker) = self.brokers.get_mut(broker) {
+            broker
+                .replicas_mut()
+                .for_each(|(.., heartbeat)| heartbeat.hasten());
+        }
+    }
+
+    /// A queue machine gave its queue up, because it was told to or of its own accord. If the queue
+    /// is in our share, it is assigned again.
+    pub fn handle_released(&mut self, key: QueueKey, now: Millis) {
+        if self.slots.released(key, now) {
+            self.rebalance_all();
         }
     }
 
     /// Does what is due, and returns when to be called again. Call it after any other call too.
     pub fn poll(&mut self, now: Millis, effects: &mut impl Effects) -> Millis {
         let mut wake = Wake::new(now);
-        while let Some(call) = self.overdue_call(now) {
-            if call.went_silent() {
-                effects.suspect(call.peer, call.sent_at);
+        while let Some(call) = self.find_call(|call| call.is_overdue(now)) {
+            if let Some(since) = call.silent_since() {
+                effects.suspect(call.peer(), since);
             }
-            self.answered(now, call.opaque, None, effects);
+            self.answered(now, call, None, effects);
         }
         if !self.is_leaving() {
             self.poll_routes(&mut wake, effects);
-            self.poll_checks(&mut wake, effects);
             self.poll_rebalance(&mut wake, effects);
         }
-        self.poll_starts(&mut wake, effects);
+        self.poll_topics(&mut wake, effects);
         self.poll_start(&mut wake, effects);
         self.poll_slots(now, effects);
-        if self.phase == Phase::Releasing && !self.slots.holds_any(|_| true) {
+        if self.phase == Phase::Releasing && !self.slots.holds_any(None) {
             self.phase = Phase::Unregistering;
         }
-        self.poll_brokers(&mut wake, effects);
-        self.exchanges_mut()
-            .for_each(|exchange| exchange.watch(&mut wake));
+        self.poll_heartbeats(&mut wake, effects);
+        self.exchanges(&mut |exchange| exchange.watch(&mut wake));
         wake.next
     }
+}
 
+/// How the group stands.
+impl<S: Storage> Group<S> {
     /// The member's names.
     pub fn identity(&self) -> &Identity<S::Name> {
         &self.identity
@@ -293,10 +370,7 @@ impl<S: Storage> Group<S> {
 
     /// The topics now subscribed to, the retry topic included.
     pub fn subscriptions(&self) -> impl Iterator<Item = Subscription<'_>> {
-        self.topics
-            .iter()
-            .filter(|topic| topic.is_subscribed)
-            .map(Topic::subscription)
+        self.subscribed_topics().map(Topic::subscription)
     }
 
     /// The topic that a queue key names.
@@ -304,112 +378,54 @@ impl<S: Storage> Group<S> {
         self.topics.get(usize::from(topic)).map(Topic::subscription)
     }
 
+    /// The filter of a topic that waits for a broker to accept it.
+    pub fn proposal(&self, topic: &str) -> Option<Subscription<'_>> {
+        let known = self
+            .subscribed_topics()
+            .find(|known| known.name() == topic)?;
+        Some(known.proposal()?.0)
+    }
+
+    /// Whether a topic's checks are over or cannot be made now, and its start is stored.
+    pub fn is_checked(&self, topic: &str) -> bool {
+        let mut named = self.topics.iter().filter(|known| known.name() == topic);
+        named.all(|known| known.is_settled() && known.start.is_safe())
+    }
+
     /// The name and replicas of the broker that a queue key names.
     pub fn broker(&self, broker: u16) -> Option<(&str, Replicas)> {
-        let broker = self.brokers.get(usize::from(broker))?;
-        Some((
-            &broker.name,
-            broker.replicas.iter().map(|replica| replica.id).collect(),
-        ))
+        let broker = self.brokers.get(broker)?;
+        Some((broker.name(), broker.replica_ids()))
     }
 
     /// The address of a broker's replica.
     pub fn address(&self, broker: u16, replica: u8) -> Option<&str> {
-        let replicas = &self.brokers.get(usize::from(broker))?.replicas;
-        replicas
+        self.brokers.address(Peer::Broker(broker, replica))
+    }
+
+    /// For each broker in the retry topic's route, how many of its queues the group reads.
+    pub fn retry_queues(&self) -> impl Iterator<Item = (u16, u32)> {
+        let retry = self.topics.first().filter(|topic| self.is_retry(topic));
+        let parts = retry.map_or(&[][..], |topic| topic.route.brokers());
+        parts.iter().map(|part| (part.broker, part.queues))
+    }
+
+    /// What keeps messages from this member now. Events only tell when such a thing begins.
+    pub fn problems(&self) -> impl Iterator<Item = Problem<'_>> {
+        let topics = self
+            .subscribed_topics()
+            .filter(|topic| !self.is_retry(topic));
+        let topics = topics.filter_map(|topic| match topic.route.state() {
+            RouteState::Missing => Some(Problem::TopicMissing(topic.name())),
+            _ => (!topic.is_accepted()).then(|| Problem::NotAccepted(topic.name())),
+        });
+        let brokers = self
+            .brokers
             .iter()
-            .find(|known| known.id == replica)
-            .map(|known| &*known.address)
-    }
-
-    fn put_topic(&mut self, subscription: Subscription<'_>) -> Result<(), Full> {
-        let filter = Filter::of(subscription)?;
-        let index = match self.subscribed_mut(subscription.topic) {
-            Some((index, _)) => index,
-            None => self.add_topic(subscription)?,
-        };
-        self.checker.forget(index);
-        let topic = self.topics.get_mut(usize::from(index)).ok_or(Full)?;
-        topic.proposal = None;
-        let is_same = (&*topic.filter.expression, topic.filter.is_sql)
-            == (subscription.expression, subscription.sql);
-        if S::SQL && subscription.sql && !(is_same && topic.is_announced) {
-            topic.proposal = Some(Proposal { filter, due: 0 });
-            topic.is_settled = false;
-        } else if !(is_same && topic.is_announced) {
-            self.adopt_filter(index, filter);
-        }
-        Ok(())
-    }
-
-    /// Enters a topic that is not subscribed to, and returns its index.
-    fn add_topic(&mut self, subscription: Subscription<'_>) -> Result<u16, Full> {
-        let is_retry = *subscription.topic == *self.identity.retry_topic;
-        let topic = Topic {
-            name: S::Name::try_concat(&[subscription.topic])?,
-            filter: Filter::of(subscription)?,
-            proposal: None,
-            is_subscribed: true,
-            is_announced: false,
-            is_settled: is_retry,
-            route: routes::Route::default(),
-            start: match self.settings.start_from {
-                StartFrom::Last if !is_retry => StartAtEnd::new(),
-                _ => StartAtEnd::default(),
-            },
-            needs_rebalance: true,
-            others: None,
-        };
-        let find = |name: &str| self.topics.iter().position(|topic| *topic.name == *name);
-        let index = find(subscription.topic)
-            .or_else(|| find(""))
-            .unwrap_or(self.topics.len());
-        match self.topics.get_mut(index) {
-            Some(entry) => *entry = topic,
-            None if index < MAX_TOPICS => self.topics.try_push(topic)?,
-            None => return Err(Full),
-        }
-        self.forget_calls_about(index as u16);
-        self.slots.reassign(index as u16, None);
-        Ok(index as u16)
-    }
-
-    /// Makes a filter the topic's. Its queues are given up and taken anew, so that each machine reads
-    /// through one filter.
-    fn adopt_filter(&mut self, index: u16, filter: Filter<S>) {
-        if let Some(topic) = self.topics.get_mut(usize::from(index)) {
-            topic.filter = filter;
-            topic.is_announced = true;
-        }
-        self.slots.reassign(index, None);
-        self.subscriptions_changed();
-    }
-
-    fn subscribed_mut(&mut self, name: &str) -> Option<(u16, &mut Topic<S>)> {
-        (0..)
-            .zip(self.topics.iter_mut())
-            .find(|(_, topic)| topic.is_subscribed && *topic.name == *name)
-    }
-
-    fn forget_calls_about(&mut self, topic: u16) {
-        self.lookup.forget(topic);
-        self.checker.forget(topic);
-        self.starter.forget(topic);
-    }
-
-    fn start_time_ms(&self, topic: &Topic<S>) -> Option<i64> {
-        match self.settings.start_from {
-            StartFrom::Timestamp(time_ms) if *topic.name != *self.identity.retry_topic => {
-                Some(time_ms)
-            }
-            _ => None,
-        }
-    }
-
-    /// How long the start waits for a server that fails.
-    fn start_patience_ms(&self) -> Millis {
-        let timeout = self.settings.request_timeout_ms;
-        timeout.saturating_sub(START_MARGIN_MS).max(START_BOUND_MS)
+            .filter(|broker| !broker.is_retired() && heartbeat::is_unreachable(broker));
+        let brokers = brokers.map(|broker| Problem::NotJoined(broker.name()));
+        let name_servers = self.lookup.is_cut_off().then_some(Problem::NoNameServer);
+        name_servers.into_iter().chain(topics).chain(brokers)
     }
 
     fn is_leaving(&self) -> bool {
@@ -419,30 +435,150 @@ impl<S: Storage> Group<S> {
         )
     }
 
-    /// No handler runs before every subscription has had its chance to be refused.
+    fn is_retry(&self, topic: &Topic<S>) -> bool {
+        *topic.name() == *self.identity.retry_topic
+    }
+
+    fn subscribed_topics(&self) -> impl Iterator<Item = &Topic<S>> {
+        self.topics.iter().filter(|topic| topic.is_subscribed())
+    }
+
+    fn index_of(&self, topic: &str) -> Option<u16> {
+        let index = self.topics.iter().position(|known| known.name() == topic)?;
+        Some(index as u16)
+    }
+
+    fn subscribed(&mut self, name: &str) -> Option<(u16, &mut Topic<S>)> {
+        let index = self.index_of(name)?;
+        let topic = self.topics.get_mut(usize::from(index))?;
+        topic.is_subscribed().then_some((index, topic))
+    }
+
+    /// Visits every request that the group can have in flight.
+    fn exchanges(&mut self, visit: &mut dyn FnMut(&mut Exchange<Peer>)) {
+        visit(&mut self.lookup.exchange);
+        visit(&mut self.member_query.exchange);
+        visit(&mut self.checker.exchange);
+        visit(&mut self.starter.exchange);
+        visit(&mut self.comparison.exchange);
+        for broker in self.brokers.iter_mut() {
+            broker
+                .replicas_mut()
+                .for_each(|(.., heartbeat)| visit(&mut heartbeat.exchange));
+        }
+    }
+
+    fn find_call(&mut self, is_it: impl Fn(&Call<Peer>) -> bool) -> Option<Call<Peer>> {
+        let mut found = None;
+        self.exchanges(&mut |exchange| found = found.or(exchange.call().filter(&is_it)));
+        found
+    }
+}
+
+/// The transitions.
+impl<S: Storage> Group<S> {
+    /// Hands a reply to the part that awaits it. `header` is `None` if none will come. A call whose body
+    /// is wanted stays in flight until that has come, and can still time out.
+    fn answered(
+        &mut self,
+        now: Millis,
+        call: Call<Peer>,
+        header: Option<&Header<'_>>,
+        effects: &mut impl Effects,
+    ) -> Option<Content<S>> {
+        let (opaque, peer) = (call.opaque(), call.peer());
+        let code = header.map_or(NO_ANSWER, Header::code);
+        let is_success = code == response::SUCCESS;
+        let failure = |request| Event::Failed {
+            peer,
+            request,
+            code,
+        };
+        if self.lookup.exchange.awaits(opaque) {
+            let miss = match code {
+                response::SUCCESS => return Some(Content::Route(Default::default())),
+                response::TOPIC_NOT_FOUND => Miss::Unknown,
+                _ => Miss::NoAnswer,
+            };
+            if miss == Miss::NoAnswer && self.lookup.was_working() {
+                effects.report(failure("route"));
+            }
+            self.route_missed(now, miss, effects);
+        } else if self.member_query.exchange.awaits(opaque) {
+            match (code, peer) {
+                (response::SUCCESS, _) => {
+                    return Some(Content::Members(Default::default(), Default::default()));
+                }
+                // That is how a broker says that the group is empty.
+                (response::SYSTEM_ERROR, Peer::Broker(broker, _)) => {
+                    self.handle_heartbeat_wanted(broker)
+                }
+                _ => {}
+            }
+            if self.member_query.failed(now) {
+                effects.report(failure("member list"));
+            }
+        } else if S::IS_HOST && self.comparison.exchange.awaits(opaque) {
+            self.comparison.answered(now);
+            return is_success
+                .then(|| Content::Subscriptions(Default::default(), Default::default()));
+        } else if self.checker.exchange.awaits(opaque) {
+            if is_success && self.checker.needs_body() {
+                return Some(Content::Facts(Default::default()));
+            }
+            self.check_answered(effects, |checker, topic| {
+                checker.answered(topic, header, now)
+            });
+        } else if self.starter.exchange.awaits(opaque) {
+            let topic = self.topics.get(usize::from(self.starter.topic()));
+            if is_success && topic.is_some_and(|topic| topic.start.needs_facts()) {
+                return Some(Content::Facts(Default::default()));
+            }
+            self.start_answered(now, header.map(Reply::from_header).as_ref(), None, effects);
+        } else {
+            let is_leaving = self.phase == Phase::Unregistering;
+            let change = self
+                .brokers
+                .replica_mut(peer)?
+                .answered(is_success, is_leaving, now);
+            match (
+                change,
+                header.and_then(access::classify).filter(|_| !is_leaving),
+            ) {
+                (_, Some(refusal)) => effects.report(Event::Refused {
+                    refusal,
+                    topic: None,
+                }),
+                (Some(Change::BeganFailing), _) => effects.report(failure("heartbeat")),
+                (Some(Change::Joined), _) => self.joined(now, peer),
+                (None, None) => {}
+            }
+        }
+        None
+    }
+
+    /// No handler runs before every subscription has had its chance to be refused, and what is sent
+    /// after the start lies past any ends that are stored.
     fn poll_start(&mut self, wake: &mut Wake, effects: &mut impl Effects) {
-        if self.phase == Phase::Searching && self.lookup.has_answer {
+        let has_answer = self.lookup.has_answer();
+        if self.phase == Phase::Searching && has_answer {
             self.phase = Phase::Starting { since: wake.now };
         }
         let Phase::Starting { since } = self.phase else {
             return;
         };
-        let mut topics = self.topics.iter().filter(|topic| topic.is_subscribed);
-        // What is sent after the start must lie past the ends that are stored.
-        let patience =
-            if self.lookup.has_answer && topics.clone().any(|topic| !topic.start.is_done()) {
-                self.start_patience_ms().max(START_LIMIT_MS)
-            } else if topics.all(|topic| topic.is_settled) {
-                0
-            } else if self.lookup.has_failed_everywhere() {
-                START_BOUND_MS
-            } else {
-                self.start_patience_ms()
-            };
+        let patience = if has_answer && self.subscribed_topics().any(|topic| !topic.start.is_safe())
+        {
+            self.settings.start_patience_ms().max(START_LIMIT_MS)
+        } else if self.subscribed_topics().all(Topic::is_settled) {
+            0
+        } else if !has_answer && self.lookup.is_cut_off() {
+            START_BOUND_MS
+        } else {
+            self.settings.start_patience_ms()
+        };
         if !wake.reached(since.saturating_add(patience)) {
-            return;
-        }
-        if self.lookup.has_answer || self.topics.is_empty() {
+        } else if has_answer || self.topics.is_empty() {
             self.phase = Phase::Running;
             self.slots.reconsider();
             effects.report(Event::Started);
@@ -452,91 +588,445 @@ impl<S: Storage> Group<S> {
         }
     }
 
-    /// `header` is `None` if no answer will come.
-    fn answered(
+    fn put_topic(&mut self, subscription: Subscription<'_>) -> Result<(), Full> {
+        if self.subscribed(subscription.topic).is_none() {
+            self.add_topic(subscription)?;
+        }
+        let (index, topic) = self.subscribed(subscription.topic).ok_or(Full)?;
+        if topic.set_filter(subscription)? {
+            self.filter_changed(index);
+        }
+        self.checker.forget(index);
+        Ok(())
+    }
+
+    /// Enters a topic in its former place, or in that of one whose queues are all forgotten.
+    fn add_topic(&mut self, subscription: Subscription<'_>) -> Result<(), Full> {
+        let is_retry = *subscription.topic == *self.identity.retry_topic;
+        let start = match self.settings.start_from {
+            StartFrom::Last if !is_retry => StartAtEnd::new(),
+            _ => StartAtEnd::default(),
+        };
+        let mut topic = Topic::new(subscription, start)?;
+        if is_retry {
+            topic.settle();
+        }
+        // Only a host can end a subscription.
+        let is_free =
+            |(index, topic): &(u16, &Topic<S>)| !topic.is_subscribed() && !self.slots.knows(*index);
+        let free = || {
+            (0..)
+                .zip(self.topics.iter())
+                .find(is_free)
+                .map(|(index, _)| index)
+        };
+        match S::IS_HOST
+            .then(|| self.index_of(subscription.topic).or_else(free))
+            .flatten()
+        {
+            Some(index) => {
+                *self.topics.get_mut(usize::from(index)).ok_or(Full)? = topic;
+                self.forget_calls_about(index);
+                self.slots.reassign(index, None);
+                Ok(())
+            }
+            None if self.topics.len() < MAX_TOPICS => self.topics.try_push(topic),
+            None => Err(Full),
+        }
+    }
+
+    /// The topic's queues are given up and taken anew, so that each machine reads through one filter.
+    fn filter_changed(&mut self, topic: u16) {
+        self.slots.reassign(topic, None);
+        self.hasten_heartbeats();
+    }
+
+    fn forget_calls_about(&mut self, topic: u16) {
+        self.lookup.forget(topic);
+        self.checker.forget(topic);
+        self.starter.forget(topic);
+    }
+
+    fn poll_routes(&mut self, wake: &mut Wake, effects: &mut impl Effects) {
+        let due = || {
+            // On a tie the retry topic, which comes first in the table, goes last.
+            let topics = self
+                .topics
+                .iter()
+                .enumerate()
+                .rev()
+                .filter(|(_, topic)| topic.is_subscribed());
+            let (index, topic) = topics.min_by_key(|(_, topic)| topic.route.due())?;
+            wake.reached(topic.route.due()).then_some(index as u16)
+        };
+        if let Some((index, peer)) = self.lookup.poll(due)
+            && let Some(topic) = self.topics.get(usize::from(index)).map(Topic::name)
+        {
+            let caller = caller!(self, wake.now, effects);
+            self.lookup
+                .exchange
+                .begin(caller.call(peer, None, &Request::Route { topic }));
+        }
+    }
+
+    fn route_missed(&mut self, now: Millis, miss: Miss, effects: &mut impl Effects) -> Option<()> {
+        let (index, miss) = self.lookup.missed(miss)?;
+        let topic = self.topics.get_mut(usize::from(index))?;
+        let is_news = topic.route.missed(miss == Miss::Unknown, now);
+        let (state, topic) = (topic.route.state(), topic.name());
+        match (miss, state) {
+            (Miss::Unreadable(error), _) => effects.report(Event::RouteUnusable { topic, error }),
+            (_, RouteState::Vanished) if is_news => {
+                self.slots.notify(index, Notice::RouteGap, effects)
+            }
+            _ if is_news && *topic != *self.identity.retry_topic => {
+                effects.report(Event::TopicMissing { topic })
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn route_arrived(
         &mut self,
         now: Millis,
-        opaque: i32,
-        header: Option<&Header<'_>>,
+        route: &Route<S>,
         effects: &mut impl Effects,
-    ) -> Option<Body<S>> {
-        let call = self
-            .exchanges_mut()
-            .find_map(|exchange| exchange.call.filter(|call| call.opaque == opaque))?;
-        let code = header.map_or(NO_ANSWER, Header::code);
-        let is_success = code == code::response::SUCCESS;
-        // A call whose body is wanted stays in flight until that has come, and can still time out.
-        if self.lookup.exchange.awaits(opaque) {
-            if is_success {
-                return Some(Body::route(call));
-            }
-            self.route_failed(now, code, effects);
-        } else if self.member_query.exchange.awaits(opaque) {
-            if is_success {
-                return Some(Body::members(call));
-            }
-            self.member_query_failed(now, code, effects);
-        } else if self.comparison.awaits(opaque) {
-            self.comparison_answered(now);
-            return (S::DIAGNOSTICS && is_success).then(|| Body::subscriptions(call));
-        } else if self.checker.exchange.awaits(opaque) {
-            return self.check_answered(now, call, header, effects);
-        } else if self.starter.exchange.awaits(opaque) {
-            return self.start_header_arrived(now, call, header, effects);
-        } else {
-            self.heartbeat_answered(now, call.peer, header, effects);
+    ) -> Option<()> {
+        let index = self.lookup.found()?;
+        let is_retry = self.is_retry(self.topics.get(usize::from(index))?);
+        let (mut parts, mut is_whole) = (S::Brokers::<BrokerQueues>::default(), true);
+        for listed in route.brokers() {
+            let part = self
+                .update_broker(listed, effects)
+                .map(|broker| BrokerQueues {
+                    broker,
+                    queues: listed.read_queues,
+                    access: if is_retry {
+                        Access::UNQUESTIONED
+                    } else {
+                        Access::default()
+                    },
+                });
+            is_whole &= part.and_then(|part| parts.try_push(part)).is_ok();
         }
-        None
+        let topic = self.topics.get_mut(usize::from(index))?;
+        if !is_whole {
+            // Allocating from part of a route would disagree with the other members.
+            topic.route.missed(false, now);
+            effects.report(Event::Full {
+                topic: topic.name(),
+                table: Table::Brokers,
+            });
+            return None;
+        }
+        if topic.route.state() == RouteState::Vanished {
+            self.slots.notify(index, Notice::RouteGap, effects);
+        }
+        if topic.route.replace(parts, now) {
+            topic.request_rebalance();
+            topic.start.route_changed(self.settings.is_broadcast());
+            self.starter.forget(index);
+        }
+        Some(())
     }
 
-    fn exchanges_mut(&mut self) -> impl Iterator<Item = &mut Exchange<Peer>> {
-        let own = [
-            &mut self.lookup.exchange,
-            &mut self.member_query.exchange,
-            &mut self.checker.exchange,
-            &mut self.starter.exchange,
-            &mut self.comparison,
-        ];
-        let replicas = self
-            .brokers
-            .iter_mut()
-            .flat_map(|broker| broker.replicas.iter_mut());
-        own.into_iter()
-            .chain(replicas.map(|replica| &mut replica.heartbeat))
+    /// Records a broker's addresses, and returns its index.
+    fn update_broker(
+        &mut self,
+        listed: &BrokerRoute<S>,
+        effects: &mut impl Effects,
+    ) -> Result<u16, Full> {
+        let index = match self.brokers.index_of(&listed.name) {
+            Some(index) => index,
+            None => self
+                .brokers
+                .add(&listed.name)
+                .inspect(|&index| self.slots.forget_broker(index))?,
+        };
+        self.set_replicas(index, &listed.replicas, effects)?;
+        Ok(index)
     }
 
-    fn overdue_call(&mut self, now: Millis) -> Option<Call<Peer>> {
-        self.exchanges_mut()
-            .find_map(|exchange| exchange.overdue(now))
+    fn set_replicas(
+        &mut self,
+        broker: u16,
+        listed: &[(u8, S::Name)],
+        effects: &mut impl Effects,
+    ) -> Result<(), Full> {
+        while let Some(replica) = self.brokers.get_mut(broker).ok_or(Full)?.approach(listed)? {
+            self.handle_disconnect(Peer::Broker(broker, replica));
+            effects.replica_moved(broker, replica, self.address(broker, replica));
+        }
+        Ok(())
     }
 
-    /// `opaque` is taken beforehand, since `request` borrows from the machine.
-    fn call(
-        &self,
+    fn poll_heartbeats(&mut self, wake: &mut Wake, effects: &mut impl Effects) {
+        // A broker that left every route keeps its addresses until its queues have committed.
+        for index in 0..self.brokers.len() {
+            let is_routed = self
+                .subscribed_topics()
+                .any(|topic| topic.route.on(index).is_some());
+            if !is_routed && !self.slots.holds_any(Some(index)) {
+                let _ = self.set_replicas(index, &[], effects);
+            }
+        }
+        // A heartbeat that lacks a topic deletes it for the whole group, so the first waits for the
+        // verdict on a filter.
+        let awaits_verdict = |topic: &Topic<S>| !topic.is_announced() && !topic.is_settled();
+        let is_starting = self.phase != Phase::Running && !self.is_leaving();
+        if S::IS_HOST && is_starting && self.subscribed_topics().any(awaits_verdict) {
+            return;
+        }
+        let (client_id, group) = (&*self.identity.client_id, &*self.identity.group);
+        let is_leaving = matches!(self.phase, Phase::Unregistering | Phase::Left);
+        let request = match is_leaving {
+            true => Request::Unregister { client_id, group },
+            false => Request::Heartbeat {
+                client_id,
+                group,
+                broadcast: self.settings.is_broadcast(),
+                from: match self.settings.start_from {
+                    StartFrom::First => ConsumeFrom::First,
+                    StartFrom::Last => ConsumeFrom::Last,
+                    StartFrom::Timestamp(_) => ConsumeFrom::Timestamp,
+                },
+                subscriptions: &Announced::<S>(&self.topics),
+            },
+        };
+        let (caller, mut is_listed) = (caller!(self, wake.now, effects), false);
+        for (index, broker) in (0..).zip(self.brokers.iter_mut()) {
+            for (replica, address, heartbeat) in broker.replicas_mut() {
+                is_listed |= heartbeat.is_joined();
+                if heartbeat.poll(is_leaving, wake) {
+                    heartbeat.exchange.begin(caller.call(
+                        Peer::Broker(index, replica),
+                        Some(address),
+                        &request,
+                    ));
+                }
+            }
+        }
+        if self.phase == Phase::Unregistering && !is_listed {
+            self.phase = Phase::Left;
+            effects.report(Event::Left);
+        }
+    }
+
+    fn hasten_heartbeats(&mut self) {
+        (0..self.brokers.len()).for_each(|broker| self.handle_heartbeat_wanted(broker));
+    }
+
+    /// The first heartbeat creates the retry topic on a broker, so its route is about to change.
+    fn joined(&mut self, now: Millis, peer: Peer) {
+        self.rebalance_all();
+        if let Peer::Broker(broker, _) = peer
+            && let Some(retry) = self
+                .topics
+                .first_mut()
+                .filter(|_| !self.settings.is_broadcast())
+            && retry.route.on(broker).is_none()
+        {
+            retry.route.hasten(now);
+        }
+    }
+
+    /// Checks each topic, and stores its start.
+    fn poll_topics(&mut self, wake: &mut Wake, effects: &mut impl Effects) {
+        let is_leaving = self.is_leaving();
+        let is_failing =
+            self.member_query.exchange.is_failing() || self.checker.exchange.is_failing();
+        let caller = caller!(self, wake.now, effects);
+        for (index, topic) in (0..).zip(self.topics.iter_mut()) {
+            if topic.is_subscribed() && !is_leaving {
+                self.checker
+                    .poll(caller, (index, topic), &self.brokers, wake);
+            }
+            if !topic.start.is_done() {
+                // Until a name server has answered, the member has not begun.
+                let is_failing =
+                    self.lookup.has_answer() && (is_failing || topic.route.is_failing());
+                let standing = (is_failing, self.slots.has_share(index));
+                self.starter
+                    .poll(caller, (index, topic), &self.brokers, standing, wake);
+                self.slots
+                    .reconsider_if(topic.start.is_safe() && topic.route.is_known());
+            }
+        }
+        if S::IS_HOST && !is_leaving && !self.settings.is_broadcast() {
+            self.comparison.poll(caller, &self.brokers, wake);
+        }
+    }
+
+    fn check_answered(
+        &mut self,
+        effects: &mut impl Effects,
+        take: impl FnOnce(&mut Checker, &mut Topic<S>) -> Finding,
+    ) {
+        let index = self.checker.topic();
+        let Some(topic) = self.topics.get_mut(usize::from(index)) else {
+            return;
+        };
+        let finding = take(&mut self.checker, topic);
+        if let Some(refusal) = finding.refusal {
+            effects.report(Event::Refused {
+                refusal,
+                topic: Some(topic.name()),
+            });
+        }
+        if finding.is_accepted {
+            self.filter_changed(index);
+        } else if finding.outdated_on.is_some() {
+            self.slots.reassign(index, finding.outdated_on);
+        }
+        self.slots.reconsider();
+    }
+
+    fn start_answered(
+        &mut self,
+        now: Millis,
+        reply: Option<&Reply>,
+        facts: Option<Facts>,
+        effects: &mut impl Effects,
+    ) {
+        if let Some(topic) = self.topics.get_mut(usize::from(self.starter.topic())) {
+            self.starter
+                .answered(caller!(self, now, effects), topic, reply, facts);
+            self.slots.reconsider_if(topic.start.is_safe());
+        }
+    }
+
+    fn rebalance_all(&mut self) {
+        self.topics.iter_mut().for_each(Topic::request_rebalance);
+        self.member_query.outdate();
+    }
+
+    fn poll_rebalance(&mut self, wake: &mut Wake, effects: &mut impl Effects) {
+        if self.member_query.is_round_due(wake) {
+            self.rebalance_all();
+        }
+        for (index, topic) in self.topics.iter_mut().enumerate().rev() {
+            if !topic.awaits_rebalance() {
+            } else if self.settings.is_broadcast() || topic.route.brokers().is_empty() {
+                let others = share::take(
+                    (index as u16, topic),
+                    (&self.identity, &[]),
+                    &self.brokers,
+                    &mut self.slots,
+                    effects,
+                );
+                topic.rebalanced(others, false);
+            } else {
+                self.member_query.poll(
+                    caller!(self, wake.now, effects),
+                    topic,
+                    &self.brokers,
+                    wake,
+                );
+            }
+        }
+    }
+
+    fn members_arrived(
+        &mut self,
         now: Millis,
         peer: Peer,
-        opaque: i32,
-        request: &Request<'_>,
+        members: MemberList<S>,
         effects: &mut impl Effects,
-    ) -> Call<Peer> {
-        let (address, timeout) = match peer {
-            // Short, so that a dead name server leaves time for the next.
-            Peer::NameServer(_) => ("", self.settings.request_timeout_ms / 3),
-            Peer::Broker(broker, LOCAL_STORE) => (
-                self.broker(broker).map_or("", |(name, _)| name),
-                self.settings.request_timeout_ms,
-            ),
-            Peer::Broker(broker, replica) => (
-                self.address(broker, replica).unwrap_or(""),
-                self.settings.request_timeout_ms,
-            ),
+    ) -> Option<()> {
+        let Peer::Broker(lister, _) = peer else {
+            return None;
         };
-        Call::new(
-            opaque,
-            peer,
-            now,
-            timeout,
-            effects.send(peer, address, Some(opaque), request),
-        )
+        let caller = caller!(self, now, effects);
+        let listing = self.member_query.answered::<S>(
+            caller,
+            self.brokers.get_mut(lister)?.name_and_state(),
+            members,
+        );
+        let members = &self.brokers.get(lister)?.state;
+        match listing {
+            Listing::Unlisted => {
+                self.handle_heartbeat_wanted(lister);
+                return None;
+            }
+            Listing::Changed(former) => {
+                self.comparison.members_changed(now);
+                if self.settings.exclusion() == Exclusion::Fence {
+                    members::clear_fences_of_departed(
+                        caller,
+                        (&former, members),
+                        &self.topics,
+                        &self.brokers,
+                    );
+                }
+            }
+            Listing::Same => {}
+        }
+        for (index, topic) in (0..).zip(self.topics.iter_mut()) {
+            if topic.awaits_rebalance() && topic.route.on(lister).is_some() {
+                let others = share::take(
+                    (index, topic),
+                    (&self.identity, members),
+                    &self.brokers,
+                    &mut self.slots,
+                    effects,
+                );
+                topic.rebalanced(others, self.member_query.is_outdated());
+            }
+        }
+        Some(())
+    }
+
+    /// Brings the queue machines in line with our share.
+    fn poll_slots(&mut self, now: Millis, effects: &mut impl Effects) {
+        let topic_of = |key: QueueKey| self.topics.get(usize::from(key.topic));
+        // Nobody reads a queue that is out of the route, so what its machine remembers stays true. Its
+        // broker may come back without its newest messages, which only that machine can tell.
+        self.slots.forget_lingering(now, &|key| {
+            let is_routed = |topic: &Topic<S>| {
+                topic
+                    .route
+                    .on(key.broker)
+                    .is_some_and(|part| key.id < part.queues)
+            };
+            topic_of(key).is_some_and(|topic| topic.is_subscribed() && !is_routed(topic))
+        });
+        self.slots.poll(|slot, command| {
+            let Command::Take {
+                key,
+                is_new_to_slot,
+            } = command
+            else {
+                effects.revoke(slot);
+                return Some(());
+            };
+            let topic =
+                topic_of(key).filter(|topic| topic.is_announced() && topic.start.is_safe())?;
+            let access = topic.route.on(key.broker)?.access;
+            if self.phase != Phase::Running || access.state() != AccessState::Allowed {
+                return None;
+            }
+            let assignment = Assignment {
+                slot,
+                key,
+                is_new_to_slot,
+                start_time_ms: match self.settings.start_from {
+                    StartFrom::Timestamp(time_ms)
+                        if *topic.name() != *self.identity.retry_topic =>
+                    {
+                        Some(time_ms)
+                    }
+                    _ => None,
+                },
+                kind: access.kind(),
+                others: topic.others()?,
+            };
+            effects.assign(
+                &assignment,
+                topic.subscription(),
+                self.brokers.get(key.broker)?.name(),
+            );
+            Some(())
+        });
     }
 }

@@ -1,7 +1,11 @@
 //! Which queue machine serves which queue, and bringing that in line with our share.
+//!
+//! ```text
+//! New → Assigned ─ no longer in our share, or Outdated → Revoking → Released ─ in our share → Assigned
+//! ```
 
-use super::{Effects, Group, Phase};
-use crate::assignment::{Assignment, Notice, QueueKey};
+use super::effects::Effects;
+use crate::assignment::{Notice, QueueKey};
 use crate::call::Millis;
 use crate::storage::{Full, List};
 use crate::tables::{MAX_QUEUES, Storage};
@@ -20,6 +24,13 @@ enum State {
     Released {
         at: Millis,
     },
+}
+
+/// What a slot's machine is to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Command {
+    Take { key: QueueKey, is_new_to_slot: bool },
+    Revoke,
 }
 
 #[derive(Clone, Copy)]
@@ -50,7 +61,6 @@ pub(super) struct Slots<S: Storage> {
     entries: S::Queues<Entry>,
     /// Slots below the highest in use that no entry has.
     free: S::Queues<u16>,
-    held: usize,
     /// Some entry's state differs from what is wanted of it.
     has_work: bool,
     lacked_room: bool,
@@ -63,7 +73,6 @@ impl<S: Storage> Default for Slots<S> {
         Self {
             entries,
             free,
-            held: 0,
             has_work: false,
             lacked_room: false,
             next_purge: 0,
@@ -72,12 +81,20 @@ impl<S: Storage> Default for Slots<S> {
 }
 
 impl<S: Storage> Slots<S> {
-    pub(super) fn holds_any(&self, is_it: impl Fn(QueueKey) -> bool) -> bool {
-        self.held > 0
-            && self
-                .entries
-                .iter()
-                .any(|entry| entry.is_held() && is_it(entry.key))
+    /// Whether a machine holds a queue, on this broker or on any.
+    pub(super) fn holds_any(&self, broker: Option<u16>) -> bool {
+        let mut held = self.entries.iter().filter(|entry| entry.is_held());
+        held.any(|entry| broker.is_none_or(|broker| broker == entry.key.broker))
+    }
+
+    /// Whether any queue of the topic is in our share.
+    pub(super) fn has_share(&mut self, topic: u16) -> bool {
+        self.of_topic(topic).any(|entry| entry.is_wanted)
+    }
+
+    /// Whether a machine holds or remembers a queue of the topic.
+    pub(super) fn knows(&self, topic: u16) -> bool {
+        self.entries.iter().any(|entry| entry.key.topic == topic)
     }
 
     pub(super) fn held_slot(&self, key: QueueKey) -> Option<u16> {
@@ -112,6 +129,10 @@ impl<S: Storage> Slots<S> {
     /// Queues that had to wait may now be readable.
     pub(super) fn reconsider(&mut self) {
         self.has_work = true;
+    }
+
+    pub(super) fn reconsider_if(&mut self, is_news: bool) {
+        self.has_work |= is_news;
     }
 
     pub(super) fn begin_share(&mut self, topic: u16) {
@@ -159,14 +180,66 @@ impl<S: Storage> Slots<S> {
             .any(|entry| entry.is_held() && !entry.is_wanted)
     }
 
-    /// Forgets the queues that match and that no machine holds.
-    pub(super) fn purge(&mut self, is_it: impl Fn(QueueKey) -> bool) {
-        self.remove_where(|entry| !entry.is_held() && is_it(entry.key));
+    /// A machine gave its queue up. Returns whether that makes room for which a share was waiting.
+    pub(super) fn released(&mut self, key: QueueKey, now: Millis) -> bool {
+        let entry = self
+            .find(key)
+            .ok()
+            .and_then(|index| self.entries.get_mut(index));
+        let Some(entry) = entry.filter(|entry| entry.is_held()) else {
+            return false;
+        };
+        entry.state = State::Released { at: now };
+        self.has_work |= entry.is_wanted;
+        core::mem::take(&mut self.lacked_room)
     }
 
-    fn remove_where(&mut self, is_it: impl Fn(&Entry) -> bool) {
+    /// Brings each machine in line with our share. `act` returns `None` if a queue has to wait.
+    pub(super) fn poll(&mut self, mut act: impl FnMut(u16, Command) -> Option<()>) {
+        if !core::mem::take(&mut self.has_work) {
+            return;
+        }
+        for entry in self.entries.iter_mut() {
+            let is_new_to_slot = entry.state == State::New;
+            match (entry.state, entry.is_wanted) {
+                (State::Assigned, false) | (State::Outdated, _) => {
+                    act(entry.slot, Command::Revoke);
+                    entry.state = State::Revoking;
+                }
+                (State::New | State::Released { .. }, true)
+                    if act(
+                        entry.slot,
+                        Command::Take {
+                            key: entry.key,
+                            is_new_to_slot,
+                        },
+                    )
+                    .is_some() =>
+                {
+                    entry.state = State::Assigned;
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// The broker's index is another's from now on.
+    pub(super) fn forget_broker(&mut self, broker: u16) {
+        self.remove_where(&|entry| !entry.is_held() && entry.key.broker == broker);
+    }
+
+    /// Forgets the queues that were released long ago, but for those to keep.
+    pub(super) fn forget_lingering(&mut self, now: Millis, keeps: &dyn Fn(QueueKey) -> bool) {
+        if now >= self.next_purge {
+            self.next_purge = now + LINGER_MS;
+            let is_fresh = |entry: &Entry| matches!(entry.state, State::Released { at } if now < at + LINGER_MS);
+            self.remove_where(&|entry| entry.is_spare() && !is_fresh(entry) && !keeps(entry.key));
+        }
+    }
+
+    fn remove_where(&mut self, is_it: &dyn Fn(&Entry) -> bool) {
         for index in (0..self.entries.len()).rev() {
-            if self.entries.get(index).is_some_and(&is_it) {
+            if self.entries.get(index).is_some_and(is_it) {
                 self.remove(index);
             }
         }
@@ -193,93 +266,57 @@ impl<S: Storage> Slots<S> {
     }
 }
 
-impl<S: Storage> Group<S> {
-    /// A queue machine gave its queue up, because it was told to or of its own accord. If the queue
-    /// is in our share, it is assigned again.
-    pub fn handle_released(&mut self, key: QueueKey, now: Millis) {
-        let entry = self
-            .slots
-            .find(key)
-            .ok()
-            .and_then(|index| self.slots.entries.get_mut(index));
-        let Some(entry) = entry.filter(|entry| entry.is_held()) else {
-            return;
-        };
-        entry.state = State::Released { at: now };
-        self.slots.has_work |= entry.is_wanted;
-        self.slots.held -= 1;
-        if core::mem::take(&mut self.slots.lacked_room) {
-            self.rebalance_all();
+#[cfg(test)]
+mod tests {
+    use std::vec::Vec;
+
+    use super::*;
+    use crate::tables::Host;
+
+    fn key(id: u32) -> QueueKey {
+        QueueKey {
+            id,
+            ..QueueKey::default()
         }
     }
 
-    pub(super) fn poll_slots(&mut self, now: Millis, effects: &mut impl Effects) {
-        if now >= self.slots.next_purge {
-            self.slots.next_purge = now + LINGER_MS;
-            self.purge_lingering(now);
-        }
-        if !core::mem::take(&mut self.slots.has_work) {
-            return;
-        }
-        for index in 0..self.slots.entries.len() {
-            let Some(&entry) = self.slots.entries.get(index) else {
-                continue;
-            };
-            let state = match (entry.state, entry.is_wanted) {
-                (State::Assigned, false) | (State::Outdated, _) => {
-                    effects.revoke(entry.slot);
-                    State::Revoking
-                }
-                (State::New | State::Released { .. }, true)
-                    if self.assign(entry, effects).is_some() =>
-                {
-                    self.slots.held += 1;
-                    State::Assigned
-                }
-                (state, _) => state,
-            };
-            if let Some(entry) = self.slots.entries.get_mut(index) {
-                entry.state = state;
+    /// Takes these queues as our share, and returns the slots that are assigned and those revoked.
+    fn share(slots: &mut Slots<Host>, ids: &[u32]) -> (Vec<(u16, bool)>, Vec<u16>) {
+        slots.begin_share(0);
+        ids.iter()
+            .for_each(|&id| slots.add_to_share(key(id)).unwrap());
+        slots.end_share(0);
+        let (mut assigned, mut revoked) = (Vec::new(), Vec::new());
+        slots.poll(|slot, command| {
+            match command {
+                Command::Take { is_new_to_slot, .. } => assigned.push((slot, is_new_to_slot)),
+                Command::Revoke => revoked.push(slot),
             }
-        }
+            Some(())
+        });
+        (assigned, revoked)
     }
 
-    /// Returns `None` if the queue has to wait for a check, or for its start to be stored.
-    fn assign(&self, entry: Entry, effects: &mut impl Effects) -> Option<()> {
-        let topic = self.topics.get(usize::from(entry.key.topic))?;
-        let may_read = self.phase == Phase::Running && topic.is_announced && topic.start.is_done();
-        let leg = topic.route.leg(entry.key.broker).filter(|_| may_read)?;
-        let assignment = Assignment {
-            kind: leg.access.kind_if_allowed()?,
-            slot: entry.slot,
-            key: entry.key,
-            is_new_to_slot: entry.state == State::New,
-            start_time_ms: self.start_time_ms(topic),
-            others: topic.others.unwrap_or_default(),
-        };
-        effects.assign(
-            &assignment,
-            topic.subscription(),
-            self.broker(entry.key.broker)?.0,
-        );
-        Some(())
+    #[test]
+    fn a_queue_that_returns_gets_its_machine_back_once_that_has_let_go() {
+        let slots = &mut Slots::default();
+        assert_eq!(share(slots, &[0, 1]).0, [(0, true), (1, true)]);
+        assert_eq!(share(slots, &[0]).1, [1]);
+        assert_eq!(share(slots, &[0, 1]), Default::default());
+        slots.released(key(1), 0);
+        assert_eq!(share(slots, &[0, 1]).0, [(1, false)]);
     }
 
-    fn purge_lingering(&mut self, now: Millis) {
-        let is_fresh =
-            |entry: &Entry| matches!(entry.state, State::Released { at } if now < at + LINGER_MS);
-        // Nobody reads a queue that is out of the route, so what its machine remembers stays true.
-        let is_away = |QueueKey { topic, broker, id }| {
-            self.topics.get(usize::from(topic)).is_some_and(|topic| {
-                topic.is_subscribed && topic.route.leg(broker).is_none_or(|leg| leg.queues <= id)
-            })
-        };
-        self.slots
-            .remove_where(|entry| entry.is_spare() && !is_fresh(entry) && !is_away(entry.key));
-        for (index, topic) in (0..).zip(self.topics.iter_mut()) {
-            if !topic.is_subscribed && self.slots.of_topic(index).next().is_none() {
-                (topic.name, topic.route) = Default::default();
-            }
-        }
+    #[test]
+    fn an_outdated_queue_is_revoked_and_a_released_one_is_forgotten_in_time() {
+        let slots = &mut Slots::default();
+        share(slots, &[0]);
+        slots.reassign(0, None);
+        assert_eq!(share(slots, &[]).1, [0]);
+        slots.released(key(0), 0);
+        slots.forget_lingering(LINGER_MS, &|_| true);
+        assert!(slots.knows(0) && !slots.holds_any(None));
+        slots.forget_lingering(2 * LINGER_MS, &|_| false);
+        assert!(!slots.knows(0));
     }
 }

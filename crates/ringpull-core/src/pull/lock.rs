@@ -13,7 +13,7 @@ use crate::call::{Exchange, MASTER, Millis, NO_ANSWER, Wake};
 use crate::options::Stall;
 use crate::settings::Exclusion;
 use crate::wire::code::response;
-use crate::wire::{Reply, Request};
+use crate::wire::{Locks, Reply, Request};
 
 /// A lock is trusted for this many renewal periods: half of the broker's 60 s, by default.
 const TRUSTED_RENEWALS: Millis = 3;
@@ -229,23 +229,16 @@ impl Lock {
             Exclusion::Fence => context.retry_topic,
             _ => context.group,
         };
-        let (client_id, broker) = (context.client_id, context.broker);
-        let (topic, queue_ids) = (context.subscription.topic, (context.queue_id, 1));
+        let locks = Locks {
+            group,
+            client_id: context.client_id,
+            topic: context.subscription.topic,
+            broker: context.broker,
+            queue_ids: (context.queue_id, 1),
+        };
         let request = match self.state {
-            State::Releasing => Request::Unlock {
-                group,
-                client_id,
-                topic,
-                broker,
-                queue_ids,
-            },
-            _ => Request::Lock {
-                group,
-                client_id,
-                topic,
-                broker,
-                queue_ids,
-            },
+            State::Releasing => Request::Unlock(locks),
+            _ => Request::Lock(locks),
         };
         self.exchange.call = Some(caller.call(MASTER, &request));
     }

@@ -58,7 +58,7 @@ pub(crate) use header::Language;
 pub use header::{Fields, Header};
 pub use properties::{Properties, PropertyIter};
 pub(crate) use readers::{
-    MembersReader, ResetReader, RouteItem, RouteReader, SubscriptionTableReader,
+    MembersReader, ResetItem, ResetReader, RouteItem, RouteReader, SubscriptionTableReader,
 };
 pub use record::{Compression, OffsetId, Record, Records, body_crc};
 pub(crate) use record::{Layout, RecordHead};
@@ -68,3 +68,5 @@ pub(crate) use request_body::write_queue;
 pub(crate) use retry_copy::{Content, Extent, Origin, RetryCopy};
 pub(crate) use sign::{Credentials, SIGNATURE_BYTES, Signer, without_line_end};
 pub use string::{Chars, Str};
+
+pub(crate) use request::{HAS_OS, Locks};

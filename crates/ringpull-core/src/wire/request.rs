@@ -8,6 +8,10 @@ use super::{
 };
 use crate::storage::List;
 
+/// Without an operating system the only driver is `bare`. Conditions on this let the linker drop what
+/// that never asks for.
+pub(crate) const HAS_OS: bool = !cfg!(target_os = "none");
+
 /// The topic whose settings a broker copies when it creates one.
 const TEMPLATE_TOPIC: &str = "TBW102";
 /// A pull's flag: wait for a message if there is none.
@@ -63,6 +67,18 @@ impl fmt::Debug for dyn Subscriptions + '_ {
             .entries((0..).map_while(|index| self.get(index)))
             .finish()
     }
+}
+
+/// Queues of one topic on one broker, to be locked or unlocked.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Locks<'a> {
+    pub group: &'a str,
+    pub client_id: &'a str,
+    pub topic: &'a str,
+    pub broker: &'a str,
+    /// The first id, and a count.
+    pub queue_ids: (u32, u32),
 }
 
 /// What a connection adds to a request.
@@ -166,21 +182,9 @@ pub enum Request<'a> {
     TopicConfig {
         topic: &'a str,
     },
-    /// `queue_ids` is the first id and a count. Answered for [`FactReader`](super::FactReader).
-    Lock {
-        group: &'a str,
-        client_id: &'a str,
-        topic: &'a str,
-        broker: &'a str,
-        queue_ids: (u32, u32),
-    },
-    Unlock {
-        group: &'a str,
-        client_id: &'a str,
-        topic: &'a str,
-        broker: &'a str,
-        queue_ids: (u32, u32),
-    },
+    /// Answered with a body for [`FactReader`](super::FactReader).
+    Lock(Locks<'a>),
+    Unlock(Locks<'a>),
     /// With `batch`, the body is [entries](super::encode_batch_entry).
     Send {
         group: &'a str,
@@ -230,8 +234,8 @@ impl Request<'_> {
             Self::MinOffset { .. } => code::MIN_OFFSET,
             Self::SearchOffset { .. } => code::SEARCH_OFFSET,
             Self::SendBack { .. } => code::SEND_BACK,
-            Self::Lock { .. } => code::LOCK,
-            Self::Unlock { .. } => code::UNLOCK,
+            Self::Lock(_) => code::LOCK,
+            Self::Unlock(_) => code::UNLOCK,
             Self::Send { batch: true, .. } => code::SEND_BATCH,
             Self::Send { .. } | Self::RetryCopy(_) => code::SEND,
             Self::ConsumeStats { .. } => code::CONSUME_STATS,
@@ -257,8 +261,8 @@ impl Request<'_> {
             Self::ClusterInfo
             | Self::Heartbeat { .. }
             | Self::CheckFilter { .. }
-            | Self::Lock { .. }
-            | Self::Unlock { .. } => frame,
+            | Self::Lock(_)
+            | Self::Unlock(_) => frame,
             Self::Route { topic } | Self::TopicConfig { topic } => frame.field("topic", topic),
             Self::Unregister { client_id, group } => {
                 frame.group(group).field("clientID", client_id)

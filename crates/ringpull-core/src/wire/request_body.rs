@@ -1,6 +1,6 @@
 //! The bodies of requests.
 
-use super::{ConsumeFrom, Error, Request, Subscription, json::Writer};
+use super::{ConsumeFrom, Error, Locks, Request, Subscription, json::Writer};
 use crate::{filter, storage::List};
 
 pub(super) fn write(request: &Request<'_>, out: &mut impl List<u8>) -> Result<(), Error> {
@@ -53,20 +53,14 @@ pub(super) fn write(request: &Request<'_>, out: &mut impl List<u8>) -> Result<()
             subscription.write_json(json.key("subscriptionData"));
             json.end_object();
         }
-        Request::Lock {
-            group,
-            client_id,
-            topic,
-            broker,
-            queue_ids: (first, count),
-        }
-        | Request::Unlock {
-            group,
-            client_id,
-            topic,
-            broker,
-            queue_ids: (first, count),
-        } => {
+        Request::Lock(locks) | Request::Unlock(locks) => {
+            let Locks {
+                group,
+                client_id,
+                topic,
+                broker,
+                queue_ids: (first, count),
+            } = locks;
             json.begin_object()
                 .member("consumerGroup", group)
                 .member("clientId", client_id);

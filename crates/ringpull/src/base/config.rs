@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ringpull_core::allocation::Strategy;
-use ringpull_core::unstable::{Settings, Storage};
+use ringpull_core::unstable::Settings;
 
 use crate::api::consumer::QueueEvent;
 use crate::handoff::message::Message;
@@ -49,21 +49,4 @@ pub(crate) struct Config {
     pub(crate) traces: bool,
     #[cfg(feature = "metrics")]
     pub(crate) metrics_interval: Option<Duration>,
-}
-
-/// Storage that grows, up to the limits that the machines state.
-pub(crate) struct Host;
-
-impl Storage for Host {
-    const DIAGNOSTICS: bool = true;
-    const SQL: bool = true;
-    type Name = String;
-    type Topics<T> = Vec<T>;
-    type Brokers<T> = Vec<T>;
-    type Replicas<T> = Vec<T>;
-    type Members<T> = Vec<T>;
-    type Queues<T> = Vec<T>;
-    type Ranges<T> = Vec<T>;
-    type Pulls<T> = Vec<T>;
-    type Failures<T> = Vec<T>;
 }

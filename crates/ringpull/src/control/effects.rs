@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ringpull_core::allocation::{AllocationError, Share};
 use ringpull_core::unstable::group::{Effects, Event, Peer};
 use ringpull_core::unstable::wire::{Request, Subscription};
-use ringpull_core::unstable::{Assignment, LOCAL_STORE, Millis, Notice, Unsent};
+use ringpull_core::unstable::{Assignment, Millis, Notice, Unsent};
 
 use super::links::PeerLink;
 use super::report::Refused;
@@ -123,7 +123,7 @@ impl Effects for GroupEffects {
         opaque: Option<i32>,
         request: &Request<'_>,
     ) -> Result<(), Unsent> {
-        if let Peer::Broker(_, LOCAL_STORE) = peer {
+        if peer == Peer::LocalStore {
             return self
                 .ask_offset_store(address, opaque, request)
                 .ok_or(Unsent);

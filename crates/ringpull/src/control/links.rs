@@ -9,10 +9,10 @@ use ringpull_core::unstable::{Group, Millis, NEVER};
 
 use super::Control;
 use super::operator::DirectRequest;
-use crate::base::config::Host;
 use crate::reactor::Net;
 use crate::transport::address::explain_route_refusal;
 use crate::transport::connection::Link;
+use ringpull_core::unstable::Host;
 
 /// The longest JSON token that is waited for.
 const MAX_TOKEN_BYTES: usize = 1024 * 1024;
@@ -122,8 +122,9 @@ impl Control {
             }
             if let Some(body) = body.take_if(|_| is_end) {
                 match body {
-                    Incoming::Group(body) => {
-                        self.group.handle_body_end(now, *body, &mut self.effects)
+                    Incoming::Group(mut body) => {
+                        self.group
+                            .handle_body_end(now, &mut body, &mut self.effects)
                     }
                     Incoming::Record(request) => self.consume_directly(peer, request, &unread),
                 }

@@ -14,7 +14,6 @@ use ringpull_core::unstable::wire::Reply;
 use ringpull_core::unstable::{Group, Millis, QueueKey};
 
 use self::effects::GroupEffects;
-use crate::base::config::Host;
 use crate::base::error::Error;
 use crate::base::subscription::Subscription;
 use crate::handoff::{Call, RunnerFactory, Urgency, replace_worker};
@@ -23,6 +22,7 @@ use crate::reactor::{Engine, Net, Next};
 use crate::runtime::shared::Shared;
 use crate::transport::connection::SCRATCH_BYTES;
 use crate::transport::credentials::Credentials;
+use ringpull_core::unstable::Host;
 
 /// The longest sleep, which keeps far deadlines out of the reactor's arithmetic.
 const MAX_SLEEP_MS: Millis = 60_000;

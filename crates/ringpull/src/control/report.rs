@@ -4,11 +4,11 @@ use ringpull_core::unstable::group::{Event, Peer, Refusal};
 use ringpull_core::unstable::{
     Group, MAX_BROKERS, MAX_MEMBERS, MAX_QUEUES, Millis, NO_ANSWER, wire,
 };
-use tracing::{debug, error, info, warn};
+use tracing::{error, info, warn};
 
 use super::effects::GroupEffects;
-use crate::base::config::Host;
 use crate::base::error::Error;
+use ringpull_core::unstable::Host;
 
 /// A condition that stands is logged again after this long.
 const REPEAT_WARNING_MS: Millis = 600_000;
@@ -96,7 +96,6 @@ impl GroupEffects {
                 self.has_started = true;
             }
             Event::NoNameServer => self.lack_name_server(),
-            Event::Checked { topic } => debug!(topic, "checked the subscription"),
             Event::Failed {
                 peer,
                 request,

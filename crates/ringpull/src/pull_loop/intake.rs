@@ -8,9 +8,9 @@ use ringpull_core::unstable::wire::{PlainRecord, Properties, Record, RecordHead}
 use ringpull_core::unstable::{Queue, wire};
 
 use super::queue::QueueEffects;
-use crate::base::config::Host;
 use crate::handoff::{Entry, SharedReply, Span};
 use crate::memory::decompress::{DecompressError, Decompressor};
+use ringpull_core::unstable::Host;
 
 /// A small reply can expand to gigabytes. What lies beyond this is pulled again.
 const DECOMPRESSED_PER_REPLY: usize = 4 * 1024 * 1024;

@@ -211,7 +211,7 @@ impl PullLoop {
         &mut self,
         slot: u16,
         act: impl FnOnce(
-            &mut ringpull_core::unstable::Queue<crate::base::config::Host>,
+            &mut ringpull_core::unstable::Queue<ringpull_core::unstable::Host>,
             &mut queue::QueueEffects<'_>,
         ),
     ) {

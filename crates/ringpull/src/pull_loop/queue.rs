@@ -13,13 +13,13 @@ use super::buffers::Unshared;
 use super::deliveries::{Deliveries, Outcomes};
 use super::intake::Intake;
 use super::prefetch::prefetch;
-use crate::base::config::Host;
 use crate::control::ControlCommand;
 use crate::handoff::Tenure;
 use crate::handoff::message::{Message, MessageQueue};
 use crate::observe::stats::QueueMetrics;
 use crate::offset_file::store::Asker;
 use crate::runtime::shared::Shared;
+use ringpull_core::unstable::Host;
 
 /// A broker closes the connection on a frame of over 16 MiB. This leaves room for the header.
 const MAX_COPY_BYTES: usize = 15 << 20;

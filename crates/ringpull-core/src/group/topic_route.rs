@@ -1,0 +1,198 @@
+//! One topic's last good route, and when to ask for it again.
+//!
+//! ```text
+//! Unknown → Missing → Known ⇄ Vanished
+//!    └─────────────────↑
+//! ```
+
+use super::access::{Access, State as AccessState};
+use crate::call::Millis;
+use crate::tables::Storage;
+
+/// Short, because nothing announces that a broker has moved or a topic has grown.
+const REFRESH_MS: Millis = 3000;
+/// While a topic does not exist. A member that starts at its end allows this long for others to find it.
+pub(super) const MISSING_REFRESH_MS: Millis = 1000;
+
+/// A broker's readable queues of one topic.
+#[derive(Clone, Copy)]
+pub(super) struct BrokerQueues {
+    pub(super) broker: u16,
+    pub(super) queues: u32,
+    pub(super) access: Access,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum State {
+    #[default]
+    Unknown,
+    /// No name server knows the topic, and none has.
+    Missing,
+    Known,
+    /// They knew it, and do so no longer. They may have restarted, so its route stays in use.
+    Vanished,
+}
+
+pub(super) struct TopicRoute<S: Storage> {
+    state: State,
+    /// In the order of the brokers' names, which is that of allocation.
+    brokers: S::Brokers<BrokerQueues>,
+    due: Millis,
+    /// How many rounds of questions in a row have brought no route.
+    misses: u8,
+}
+
+impl<S: Storage> Default for TopicRoute<S> {
+    fn default() -> Self {
+        Self {
+            state: State::Unknown,
+            brokers: Default::default(),
+            due: 0,
+            misses: 0,
+        }
+    }
+}
+
+impl<S: Storage> TopicRoute<S> {
+    pub(super) fn state(&self) -> State {
+        self.state
+    }
+
+    pub(super) fn is_known(&self) -> bool {
+        matches!(self.state, State::Known | State::Vanished)
+    }
+
+    pub(super) fn is_failing(&self) -> bool {
+        self.misses > 0
+    }
+
+    pub(super) fn due(&self) -> Millis {
+        self.due
+    }
+
+    pub(super) fn brokers(&self) -> &[BrokerQueues] {
+        &self.brokers
+    }
+
+    pub(super) fn on(&self, broker: u16) -> Option<&BrokerQueues> {
+        self.brokers.iter().find(|part| part.broker == broker)
+    }
+
+    pub(super) fn access_mut(&mut self, broker: u16) -> Option<&mut Access> {
+        let part = self.brokers.iter_mut().find(|part| part.broker == broker)?;
+        Some(&mut part.access)
+    }
+
+    /// The brokers whose word on access counts. One on which the topic is write-only would refuse what
+    /// the others allow.
+    pub(super) fn judges(&self) -> impl Iterator<Item = &BrokerQueues> {
+        let is_unreadable = self.len() == 0;
+        self.brokers
+            .iter()
+            .filter(move |part| part.queues > 0 || is_unreadable)
+    }
+
+    pub(super) fn any_judge(&self, state: AccessState) -> bool {
+        self.judges().any(|part| part.access.state() == state)
+    }
+
+    /// How many queues the topic has.
+    pub(super) fn len(&self) -> u32 {
+        self.brokers.iter().map(|part| part.queues).sum()
+    }
+
+    /// The broker and id of the queue at `position`, and how many queues that broker has from it on.
+    pub(super) fn locate(&self, position: u32) -> Option<(u16, u32, u32)> {
+        let mut id = position;
+        for part in self.brokers.iter() {
+            match id.checked_sub(part.queues) {
+                Some(rest) => id = rest,
+                None => return Some((part.broker, id, part.queues - id)),
+            }
+        }
+        None
+    }
+
+    /// Asks again soon, since the route is about to change.
+    pub(super) fn hasten(&mut self, now: Millis) {
+        (self.due, self.misses) = (self.due.min(now + 50), 0);
+    }
+
+    /// A round of questions brought no route that can be used. Returns whether the state changed.
+    pub(super) fn missed(&mut self, is_unknown: bool, now: Millis) -> bool {
+        let former = self.state;
+        if is_unknown {
+            self.state = if self.is_known() {
+                State::Vanished
+            } else {
+                State::Missing
+            };
+        }
+        let longest = if self.state == State::Missing {
+            MISSING_REFRESH_MS
+        } else {
+            REFRESH_MS
+        };
+        self.due = now + (100 << self.misses.min(5)).min(longest);
+        self.misses = self.misses.saturating_add(1);
+        self.state != former
+    }
+
+    /// Takes a route, keeping what its brokers have said. Returns whether its queues differ.
+    pub(super) fn replace(&mut self, mut brokers: S::Brokers<BrokerQueues>, now: Millis) -> bool {
+        let mut is_same = self.is_known() && self.brokers.len() == brokers.len();
+        for part in brokers.iter_mut() {
+            let known = self.on(part.broker);
+            is_same &= known.is_some_and(|known| known.queues == part.queues);
+            part.access = known.map_or(part.access, |known| known.access);
+            if self.state == State::Vanished && part.access.due() != crate::call::NEVER {
+                part.access.recheck();
+            }
+        }
+        *self = Self {
+            state: State::Known,
+            brokers,
+            due: now + REFRESH_MS,
+            misses: 0,
+        };
+        !is_same
+    }
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use std::vec::Vec;
+
+    use super::*;
+    use crate::tables::Host;
+
+    /// A route with so many queues on brokers 0, 1 and so on.
+    pub(in crate::group) fn route(queues: &[u32]) -> TopicRoute<Host> {
+        let mut route = TopicRoute::default();
+        assert!(route.replace(brokers(queues), 0));
+        route
+    }
+
+    fn brokers(queues: &[u32]) -> Vec<BrokerQueues> {
+        let part = |(broker, &queues)| BrokerQueues {
+            broker,
+            queues,
+            access: Access::default(),
+        };
+        (0..).zip(queues).map(part).collect()
+    }
+
+    #[test]
+    fn a_route_outlives_the_name_servers_memory_of_it() {
+        let mut missing = TopicRoute::<Host>::default();
+        assert!(!missing.missed(false, 0) && missing.missed(true, 0));
+        assert_eq!(missing.state(), State::Missing);
+
+        let mut route = route(&[2, 0, 3]);
+        assert!(route.missed(true, 0) && !route.missed(true, 0));
+        assert_eq!((route.state(), route.len()), (State::Vanished, 5));
+        assert_eq!((route.locate(2), route.locate(5)), (Some((2, 0, 3)), None));
+        assert!(!route.replace(brokers(&[2, 0, 3]), 0) && route.replace(brokers(&[2, 1, 3]), 0));
+        assert_eq!((route.state(), route.due()), (State::Known, REFRESH_MS));
+    }
+}
