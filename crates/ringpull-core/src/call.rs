@@ -1,7 +1,5 @@
 //! Requests in flight: their numbers, their deadlines, and the pause after a failure.
 
-use crate::wire::Reply;
-
 /// Milliseconds on a clock that never steps back.
 pub type Millis = u64;
 
@@ -10,14 +8,6 @@ pub const NEVER: Millis = Millis::MAX;
 
 /// The replica id of a master.
 pub const MASTER: u8 = 0;
-
-/// Stands where a replica id would, for the member's own offset store when broadcasting. It is sent
-/// `QueryOffset` and `Commit`, and answers as a broker does. To `ConsumeTimeSpan` it answers with
-/// success if it has an offset for any queue of the topic.
-pub const LOCAL_STORE: u8 = u8::MAX;
-
-/// The code that stands for a time-out, a lost connection or a request that could not be sent.
-pub const NO_ANSWER: i32 = -1;
 
 /// A server that the group machine talks to. The driver keeps one connection to each: a broker
 /// lists a member once for every connection that sends it heartbeats.
@@ -97,16 +87,20 @@ impl Addressee {
 }
 
 /// A request that awaits its reply from `peer`.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Call<P> {
-    pub(crate) opaque: i32,
-    pub(crate) peer: P,
-    pub(crate) sent_at: Millis,
-    pub(crate) deadline: Millis,
+// A queue has nine of these, so firmware would pay for the padding many times over.
+#[derive(Clone, Copy)]
+#[repr(Rust, packed(4))]
+pub(crate) struct Call<P: Copy> {
+    opaque: i32,
+    sent_at: Millis,
+    timeout_ms: u32,
+    peer: P,
+    /// It was not sent, or its connection closed. It is then overdue at once, so that it fails by
+    /// the same path as a time-out.
+    is_lost: bool,
 }
 
-impl<P: PartialEq> Call<P> {
-    /// A request that was not sent is due at once, so it fails by the same path as a time-out.
+impl<P: Copy + PartialEq> Call<P> {
     pub(crate) fn new(
         opaque: i32,
         peer: P,
@@ -114,22 +108,12 @@ impl<P: PartialEq> Call<P> {
         timeout: Millis,
         sent: Result<(), Unsent>,
     ) -> Self {
-        let deadline = if sent.is_ok() {
-            now.saturating_add(timeout)
-        } else {
-            0
-        };
         Self {
             opaque,
-            peer,
             sent_at: now,
-            deadline,
-        }
-    }
-
-    pub(crate) fn lose_if_to(&mut self, peer: P) {
-        if self.peer == peer {
-            self.deadline = 0;
+            timeout_ms: u32::try_from(timeout).unwrap_or(u32::MAX),
+            peer,
+            is_lost: sent.is_err(),
         }
     }
 
@@ -137,74 +121,91 @@ impl<P: PartialEq> Call<P> {
         self.opaque
     }
 
-    pub(crate) fn peer(&self) -> P
-    where
-        P: Copy,
-    {
+    pub(crate) fn peer(&self) -> P {
         self.peer
     }
 
+    pub(crate) fn sent_at(&self) -> Millis {
+        self.sent_at
+    }
+
+    /// When it counts as unanswered.
+    pub(crate) fn deadline(&self) -> Millis {
+        let timeout = if self.is_lost { 0 } else { self.timeout_ms };
+        self.sent_at + Millis::from(timeout)
+    }
+
     pub(crate) fn is_overdue(&self, now: Millis) -> bool {
-        self.deadline <= now
+        self.deadline() <= now
     }
 
+    pub(crate) fn lose_if_to(&mut self, peer: P) {
+        self.is_lost |= self.peer() == peer;
+    }
+
+    pub(crate) fn is_lost(&self) -> bool {
+        self.is_lost
+    }
+
+    /// For a call that is overdue: since when its connection may have been dead without closing.
     pub(crate) fn silent_since(&self) -> Option<Millis> {
-        self.went_silent().then_some(self.sent_at)
+        (!self.is_lost).then_some(self.sent_at)
     }
 
-    /// Whether a call that is due ran out its time, as opposed to losing its connection.
-    pub(crate) fn went_silent(&self) -> bool {
-        self.deadline != 0
-    }
-}
-
-pub(crate) fn no_answer() -> Reply {
-    Reply {
-        code: NO_ANSWER,
-        ..Reply::default()
+    /// When its reply, which is read at `now`, was last true. One that is read after the deadline
+    /// has lain in a socket while the process was frozen, and may be as old as its request.
+    pub(crate) fn reply_time(&self, now: Millis) -> Millis {
+        if now > self.deadline() {
+            self.sent_at
+        } else {
+            now
+        }
     }
 }
 
 /// A pause that doubles from 50 ms to 1 s while attempts fail.
 #[derive(Clone, Copy, Debug, Default)]
+#[repr(Rust, packed(4))]
 pub(crate) struct Backoff {
-    pub(crate) not_before: Millis,
+    not_before: Millis,
     failures: u8,
 }
 
 impl Backoff {
     /// Returns whether this failure begins a streak, so that it is reported once.
     pub(crate) fn fail(&mut self, now: Millis) -> bool {
-        self.not_before = now + (50 << self.failures.min(5)).min(1000);
+        self.not_before = now + Millis::from((50u16 << self.failures.min(5)).min(1000));
         self.failures = self.failures.saturating_add(1);
         self.failures == 1
     }
 
+    /// Ends a streak. The next attempt waits until `next`.
     pub(crate) fn succeed(&mut self, next: Millis) {
-        *self = Self {
-            not_before: next,
-            failures: 0,
-        };
+        (self.not_before, self.failures) = (next, 0);
+    }
+
+    /// Moves the next attempt, and leaves the streak as it is.
+    pub(crate) fn postpone(&mut self, next: Millis) {
+        self.not_before = next;
+    }
+
+    pub(crate) fn not_before(&self) -> Millis {
+        self.not_before
     }
 
     pub(crate) fn is_failing(&self) -> bool {
         self.failures > 0
     }
-
-    /// How many attempts in a row have failed.
-    pub(crate) fn failures(&self) -> u8 {
-        self.failures
-    }
 }
 
 /// A kind of request of which one is in flight at a time.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Exchange<P> {
-    pub(crate) call: Option<Call<P>>,
-    pub(crate) pace: Backoff,
+#[derive(Clone, Copy)]
+pub(crate) struct Exchange<P: Copy> {
+    call: Option<Call<P>>,
+    pace: Backoff,
 }
 
-impl<P> Default for Exchange<P> {
+impl<P: Copy> Default for Exchange<P> {
     fn default() -> Self {
         Self {
             call: None,
@@ -214,26 +215,44 @@ impl<P> Default for Exchange<P> {
 }
 
 impl<P: Copy + PartialEq> Exchange<P> {
-    pub(crate) fn call(&self) -> Option<Call<P>> {
-        self.call
+    /// Whether a request may go now. If only the pause forbids it, `wake` learns when that ends.
+    pub(crate) fn is_ready(&self, wake: &mut Wake) -> bool {
+        self.call.is_none() && wake.reached(self.pace.not_before)
     }
 
     pub(crate) fn begin(&mut self, call: Call<P>) {
+        debug_assert!(self.call.is_none(), "one request at a time");
         self.call = Some(call);
     }
 
-    pub(crate) fn end(&mut self) -> Option<Call<P>> {
-        self.call.take()
+    pub(crate) fn call(&self) -> Option<Call<P>> {
+        self.call
     }
 
     pub(crate) fn is_in_flight(&self) -> bool {
         self.call.is_some()
     }
 
+    pub(crate) fn awaits(&self, opaque: i32) -> bool {
+        self.call.is_some_and(|call| call.opaque == opaque)
+    }
+
+    /// Ends the call in flight. A reply that comes later is ignored.
+    pub(crate) fn end(&mut self) -> Option<Call<P>> {
+        self.call.take()
+    }
+
+    /// Ends the call with this `opaque`, if it is the one in flight.
+    pub(crate) fn take(&mut self, opaque: i32) -> Option<Call<P>> {
+        self.call.take_if(|call| call.opaque == opaque)
+    }
+
+    /// See [`Backoff::succeed`].
     pub(crate) fn succeed(&mut self, next: Millis) {
         self.pace.succeed(next);
     }
 
+    /// See [`Backoff::fail`].
     pub(crate) fn fail(&mut self, now: Millis) -> bool {
         self.pace.fail(now)
     }
@@ -242,17 +261,13 @@ impl<P: Copy + PartialEq> Exchange<P> {
         self.pace.is_failing()
     }
 
-    pub(crate) fn awaits(&self, opaque: i32) -> bool {
-        self.call.is_some_and(|call| call.opaque == opaque)
-    }
-
-    /// Ends the call with this `opaque`, if it is the one in flight.
-    pub(crate) fn take(&mut self, opaque: i32) -> Option<Call<P>> {
-        self.call.take_if(|call| call.opaque == opaque)
+    /// How many attempts in a row have failed.
+    pub(crate) fn failures(&self) -> u8 {
+        self.pace.failures
     }
 
     pub(crate) fn overdue(&self, now: Millis) -> Option<Call<P>> {
-        self.call.filter(|call| call.deadline <= now)
+        self.call.filter(|call| call.is_overdue(now))
     }
 
     pub(crate) fn lose_if_to(&mut self, peer: P) {
@@ -261,14 +276,10 @@ impl<P: Copy + PartialEq> Exchange<P> {
         }
     }
 
-    /// Whether a request may go now. If only the pause forbids it, `wake` learns when that ends.
-    pub(crate) fn is_ready(&self, wake: &mut Wake) -> bool {
-        self.call.is_none() && wake.reached(self.pace.not_before)
-    }
-
+    /// Has the machine polled when the call in flight times out.
     pub(crate) fn watch(&self, wake: &mut Wake) {
         if let Some(call) = self.call {
-            wake.at(call.deadline);
+            wake.at(call.deadline());
         }
     }
 }

@@ -82,6 +82,15 @@ impl Settings {
         HAS_OS && self.broadcast
     }
 
+    /// The order of delivery. Firmware has one handler, and links no code for keeping order.
+    pub(crate) fn order(&self) -> Order {
+        if HAS_OS {
+            self.order
+        } else {
+            Order::Concurrent
+        }
+    }
+
     /// How long the start waits for a server that fails.
     pub(crate) fn start_patience_ms(&self) -> Millis {
         self.request_timeout_ms
@@ -91,12 +100,12 @@ impl Settings {
 
     /// Whether order must hold across failures and across members.
     pub fn keeps_order(&self) -> bool {
-        matches!(self.order, Order::Orderly | Order::PerKey)
+        matches!(self.order(), Order::Orderly | Order::PerKey)
     }
 
     /// What a queue takes before it is read.
     pub fn exclusion(&self) -> Exclusion {
-        if self.broadcast {
+        if self.is_broadcast() {
             Exclusion::None
         } else if self.keeps_order() {
             Exclusion::Lock
@@ -108,7 +117,7 @@ impl Settings {
     }
 
     pub(crate) fn retries_in_place(&self) -> bool {
-        self.broadcast || self.keeps_order()
+        self.is_broadcast() || self.keeps_order()
     }
 
     pub(crate) fn retry_limit(&self) -> i32 {
@@ -123,7 +132,7 @@ impl Settings {
 
     /// The policy in force for records that cannot be delivered.
     pub fn undeliverable(&self) -> Undeliverable {
-        let default = if self.broadcast {
+        let default = if self.is_broadcast() {
             Undeliverable::Stop
         } else {
             Undeliverable::DeadLetter

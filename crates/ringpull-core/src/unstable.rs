@@ -2,7 +2,7 @@
 #![allow(missing_docs)]
 
 pub use crate::assignment::*;
-pub use crate::call::{Addressee, LOCAL_STORE, MASTER, Millis, NEVER, NO_ANSWER, Replicas, Unsent};
+pub use crate::call::{Addressee, MASTER, Millis, NEVER, Replicas, Unsent};
 pub use crate::group::Group;
 pub use crate::pull::Queue;
 pub use crate::settings::*;

@@ -141,7 +141,7 @@ impl<'a, S: Storage> Lent<'a, '_, S> {
             Outcome::DeadLetter => Disposition::DeadLetter,
         };
         let failure = Failure {
-            is_empty: message.body.is_empty(),
+            body_bytes: message.body.len() as u32,
             ..Failure::new(head, offset, disposition)
         };
         self.machine

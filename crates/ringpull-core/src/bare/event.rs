@@ -3,7 +3,6 @@
 use core::fmt;
 
 use crate::allocation::{AllocationError, Queue};
-use crate::call::NO_ANSWER;
 use crate::group::{Refusal, Table};
 use crate::pull::Operation;
 use crate::{group, pull, wire};
@@ -115,11 +114,8 @@ impl fmt::Display for Event<'_> {
 }
 
 impl<'a> Event<'a> {
-    fn failed(request: &'static str, code: i32) -> Self {
-        Self::Failed {
-            request,
-            code: (code != NO_ANSWER).then_some(code),
-        }
+    fn failed(request: &'static str, code: Option<i32>) -> Self {
+        Self::Failed { request, code }
     }
 
     pub(super) fn of_group(event: group::Event<'a>) -> Option<Self> {
@@ -173,7 +169,7 @@ impl<'a> Event<'a> {
         use pull::Event as Of;
         let (text, offset) = match event {
             Of::Started { offset } => return Self::Taken { queue, offset },
-            Of::FenceDenied { code } => return Self::failed("fence", code),
+            Of::FenceDenied { code } => return Self::failed("fence", Some(code)),
             Of::Failed { operation, code } => {
                 let request = match operation {
                     Operation::Lock => "fence",

@@ -79,8 +79,8 @@ impl Lookup {
 
     /// A route came. Returns its topic.
     pub(crate) fn found(&mut self) -> Option<u16> {
-        self.preferred = self.server();
         self.note_answer();
+        self.preferred = self.server();
         self.exchange.end();
         self.round.take().map(|round| round.topic)
     }

@@ -79,11 +79,11 @@ pub enum Event<'a> {
     Started,
     /// No name server has answered since the start. The machine keeps trying.
     NoNameServer,
-    /// The first failure of a streak. The code is the server's, or `NO_ANSWER`.
+    /// The first failure of a streak. It has no code if no answer came.
     Failed {
         peer: Peer,
         request: &'static str,
-        code: i32,
+        code: Option<i32>,
     },
     /// A body could not be read.
     Malformed {

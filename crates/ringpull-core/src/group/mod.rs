@@ -53,7 +53,7 @@ use self::topic::Topic;
 use self::topic_route::{BrokerQueues, State as RouteState};
 use crate::assignment::{Assignment, Identity, Notice, QueueKey};
 pub use crate::call::Peer;
-use crate::call::{Call, Exchange, Millis, NO_ANSWER, Replicas, Wake};
+use crate::call::{Call, Exchange, Millis, Replicas, Wake};
 use crate::cluster::{BrokerRoute, Lookup, Miss, Route};
 use crate::options::StartFrom;
 use crate::settings::{Exclusion, START_BOUND_MS, Settings};
@@ -487,8 +487,8 @@ impl<S: Storage> Group<S> {
         effects: &mut impl Effects,
     ) -> Option<Content<S>> {
         let (opaque, peer) = (call.opaque(), call.peer());
-        let code = header.map_or(NO_ANSWER, Header::code);
-        let is_success = code == response::SUCCESS;
+        let code = header.map(Header::code);
+        let is_success = code == Some(response::SUCCESS);
         let failure = |request| Event::Failed {
             peer,
             request,
@@ -496,8 +496,8 @@ impl<S: Storage> Group<S> {
         };
         if self.lookup.exchange.awaits(opaque) {
             let miss = match code {
-                response::SUCCESS => return Some(Content::Route(Default::default())),
-                response::TOPIC_NOT_FOUND => Miss::Unknown,
+                Some(response::SUCCESS) => return Some(Content::Route(Default::default())),
+                Some(response::TOPIC_NOT_FOUND) => Miss::Unknown,
                 _ => Miss::NoAnswer,
             };
             if miss == Miss::NoAnswer && self.lookup.was_working() {
@@ -506,11 +506,11 @@ impl<S: Storage> Group<S> {
             self.route_missed(now, miss, effects);
         } else if self.member_query.exchange.awaits(opaque) {
             match (code, peer) {
-                (response::SUCCESS, _) => {
+                (Some(response::SUCCESS), _) => {
                     return Some(Content::Members(Default::default(), Default::default()));
                 }
                 // That is how a broker says that the group is empty.
-                (response::SYSTEM_ERROR, Peer::Broker(broker, _)) => {
+                (Some(response::SYSTEM_ERROR), Peer::Broker(broker, _)) => {
                     self.handle_heartbeat_wanted(broker)
                 }
                 _ => {}

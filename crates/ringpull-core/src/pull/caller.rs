@@ -1,8 +1,8 @@
 //! How the parts of a queue machine send requests.
 
 use super::effects::{Context, Effects};
-use crate::call::{Addressee, Call, Millis, Unsent};
-use crate::wire::Request;
+use crate::call::{Addressee, Call, MASTER, Millis, Unsent};
+use crate::wire::{Reply, Request};
 
 /// A broker looks for expired long polls this often. Pulls share a connection, so one that does not
 /// wait may be late by as much.
@@ -17,14 +17,27 @@ pub(super) fn next_check(now: Millis) -> Millis {
     (now + CHECK_INTERVAL_MS + 500) / 1000 * 1000
 }
 
-/// When the reply to `call`, which is read at `now`, was last true. One that is read after its
-/// deadline has lain in a socket while the process was frozen, and may be as old as its request.
-pub(super) fn reply_time(call: &Call<u8>, now: Millis) -> Millis {
-    if now > call.deadline {
-        call.sent_at
-    } else {
-        now
+/// Whom a queue machine asks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Server {
+    /// The replica of the queue's broker with this id.
+    Replica(u8),
+    /// A broadcasting member's own offset store.
+    LocalStore,
+}
+
+impl Server {
+    pub(super) const MASTER: Self = Self::Replica(MASTER);
+
+    /// Whether its word on a stored offset is final. A slave's copy may be older.
+    pub(super) fn is_authority(self) -> bool {
+        matches!(self, Self::MASTER | Self::LocalStore)
     }
+}
+
+/// The code of a reply, or `None` if no answer came.
+pub(super) fn code_of(reply: Option<&Reply>) -> Option<i32> {
+    reply.map(|reply| reply.code)
 }
 
 /// Numbers one slot's requests. Pulls for messages get the even numbers, since only those can stay
@@ -66,41 +79,61 @@ impl Opaques {
 }
 
 /// All that a part needs to send a request.
-pub(super) struct Caller<'a, P> {
+pub(super) struct Caller<'a, E> {
     pub(super) context: &'a Context<'a>,
-    pub(super) effects: &'a mut P,
+    pub(super) effects: &'a mut E,
     pub(super) opaques: &'a mut Opaques,
 }
 
-impl<P: Effects> Caller<'_, P> {
-    /// Sends anything but a pull for messages.
-    pub(super) fn call(&mut self, replica: u8, request: &Request<'_>) -> Call<u8> {
-        let opaque = self.opaques.next_odd();
-        self.call_as(opaque, replica, request)
+impl<'a, E: Effects> Caller<'a, E> {
+    pub(super) fn new(
+        context: &'a Context<'a>,
+        effects: &'a mut E,
+        opaques: &'a mut Opaques,
+    ) -> Self {
+        Self {
+            context,
+            effects,
+            opaques,
+        }
     }
 
-    pub(super) fn call_as(&mut self, opaque: i32, replica: u8, request: &Request<'_>) -> Call<u8> {
+    /// Sends anything but a pull for messages.
+    pub(super) fn call(&mut self, server: Server, request: &Request<'_>) -> Call<Server> {
+        let opaque = self.opaques.next_odd();
+        self.call_as(opaque, server, request)
+    }
+
+    pub(super) fn call_as(
+        &mut self,
+        opaque: i32,
+        server: Server,
+        request: &Request<'_>,
+    ) -> Call<Server> {
         let grace = match request {
             Request::Pull { hold_ms, .. } => HOLD_SWEEP_MS + Millis::from(*hold_ms),
             _ => 0,
         };
-        let sent = self.effects.send(replica, opaque, request);
-        self.sent(opaque, replica, grace, sent)
+        let sent = match server {
+            Server::Replica(replica) => self.effects.send(replica, opaque, request),
+            Server::LocalStore => self.effects.ask_local_store(opaque, request),
+        };
+        self.sent(opaque, server, grace, sent)
     }
 
-    /// The call for a request that the effects was given.
+    /// The call for a request that the driver was given. It has `grace` on top of the time-out.
     pub(super) fn sent(
         &self,
         opaque: i32,
-        replica: u8,
+        server: Server,
         grace: Millis,
         sent: Result<(), Unsent>,
-    ) -> Call<u8> {
+    ) -> Call<Server> {
         let timeout = self
             .context
             .settings
             .request_timeout_ms
             .saturating_add(grace);
-        Call::new(opaque, replica, self.context.now, timeout, sent)
+        Call::new(opaque, server, self.context.now, timeout, sent)
     }
 }

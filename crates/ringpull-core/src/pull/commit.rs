@@ -4,9 +4,9 @@
 //! request is in flight at a time, and after a silence we read before we write: another member may
 //! have had the queue meanwhile.
 
-use super::caller::{Caller, next_check, reply_time};
+use super::caller::{Caller, Server, code_of, next_check};
 use super::effects::{Context, Effects, Event, Operation};
-use crate::call::{Exchange, LOCAL_STORE, MASTER, Millis, Wake};
+use crate::call::{Exchange, Millis, NEVER, Wake};
 use crate::options::Stall;
 use crate::wire::code::response;
 use crate::wire::{Reply, Request};
@@ -14,6 +14,9 @@ use crate::wire::{Reply, Request};
 /// A queue at rest reads its offset every 4 s. A longer silence than this means that the process was
 /// frozen or cut off.
 const LAPSE_MS: Millis = 6000;
+/// After a move down, an old write of ours may still land, or a crash may undo the move. Neither is
+/// expected once the master has agreed with us for this long.
+const SETTLE_MS: Millis = 120_000;
 
 /// What the request in flight is for.
 #[derive(Clone, Copy, Debug, Default)]
@@ -63,8 +66,8 @@ enum Offer {
 pub(super) enum Finding {
     /// Our write of this offset was answered, with success or not.
     Written(u64),
-    /// The stored offset is lower than ours, or gone.
-    FellBack,
+    /// The stored offset is not ours, and is not another member's progress either.
+    Differs,
     /// Someone else stored this higher offset. `is_late` if we were silent for long enough to have
     /// lost the queue.
     Overtaken { stored: u64, is_late: bool },
@@ -73,33 +76,35 @@ pub(super) enum Finding {
 /// One queue's commits.
 #[derive(Default)]
 pub(super) struct Commits {
-    pub(super) exchange: Exchange<u8>,
+    pub(super) exchange: Exchange<Server>,
     purpose: Purpose,
     standing: Standing,
-    /// The last offset known to be stored, and by which replica.
-    acknowledged: Option<(u64, u8)>,
+    /// The last offset known to be stored, and by whom.
+    acknowledged: Option<(u64, Server)>,
     /// Nothing lower is written: someone else has stored it.
     floor: u64,
     /// The highest offset that any tenure in this slot has sent or started from. One that turns up on
     /// the broker again is a late write, or a crash that undid a reset, and not another's progress.
     highest_known: u64,
+    /// When `highest_known` may drop to the stored offset.
+    settles_at: Millis,
     /// When the master last told us, or acknowledged, the offset.
     heard_at: Millis,
     read_at: Millis,
     /// What was found in place of our commit. It is reported with the write that replaces it.
     fell_back_to: Option<Option<u64>>,
-    /// The code with which the last request to the master failed.
-    master_failure: Option<i32>,
+    /// How the last request to the master failed, with its code if it was answered.
+    master_failure: Option<Option<i32>>,
     offer: Offer,
 }
 
 impl Commits {
-    /// A tenure begins at an offset that `replica` held at `heard_at`.
-    pub(super) fn begin_stored(&mut self, offset: u64, replica: u8, heard_at: Millis) {
+    /// A tenure begins at an offset that `server` held at `heard_at`.
+    pub(super) fn begin_stored(&mut self, offset: u64, server: Server, heard_at: Millis) {
         self.begin_unsaved();
         self.standing = Standing::Agreed;
         self.highest_known = self.highest_known.max(offset);
-        self.note_stored(offset, replica, heard_at);
+        self.note_stored(offset, server, heard_at);
     }
 
     /// A tenure begins in a queue that had no stored offset at `heard_at`.
@@ -113,15 +118,16 @@ impl Commits {
         *self = Self {
             exchange: self.exchange,
             highest_known: self.highest_known,
+            settles_at: NEVER,
             master_failure: self.master_failure,
             ..Self::default()
         };
-        self.exchange.pace.succeed(0);
+        self.exchange.succeed(0);
     }
 
     /// The last commit of a tenure goes without a pause.
     pub(super) fn begin_closing(&mut self) {
-        self.exchange.pace.succeed(0);
+        self.exchange.succeed(0);
         self.offer = Offer::Pending;
     }
 
@@ -131,6 +137,7 @@ impl Commits {
     }
 
     pub(super) fn master_lost(&mut self) {
+        self.settles_at = NEVER;
         if matches!(self.standing, Standing::Agreed | Standing::Behind) {
             self.standing = Standing::Unsure;
         }
@@ -151,18 +158,18 @@ impl Commits {
 
     /// Whether the master says that the topic does not exist. It has then dropped its offsets too.
     pub(super) fn is_topic_gone(&self) -> bool {
-        self.master_failure == Some(response::TOPIC_NOT_FOUND)
+        self.master_failure == Some(Some(response::TOPIC_NOT_FOUND))
     }
 
     /// Whether more than one request in a row has failed.
     pub(super) fn keeps_failing(&self) -> bool {
-        self.exchange.pace.failures() > 1
+        self.exchange.failures() > 1
     }
 
     /// Why the start offset is not stored yet.
     pub(super) fn stall(&self) -> Option<Stall> {
-        let is_failing = self.is_start_unsaved() && self.exchange.pace.is_failing();
-        let code = self.master_failure.unwrap_or(response::SYSTEM_ERROR);
+        let is_failing = self.is_start_unsaved() && self.exchange.is_failing();
+        let code = self.master_failure.unwrap_or(Some(response::SYSTEM_ERROR));
         is_failing.then(|| Stall::of_code(code))
     }
 
@@ -171,24 +178,24 @@ impl Commits {
         self.standing != Standing::Unsaved && now > self.heard_at + LAPSE_MS
     }
 
-    /// What `replica` has yet to store, if everything below `finished` is finished.
-    pub(super) fn owed(&self, finished: u64, replica: u8) -> Option<u64> {
+    /// What `server` has yet to store, if everything below `finished` is finished.
+    pub(super) fn owed(&self, finished: u64, server: Server) -> Option<u64> {
         let offset = finished.max(self.floor);
-        let is_stored = self.acknowledged == Some((offset, replica));
+        let is_stored = self.acknowledged == Some((offset, server));
         (!is_stored || self.standing != Standing::Agreed).then_some(offset)
     }
 
-    /// Writes `owed` to `replica`, or reads the offset back if that is due.
+    /// Writes `owed` to `server`, or reads the offset back if that is due.
     pub(super) fn poll(
         &mut self,
         caller: &mut Caller<'_, impl Effects>,
-        replica: u8,
+        server: Server,
         owed: Option<u64>,
         reads_at_rest: bool,
         wake: &mut Wake,
     ) {
         let is_late = self.has_lapsed(wake.now);
-        let is_read_due = replica == MASTER
+        let is_read_due = server == Server::MASTER
             && match owed {
                 Some(_) => is_late || self.standing == Standing::Unsure,
                 None => {
@@ -204,11 +211,12 @@ impl Commits {
                 {
                     caller.effects.report(Event::FellBack { stored, committed });
                 }
-                self.write(caller, replica, offset, Purpose::Write(offset));
+                self.write(caller, server, offset, Purpose::Write(offset));
             }
             None => {
                 self.purpose = Purpose::Read { is_late };
-                self.exchange.call = Some(caller.call(MASTER, &caller.context.query_offset()));
+                self.exchange
+                    .begin(caller.call(Server::MASTER, &caller.context.query_offset()));
             }
         }
     }
@@ -219,16 +227,19 @@ impl Commits {
         let Some((offset, holder)) = self.acknowledged else {
             return false;
         };
-        if matches!(holder, MASTER | LOCAL_STORE) || !caller.context.has_master() {
+        if holder.is_authority() || !caller.context.has_master() {
             return false;
         }
         match core::mem::replace(&mut self.offer, Offer::Over) {
             Offer::Over => return false,
             Offer::Pending if self.has_lapsed(caller.context.now) => {
                 self.purpose = Purpose::ReadForOffer;
-                self.exchange.call = Some(caller.call(MASTER, &caller.context.query_offset()));
+                self.exchange
+                    .begin(caller.call(Server::MASTER, &caller.context.query_offset()));
             }
-            Offer::Pending | Offer::Cleared => self.write(caller, MASTER, offset, Purpose::Offer),
+            Offer::Pending | Offer::Cleared => {
+                self.write(caller, Server::MASTER, offset, Purpose::Offer)
+            }
         }
         true
     }
@@ -237,38 +248,40 @@ impl Commits {
     pub(super) fn answered(
         &mut self,
         context: &Context<'_>,
-        reply: &Reply,
+        reply: Option<&Reply>,
         pause: Millis,
         effects: &mut impl Effects,
     ) -> Option<Finding> {
-        let call = self.exchange.call.take()?;
-        let (replica, heard_at) = (call.peer, reply_time(&call, context.now));
+        let call = self.exchange.end()?;
+        let (server, heard_at) = (call.peer(), call.reply_time(context.now));
         let is_read = matches!(self.purpose, Purpose::Read { .. } | Purpose::ReadForOffer);
-        let is_success = match reply.code {
-            response::SUCCESS => !is_read || reply.offset.is_some(),
-            code => is_read && code == response::OFFSET_NOT_FOUND,
+        let (code, stored) = (code_of(reply), reply.and_then(Reply::found_offset));
+        let is_success = match code {
+            Some(response::SUCCESS) => !is_read || stored.is_some(),
+            code => is_read && code == Some(response::OFFSET_NOT_FOUND),
         };
-        if replica == MASTER {
-            self.master_failure = (!is_success).then_some(reply.code);
+        if server == Server::MASTER {
+            self.master_failure = (!is_success).then_some(code);
         }
         match self.purpose {
-            Purpose::ReadForOffer if is_success && reply.found_offset() < self.acknowledged() => {
+            Purpose::ReadForOffer if is_success && stored < self.acknowledged() => {
                 self.offer = Offer::Cleared;
                 return None;
             }
             Purpose::ReadForOffer | Purpose::Offer | Purpose::Void => return None,
             _ if is_success => {}
             purpose => {
-                if self.exchange.pace.fail(context.now) {
+                if self.exchange.fail(context.now) {
                     effects.report(Event::Failed {
                         operation: Operation::Commit,
-                        code: reply.code,
+                        code,
                     });
                 }
                 let Purpose::Write(offset) = purpose else {
                     return None;
                 };
-                // The write may have landed all the same.
+                // The write may have landed all the same, or may yet.
+                self.settles_at = NEVER;
                 if self.standing == Standing::Agreed {
                     self.standing = Standing::Behind;
                 }
@@ -278,14 +291,12 @@ impl Commits {
         match self.purpose {
             Purpose::Write(offset) => {
                 let pause = if self.is_start_unsaved() { 0 } else { pause };
-                self.exchange
-                    .pace
-                    .succeed(context.now.saturating_add(pause));
+                self.exchange.succeed(context.now.saturating_add(pause));
                 self.standing = Standing::Agreed;
-                self.note_stored(offset, replica, heard_at);
+                self.note_stored(offset, server, heard_at);
                 Some(Finding::Written(offset))
             }
-            Purpose::Read { is_late } => self.compare(reply.found_offset(), is_late, heard_at),
+            Purpose::Read { is_late } => self.compare(stored, is_late, heard_at),
             Purpose::ReadForOffer | Purpose::Offer | Purpose::Void => None,
         }
     }
@@ -293,13 +304,13 @@ impl Commits {
     fn compare(&mut self, stored: Option<u64>, is_late: bool, now: Millis) -> Option<Finding> {
         // While writes fail, a read that works does not show that they would work again.
         if self.standing != Standing::Behind {
-            self.exchange.pace.succeed(0);
+            self.exchange.succeed(0);
         }
         (self.heard_at, self.read_at) = (now, next_check(now));
         if let Some(stored) = stored.filter(|&at| at > self.highest_known) {
             self.standing = Standing::Agreed;
             (self.floor, self.highest_known) = (stored, stored);
-            self.note_stored(stored, MASTER, now);
+            self.note_stored(stored, Server::MASTER, now);
             return Some(Finding::Overtaken { stored, is_late });
         }
         let (ours, holder) = self.acknowledged?;
@@ -307,30 +318,34 @@ impl Commits {
         match stored {
             Some(stored) if stored == ours => {
                 self.standing = Standing::Agreed;
-                self.note_stored(stored, MASTER, now);
+                self.note_stored(stored, Server::MASTER, now);
                 None
             }
-            Some(stored) if stored > ours => None,
+            Some(stored) if stored > ours => Some(Finding::Differs),
             _ => {
                 // A master that was away has not seen what its slave stored.
-                self.fell_back_to = (holder == MASTER).then_some(stored);
-                Some(Finding::FellBack)
+                self.fell_back_to = (holder == Server::MASTER).then_some(stored);
+                Some(Finding::Differs)
             }
         }
     }
 
-    fn note_stored(&mut self, offset: u64, replica: u8, now: Millis) {
-        self.acknowledged = Some((offset, replica));
+    fn note_stored(&mut self, offset: u64, server: Server, now: Millis) {
+        self.acknowledged = Some((offset, server));
         self.read_at = next_check(now);
-        if matches!(replica, MASTER | LOCAL_STORE) {
+        if server.is_authority() {
             self.heard_at = now;
+            self.settles_at = self.settles_at.min(now + SETTLE_MS);
+            if now >= self.settles_at {
+                self.highest_known = offset;
+            }
         }
     }
 
     fn write(
         &mut self,
         caller: &mut Caller<'_, impl Effects>,
-        replica: u8,
+        server: Server,
         offset: u64,
         why: Purpose,
     ) {
@@ -343,6 +358,120 @@ impl Commits {
         };
         self.highest_known = self.highest_known.max(offset);
         self.purpose = why;
-        self.exchange.call = Some(caller.call(replica, &request));
+        self.exchange.begin(caller.call(server, &request));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pull::rig::{Rig, offset_reply, reply};
+
+    fn stored_at(offset: u64) -> (Rig, Commits) {
+        let (rig, mut commits) = (Rig::new(), Commits::default());
+        commits.begin_stored(offset, Server::MASTER, rig.now);
+        (rig, commits)
+    }
+
+    /// Sends what is due with everything below `finished` finished, and has the broker answer.
+    fn step(
+        commits: &mut Commits,
+        rig: &mut Rig,
+        finished: u64,
+        answer: Option<Reply>,
+    ) -> Option<Finding> {
+        rig.with(|caller, wake| {
+            let owed = commits.owed(finished, Server::MASTER);
+            commits.poll(caller, Server::MASTER, owed, true, wake);
+            commits.answered(caller.context, answer.as_ref(), 0, caller.effects)
+        })
+    }
+
+    fn success() -> Option<Reply> {
+        Some(reply(response::SUCCESS))
+    }
+
+    #[test]
+    fn progress_is_written_and_an_offset_at_rest_is_read_back() {
+        let (mut rig, mut commits) = stored_at(5);
+        assert_eq!(step(&mut commits, &mut rig, 5, success()), None);
+        assert_eq!(
+            step(&mut commits, &mut rig, 8, success()),
+            Some(Finding::Written(8))
+        );
+        rig.now += 4000;
+        assert_eq!(step(&mut commits, &mut rig, 8, Some(offset_reply(8))), None);
+        assert_eq!(rig.sent(), "commit 8, query");
+    }
+
+    #[test]
+    fn an_offset_that_fell_back_is_written_again() {
+        let (mut rig, mut commits) = stored_at(5);
+        commits.master_lost();
+        assert_eq!(
+            step(&mut commits, &mut rig, 5, Some(offset_reply(2))),
+            Some(Finding::Differs)
+        );
+        step(&mut commits, &mut rig, 5, success());
+        assert_eq!(rig.sent(), "query, commit 5");
+        assert_eq!(
+            rig.log().events,
+            [Event::FellBack {
+                stored: Some(2),
+                committed: 5
+            }]
+        );
+    }
+
+    #[test]
+    fn after_a_lapse_it_reads_first_and_never_goes_below_another_member() {
+        let (mut rig, mut commits) = stored_at(5);
+        rig.now += LAPSE_MS + 1;
+        let overtaken = Finding::Overtaken {
+            stored: 90,
+            is_late: true,
+        };
+        assert_eq!(
+            step(&mut commits, &mut rig, 8, Some(offset_reply(90))),
+            Some(overtaken)
+        );
+        assert_eq!(commits.owed(8, Server::MASTER), None);
+        assert_eq!(rig.sent(), "query");
+    }
+
+    #[test]
+    fn an_old_offset_is_distrusted_only_until_a_move_down_has_settled() {
+        let overtaken = Finding::Overtaken {
+            stored: 60,
+            is_late: false,
+        };
+        for (reads, finding) in [(1, Finding::Differs), (SETTLE_MS / 4000, overtaken)] {
+            let (mut rig, mut commits) = stored_at(100);
+            commits.begin_unsaved();
+            step(&mut commits, &mut rig, 10, success());
+            for _ in 0..reads {
+                rig.now += 4000;
+                assert_eq!(
+                    step(&mut commits, &mut rig, 10, Some(offset_reply(10))),
+                    None
+                );
+            }
+            rig.now += 4000;
+            assert_eq!(
+                step(&mut commits, &mut rig, 10, Some(offset_reply(60))),
+                Some(finding)
+            );
+        }
+    }
+
+    #[test]
+    fn an_unanswered_write_stays_owed() {
+        let (mut rig, mut commits) = stored_at(5);
+        step(&mut commits, &mut rig, 8, None);
+        assert_eq!(
+            (commits.acknowledged(), commits.owed(5, Server::MASTER)),
+            (Some(5), Some(5))
+        );
+        assert!(commits.is_master_failing());
     }
 }

@@ -10,9 +10,9 @@
 //!   └─ a sign of trouble → Doubt(Anchor) → Doubt(Latest) → Sure      any check can end in Replaced
 //! ```
 
-use super::caller::{Caller, next_check};
+use super::caller::{Caller, Server, next_check};
 use super::effects::Effects;
-use crate::call::{Call, Exchange, MASTER, Millis, Wake};
+use crate::call::{Call, Exchange, Millis, Wake};
 use crate::wire::code::response;
 use crate::wire::{RecordHead, Reply};
 
@@ -74,7 +74,7 @@ pub(super) enum Verdict {
 /// The checks of one queue. They outlive a tenure, since the queue may come back to us.
 #[derive(Default)]
 pub(super) struct Continuity {
-    pub(super) exchange: Exchange<u8>,
+    pub(super) exchange: Exchange<Server>,
     state: State,
     marks: Option<Marks>,
     /// The newest record that a slave gave us during a doubt. It may be of the new queue, so it must
@@ -120,7 +120,7 @@ impl Continuity {
 
     /// The cursor jumped past offsets that are not ours to read.
     pub(super) fn note_jump(&mut self, cursor: u64) {
-        self.seen_to = cursor;
+        (self.seen_to, self.has_looked_back) = (cursor, false);
     }
 
     pub(super) fn note_deleted(&mut self) {
@@ -134,7 +134,9 @@ impl Continuity {
     /// Begins the checks anew: one that is in flight may have been answered before the trouble.
     /// One whose connection is lost stays, to count as a failure.
     pub(super) fn doubt(&mut self) {
-        self.exchange.call.take_if(|call| call.went_silent());
+        if self.exchange.call().is_some_and(|call| !call.is_lost()) {
+            self.exchange.end();
+        }
         self.state = State::Doubt(Subject::Anchor);
     }
 
@@ -186,7 +188,7 @@ impl Continuity {
             return;
         };
         self.asked = match (*subject, self.marks) {
-            _ if self.exchange.call.is_some() => return,
+            _ if self.exchange.is_in_flight() => return,
             // Whatever became of the queue, nothing lies below its start.
             _ if cursor == 0 => return *self = Self::default(),
             (Subject::Anchor, Some(marks)) => marks.anchor.offset,
@@ -200,14 +202,14 @@ impl Continuity {
         if self.exchange.is_ready(wake) {
             self.cursor_asked = cursor;
             let request = caller.context.pull_one(self.asked, "*");
-            self.exchange.call = Some(caller.call(MASTER, &request));
+            self.exchange.begin(caller.call(Server::MASTER, &request));
         }
     }
 
     /// The check in flight failed. It is made again.
-    pub(super) fn failed(&mut self, now: Millis) -> Option<Call<u8>> {
-        self.exchange.pace.fail(now);
-        self.exchange.call.take()
+    pub(super) fn failed(&mut self, now: Millis) -> Option<Call<Server>> {
+        self.exchange.fail(now);
+        self.exchange.end()
     }
 
     /// Takes the header of a pull's reply. Returns a verdict if that alone shows that the queue is
@@ -234,6 +236,8 @@ impl Continuity {
         let differs = |mark: Mark| {
             mark.offset == self.asked && head.is_some_and(|head| head.store_ms != mark.store_ms)
         };
+        // The record below the cursor had expired when we last asked, and now there is one.
+        let has_returned = self.has_looked_back && self.asked < self.seen_to && head.is_some();
         let below = self.seen_to;
         match (subject, self.marks) {
             (Subject::Anchor, Some(marks)) if differs(marks.anchor) => {
@@ -245,7 +249,9 @@ impl Continuity {
             (Subject::Interim, _) if self.interim.is_some_and(differs) => {
                 return Some(self.replaced());
             }
-            (Subject::Unseen, None) if self.was_deleted => return Some(self.replaced()),
+            (Subject::Unseen, None) if self.was_deleted || has_returned => {
+                return Some(self.replaced());
+            }
             (Subject::Anchor, Some(marks))
                 if self.is_in_doubt() && marks.latest != marks.anchor =>
             {
@@ -293,12 +299,99 @@ impl Continuity {
     }
 
     fn has_given_up(&self) -> bool {
-        self.exchange.pace.failures() >= MAX_FAILED_CHECKS
+        self.exchange.failures() >= MAX_FAILED_CHECKS
     }
 
     fn is_cheap(&self, typical_bytes: u32, cursor: u64) -> bool {
         let anchored_at = self.marks.map_or(self.seen_to, |marks| marks.anchor.offset);
         typical_bytes.max(self.record_bytes) <= SMALL_RECORD_BYTES
             || cursor.saturating_sub(anchored_at) >= LARGE_RECORDS_PER_CHECK
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pull::rig::{Rig, pull_reply};
+
+    /// Has read offsets 10 and 19, stored at 100 and 200.
+    fn read_to_20() -> (Rig, Continuity) {
+        let mut continuity = Continuity::default();
+        continuity.begin(10, 0);
+        continuity.note_record(10, 100);
+        continuity.note_record(19, 200);
+        (Rig::new(), continuity)
+    }
+
+    /// Sends the check, which a queue that ends at `end` answers with a record of `store_ms`.
+    fn check(
+        continuity: &mut Continuity,
+        rig: &mut Rig,
+        end: u64,
+        store_ms: Option<i64>,
+    ) -> Option<Verdict> {
+        rig.with(|caller, wake| continuity.poll(caller, 20, wake));
+        let queue_offset = continuity.asked;
+        let head = store_ms.map(|store_ms| {
+            let mut head = RecordHead::default();
+            (head.queue_offset, head.store_ms) = (queue_offset, store_ms);
+            head
+        });
+        continuity
+            .header_arrived(&pull_reply(response::SUCCESS, queue_offset + 1, (0, end)))
+            .or_else(|| continuity.record_arrived(head.as_ref(), rig.now))
+    }
+
+    #[test]
+    fn a_doubt_holds_commits_until_both_marks_are_found() {
+        let (mut rig, mut continuity) = read_to_20();
+        continuity.doubt();
+        assert_eq!(check(&mut continuity, &mut rig, 20, Some(100)), None);
+        assert!(continuity.holds_commits());
+        assert_eq!(
+            check(&mut continuity, &mut rig, 20, Some(200)),
+            Some(Verdict::Same { below: 20 })
+        );
+        assert!(!continuity.holds_commits());
+        assert_eq!(rig.sent(), "pull 10, pull 19");
+    }
+
+    #[test]
+    fn another_record_or_a_shorter_queue_means_replaced() {
+        for (end, store_ms) in [(50, 900), (15, 100)] {
+            let (mut rig, mut continuity) = read_to_20();
+            continuity.plan_routine(20, 0, &mut Wake::new(4000));
+            let verdict = check(&mut continuity, &mut rig, end, Some(store_ms));
+            assert_eq!(
+                verdict,
+                Some(Verdict::Replaced {
+                    since_ms: Some(100)
+                })
+            );
+        }
+    }
+
+    #[test]
+    fn expired_marks_say_nothing_against_the_queue() {
+        let (mut rig, mut continuity) = read_to_20();
+        continuity.doubt();
+        check(&mut continuity, &mut rig, 20, None);
+        assert_eq!(
+            check(&mut continuity, &mut rig, 20, None),
+            Some(Verdict::Same { below: 20 })
+        );
+    }
+
+    #[test]
+    fn a_record_where_all_had_expired_means_replaced() {
+        let (mut rig, mut continuity) = (Rig::new(), Continuity::default());
+        continuity.begin(20, 0);
+        continuity.plan_routine(20, 0, &mut Wake::new(0));
+        assert_eq!(check(&mut continuity, &mut rig, 20, None), None);
+        continuity.doubt();
+        assert_eq!(
+            check(&mut continuity, &mut rig, 50, Some(900)),
+            Some(Verdict::Replaced { since_ms: None })
+        );
     }
 }

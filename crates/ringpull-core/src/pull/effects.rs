@@ -133,8 +133,10 @@ pub struct LoadLimits {
 /// Why a driver did not send a copy of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Uncopied {
-    /// It could not take a request just now.
+    /// It cannot reach the broker just now.
     Unsent,
+    /// Earlier copies still wait to be written. The machine asks again shortly.
+    Busy,
     /// It does not hold the message, or could never fit it in its send buffer.
     NotHeld,
     /// No broker takes a frame as large as this copy.
@@ -145,6 +147,12 @@ pub enum Uncopied {
 pub trait Effects {
     /// Sends a request to a replica of the queue's broker.
     fn send(&mut self, replica: u8, opaque: i32, request: &Request<'_>) -> Result<(), Unsent>;
+
+    /// Sends `QueryOffset` or `Commit` to a broadcasting member's own offset store, which answers as
+    /// a broker does. A driver that cannot broadcast has none.
+    fn ask_local_store(&mut self, _opaque: i32, _request: &Request<'_>) -> Result<(), Unsent> {
+        Err(Unsent)
+    }
 
     /// Gives `copy` the content of the failed message at its origin, and sends it to the master.
     fn send_copy(&mut self, opaque: i32, copy: &RetryCopy<'_>) -> Result<(), Uncopied>;
@@ -213,8 +221,11 @@ pub struct Faults {
 pub enum Event {
     /// Consumption begins here.
     Started { offset: u64 },
-    /// The first failure of a streak. The code is the broker's, or `NO_ANSWER`.
-    Failed { operation: Operation, code: i32 },
+    /// The first failure of a streak. It has no code if no answer came.
+    Failed {
+        operation: Operation,
+        code: Option<i32>,
+    },
     /// A reply contradicts itself or its request. Nothing moves on its word.
     BadReply { cursor: u64 },
     /// The broker has no messages at these offsets.
@@ -251,10 +262,7 @@ pub enum Event {
 }
 
 impl Stall {
-    pub(super) fn of_code(code: i32) -> Self {
-        match code {
-            crate::call::NO_ANSWER => Self::Unreachable,
-            code => Self::Refused(code),
-        }
+    pub(super) fn of_code(code: Option<i32>) -> Self {
+        code.map_or(Self::Unreachable, Self::Refused)
     }
 }

@@ -3,7 +3,7 @@
 //! A broker caps each reply, so a backlog is fetched as several ranges at once. Only a reply that
 //! continues the cursor may move it; one that comes early is held, and a hole is asked for again.
 
-use super::caller::{Caller, next_check};
+use super::caller::{Caller, Server, code_of, next_check};
 use super::effects::{Context, Effects, Event, Operation};
 use super::records::Reading;
 use crate::call::{Backoff, Call, Exchange, MASTER, Millis, NEVER, Wake};
@@ -35,19 +35,17 @@ const PROBE_TAG: &str = "ringpull-probe";
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     InFlight,
-    /// Answered with records that end before this offset, ahead of their turn.
-    Held {
-        next: u64,
-    },
+    /// Answered with records, ahead of their turn.
+    Held,
     /// Its records are no longer wanted.
     Stale,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Pull {
-    call: Call<u8>,
+    call: Call<Server>,
     start: u64,
-    /// The end of the range that the reply is expected to cover.
+    /// The end of the range that the reply is expected to cover, or does cover if it is held.
     end: u64,
     asked: u32,
     parks: bool,
@@ -56,7 +54,7 @@ pub(super) struct Pull {
 
 impl Pull {
     fn is_held(&self) -> bool {
-        matches!(self.state, State::Held { .. })
+        self.state == State::Held
     }
 }
 
@@ -71,16 +69,16 @@ pub(super) enum Answer {
     Unmatched(u64),
     /// The broker has no messages from the cursor to this offset.
     Gap(u64),
-    /// The master's queue is shorter than it was.
-    Shrunk,
+    /// The master's queue is shorter than it was, or has older messages than it had.
+    Changed,
     /// The master does not know the topic.
     Deleted,
 }
 
-/// Whether a reply's code tells how the queue stands, as opposed to refusing the pull.
-pub(super) fn is_status(code: i32) -> bool {
+/// Whether a reply tells how the queue stands, as opposed to refusing the pull.
+pub(super) fn is_status(reply: &&Reply) -> bool {
     matches!(
-        code,
+        reply.code,
         response::SUCCESS
             | response::PULL_NOT_FOUND
             | response::PULL_RETRY
@@ -96,7 +94,7 @@ pub(super) struct Fetch<S: Storage> {
     look_at: Millis,
     /// A pull for no messages, by a queue that is not fetching: only a pull is told of a reset, and
     /// the lag needs the queue's end.
-    pub(super) probe: Exchange<u8>,
+    pub(super) probe: Exchange<Server>,
     /// How many messages the broker puts in a full reply.
     stride: u32,
     /// The queue's oldest offset and its end, as of the last reply, and when that came.
@@ -148,7 +146,7 @@ impl<S: Storage> Fetch<S> {
         self.drop_held();
         self.table
             .iter_mut()
-            .filter(|pull| pull.call.went_silent())
+            .filter(|pull| !pull.call.is_lost())
             .for_each(|pull| pull.state = State::Stale);
     }
 
@@ -173,54 +171,48 @@ impl<S: Storage> Fetch<S> {
     }
 
     pub(super) fn awaits(&self, opaque: i32) -> bool {
-        self.calls().any(|call| call.opaque == opaque)
+        self.calls().any(|call| call.opaque() == opaque)
     }
 
     pub(super) fn holds(&self, opaque: i32) -> bool {
         let mut pulls = self.table.iter();
-        pulls.any(|pull| pull.is_held() && pull.call.opaque == opaque)
+        pulls.any(|pull| pull.is_held() && pull.call.opaque() == opaque)
     }
 
     pub(super) fn forget(&mut self, opaque: i32) -> Option<Pull> {
-        self.take(&|pull| pull.call.opaque == opaque)
+        self.take(&|pull| pull.call.opaque() == opaque)
     }
 
-    pub(super) fn calls(&self) -> impl Iterator<Item = &Call<u8>> {
+    pub(super) fn calls(&self) -> impl Iterator<Item = &Call<Server>> {
         let awaited = self.table.iter().filter(|pull| !pull.is_held());
         awaited.map(|pull| &pull.call)
     }
 
-    pub(super) fn lose_calls_to(&mut self, replica: u8) {
+    pub(super) fn lose_calls_to(&mut self, server: Server) {
         self.table
             .iter_mut()
-            .for_each(|pull| pull.call.lose_if_to(replica));
+            .for_each(|pull| pull.call.lose_if_to(server));
     }
 
     /// `preferred` if it is in the route and has not just failed, else the best other one.
-    pub(super) fn choose_replica(&self, context: &Context<'_>, preferred: u8) -> u8 {
+    pub(super) fn choose_replica(&self, context: &Context<'_>, preferred: u8) -> Server {
         let (avoided, until) = self.avoided;
         let sound = if context.now < until {
             context.replicas.without(avoided)
         } else {
             context.replicas
         };
-        if sound.contains(preferred) {
-            return preferred;
-        }
-        sound
-            .lowest()
-            .or(context.replicas.lowest())
-            .unwrap_or(MASTER)
+        let best = Some(preferred).filter(|&id| sound.contains(id));
+        let best = best.or(sound.lowest()).or(context.replicas.lowest());
+        Server::Replica(best.unwrap_or(MASTER))
     }
 
     /// Takes a held reply whose turn has come.
     pub(super) fn next_held(&mut self, cursor: u64) -> Option<(i32, Reading)> {
         while let Some(pull) = self.take(&|pull| pull.is_held() && pull.start <= cursor) {
-            if let State::Held { next } = pull.state
-                && next > cursor
-            {
-                let reading = Reading::new(pull.start, next, next, cursor);
-                return Some((pull.call.opaque, reading));
+            if pull.end > cursor {
+                let reading = Reading::new(pull.start, pull.end, pull.end, cursor);
+                return Some((pull.call.opaque(), reading));
             }
         }
         None
@@ -251,9 +243,9 @@ impl<S: Storage> Fetch<S> {
         wake: &mut Wake,
     ) {
         if self.probe.is_ready(wake) {
-            let replica = self.choose_replica(caller.context, MASTER);
+            let server = self.choose_replica(caller.context, MASTER);
             let request = caller.context.pull_one(cursor, PROBE_TAG);
-            self.probe.call = Some(caller.call(replica, &request));
+            self.probe.begin(caller.call(server, &request));
         }
     }
 
@@ -265,7 +257,7 @@ impl<S: Storage> Fetch<S> {
         (depth, batch): (u8, u32),
         wake: &mut Wake,
     ) {
-        if !wake.reached(self.pace.not_before) {
+        if !wake.reached(self.pace.not_before()) {
             return;
         }
         let known_end = self.known_end.unwrap_or(0);
@@ -283,8 +275,8 @@ impl<S: Storage> Fetch<S> {
             self.look_at = NEVER;
             self.send(caller, cursor, cursor, batch, false);
         }
-        // Where offsets are left out, nobody can tell where a reply will end.
-        if caller.context.is_sparse() || self.pace.is_failing() {
+        // Firmware has one buffer. Where offsets are left out, nobody can tell where a reply will end.
+        if !S::IS_HOST || caller.context.is_sparse() || self.pace.is_failing() {
             return;
         }
         let mut in_flight = self.live().filter(|pull| pull.end > cursor).count();
@@ -301,7 +293,7 @@ impl<S: Storage> Fetch<S> {
         &mut self,
         context: &Context<'_>,
         opaque: i32,
-        reply: &Reply,
+        reply: Option<&Reply>,
         cursor: u64,
         effects: &mut impl Effects,
     ) -> Answer {
@@ -311,19 +303,20 @@ impl<S: Storage> Fetch<S> {
         else {
             return Answer::Nothing;
         };
-        if !is_status(reply.code) {
-            return self.failed(context, &pull.call, reply.code, effects);
-        }
+        let Some(reply) = reply.filter(is_status) else {
+            return self.failed(context, &pull.call, code_of(reply), effects);
+        };
         let (Some(next), Some(end)) = (reply.next_offset, reply.max_offset) else {
             return self.reject(context, cursor, effects);
         };
-        self.note_extent(reply, context.now);
+        let has_regrown = self.note_extent(reply, cursor, context.now);
         self.suggested = reply
             .suggested_replica
             .and_then(|id| u8::try_from(id).ok())
             .unwrap_or(MASTER);
-        let is_from_master = pull.call.peer == MASTER;
+        let is_from_master = pull.call.peer() == Server::MASTER;
         match reply.code {
+            _ if has_regrown && is_from_master => Answer::Changed,
             response::SUCCESS if next <= pull.start => self.reject(context, cursor, effects),
             response::SUCCESS => self.records_arrived(pull, next, end, cursor),
             // Only an answer about the cursor itself may move it without records.
@@ -345,14 +338,14 @@ impl<S: Storage> Fetch<S> {
             }
             // A slave that lags, or a master that is deleting a file.
             code if code == response::PULL_RETRY || !is_from_master => {
-                self.failed(context, &pull.call, code, effects)
+                self.failed(context, &pull.call, Some(code), effects)
             }
             _ if next.min(self.known_start) > cursor => Answer::Gap(next.min(self.known_start)),
             _ if next >= cursor => self.reject(context, cursor, effects),
             _ => {
                 // Should the master change its mind, we must not spin between its two answers.
                 self.pace.fail(context.now);
-                Answer::Shrunk
+                Answer::Changed
             }
         }
     }
@@ -360,26 +353,27 @@ impl<S: Storage> Fetch<S> {
     pub(super) fn probe_answered(
         &mut self,
         context: &Context<'_>,
-        reply: &Reply,
+        reply: Option<&Reply>,
         cursor: u64,
         effects: &mut impl Effects,
     ) -> Answer {
-        let Some(call) = self.probe.call.take() else {
+        let Some(call) = self.probe.end() else {
             return Answer::Nothing;
         };
-        self.probe.pace.succeed(next_check(context.now));
-        if !is_status(reply.code) {
-            return self.failed(context, &call, reply.code, effects);
-        }
+        self.probe.succeed(next_check(context.now));
+        let Some(reply) = reply.filter(is_status) else {
+            return self.failed(context, &call, code_of(reply), effects);
+        };
         // A pull that was answered meanwhile may have brought later news.
-        if self.extent_at >= call.sent_at {
+        if self.extent_at >= call.sent_at() {
             return Answer::Nothing;
         }
         let reached = cursor.max(self.known_end.unwrap_or(0));
-        self.note_extent(reply, context.now);
+        let has_changed = self.note_extent(reply, cursor, context.now)
+            || reply.max_offset.is_some_and(|end| end < reached);
         self.stall = self.stall.filter(|stall| *stall == Stall::BadReply);
-        match reply.max_offset {
-            Some(end) if end < reached && call.peer == MASTER => Answer::Shrunk,
+        match call.peer() {
+            Server::MASTER if has_changed => Answer::Changed,
             _ => Answer::Nothing,
         }
     }
@@ -388,26 +382,25 @@ impl<S: Storage> Fetch<S> {
     pub(super) fn failed(
         &mut self,
         context: &Context<'_>,
-        call: &Call<u8>,
-        code: i32,
+        call: &Call<Server>,
+        code: Option<i32>,
         effects: &mut impl Effects,
     ) -> Answer {
-        match code {
-            response::SUBSCRIPTION_NOT_FOUND | response::SUBSCRIPTION_STALE => {
-                effects.want_heartbeat()
-            }
-            _ => self.avoided = (call.peer, context.now + AVOID_MS),
+        if let Some(response::SUBSCRIPTION_NOT_FOUND | response::SUBSCRIPTION_STALE) = code {
+            effects.want_heartbeat();
+        } else if let Server::Replica(replica) = call.peer() {
+            self.avoided = (replica, context.now + AVOID_MS);
         }
         self.stall = Some(Stall::of_code(code));
         // Pulls that were in flight together fail together, and count once.
-        if call.sent_at >= self.pace.not_before && self.pace.fail(context.now) {
+        if call.sent_at() >= self.pace.not_before() && self.pace.fail(context.now) {
             effects.report(Event::Failed {
                 operation: Operation::Pull,
                 code,
             });
         }
-        match (code, call.peer) {
-            (response::TOPIC_NOT_FOUND, MASTER) => Answer::Deleted,
+        match (code, call.peer()) {
+            (Some(response::TOPIC_NOT_FOUND), Server::MASTER) => Answer::Deleted,
             _ => Answer::Nothing,
         }
     }
@@ -428,7 +421,7 @@ impl<S: Storage> Fetch<S> {
 
     /// A reply was dropped for lack of room.
     pub(super) fn lacked_room(&mut self, now: Millis) {
-        self.pace.not_before = now + ROOM_PAUSE_MS;
+        self.pace.postpone(now + ROOM_PAUSE_MS);
     }
 
     /// The cursor moved on. A pull parked behind it may sleep on, so it no longer covers anything.
@@ -440,11 +433,16 @@ impl<S: Storage> Fetch<S> {
         self.succeeded(0);
     }
 
-    fn note_extent(&mut self, reply: &Reply, now: Millis) {
+    /// Returns whether the queue has messages below the cursor again, after all had expired. That is
+    /// the only sign of a new queue if we have no record of the old one to compare.
+    fn note_extent(&mut self, reply: &Reply, cursor: u64, now: Millis) -> bool {
+        let has_regrown =
+            cursor <= self.known_start && reply.min_offset.is_some_and(|min| min < cursor);
         (self.alive_at, self.extent_at) = (now, now);
         self.known_start = reply.min_offset.unwrap_or(0);
         self.known_end = reply.max_offset;
-        self.probe.pace.succeed(next_check(now));
+        self.probe.succeed(next_check(now));
+        has_regrown
     }
 
     fn succeeded(&mut self, not_before: Millis) {
@@ -463,12 +461,12 @@ impl<S: Storage> Fetch<S> {
         }
         let held = Pull {
             end: next,
-            state: State::Held { next },
+            state: State::Held,
             ..pull
         };
         if pull.start <= cursor && cursor < next {
             Answer::Records(Reading::new(pull.start, next, end, cursor))
-        } else if pull.start > cursor && self.table.try_push(held).is_ok() {
+        } else if S::IS_HOST && pull.start > cursor && self.table.try_push(held).is_ok() {
             Answer::Hold
         } else {
             Answer::Nothing
@@ -480,11 +478,11 @@ impl<S: Storage> Fetch<S> {
             // A hold that ends on a message which the filter drops is no empty round.
             now + 1
         } else if pull.parks {
-            pull.call.sent_at + MIN_EMPTY_ROUND_MS
+            pull.call.sent_at() + MIN_EMPTY_ROUND_MS
         } else {
             // A broker without long polling answers an empty pull at once, so we rest before the
             // next. A look may be answered during that rest. Keep its end, or we would spin.
-            self.pace.not_before
+            self.pace.not_before()
         };
         self.succeeded(rest_until);
         self.known_end = Some(end.min(pull.start));
@@ -494,9 +492,9 @@ impl<S: Storage> Fetch<S> {
     /// A file may also be missing because it is just being made, so we ask twice.
     fn hole_claimed(&mut self, pull: &Pull, next: u64, now: Millis) -> Answer {
         if !core::mem::replace(&mut self.is_hole_claimed, true) {
-            self.pace.not_before = now + CONFIRM_AFTER_MS;
-            self.look_at = self.pace.not_before;
-        } else if pull.call.sent_at >= self.pace.not_before {
+            self.pace.postpone(now + CONFIRM_AFTER_MS);
+            self.look_at = self.pace.not_before();
+        } else if pull.call.sent_at() >= self.pace.not_before() {
             return Answer::Gap(next);
         }
         Answer::Nothing
@@ -530,9 +528,9 @@ impl<S: Storage> Fetch<S> {
         let request = caller
             .context
             .pull(start, asked, if parks { HOLD_MS } else { 0 });
-        let replica = self.choose_replica(caller.context, self.suggested);
+        let server = self.choose_replica(caller.context, self.suggested);
         let pull = Pull {
-            call: caller.call_as(opaque, replica, &request),
+            call: caller.call_as(opaque, server, &request),
             start,
             end: start.saturating_add(expected.into()),
             asked,
@@ -550,7 +548,7 @@ impl<S: Storage> Fetch<S> {
     }
 
     fn drop_held(&mut self) {
-        while self.take(&Pull::is_held).is_some() {}
+        while S::IS_HOST && self.take(&Pull::is_held).is_some() {}
     }
 
     fn live(&self) -> impl Iterator<Item = &Pull> {
@@ -579,5 +577,107 @@ impl<S: Storage> Fetch<S> {
             || self
                 .take(&|pull| pull.state == State::Stale || pull.end <= cursor)
                 .is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pull::rig::{Rig, pull_reply};
+    use crate::tables::Host;
+
+    fn poll(fetch: &mut Fetch<Host>, rig: &mut Rig, cursor: u64) {
+        rig.with(|caller, wake| fetch.poll(caller, cursor, (3, 32), wake));
+    }
+
+    /// Answers the latest pull.
+    fn answer(fetch: &mut Fetch<Host>, rig: &mut Rig, cursor: u64, reply: Reply) -> Answer {
+        rig.with(|caller, _| {
+            fetch.answered(
+                caller.context,
+                caller.effects.opaque,
+                Some(&reply),
+                cursor,
+                caller.effects,
+            )
+        })
+    }
+
+    #[test]
+    fn a_backlog_is_pulled_in_ranges_and_an_early_reply_waits_its_turn() {
+        let (mut rig, mut fetch) = (Rig::new(), Fetch::default());
+        poll(&mut fetch, &mut rig, 0);
+        let first = answer(
+            &mut fetch,
+            &mut rig,
+            0,
+            pull_reply(response::SUCCESS, 32, (0, 500)),
+        );
+        assert!(matches!(first, Answer::Records(_)));
+        poll(&mut fetch, &mut rig, 32);
+        assert_eq!(rig.sent(), "pull 0, pull 32, pull 64, pull 96");
+        let early = answer(
+            &mut fetch,
+            &mut rig,
+            32,
+            pull_reply(response::SUCCESS, 128, (0, 500)),
+        );
+        assert!(matches!(early, Answer::Hold));
+        assert!(fetch.next_held(64).is_none() && fetch.next_held(96).is_some());
+    }
+
+    #[test]
+    fn a_hole_is_believed_the_second_time() {
+        let (mut rig, mut fetch) = (Rig::new(), Fetch::default());
+        let hole = pull_reply(response::PULL_NOT_FOUND, 20, (0, 20));
+        poll(&mut fetch, &mut rig, 5);
+        assert!(matches!(
+            answer(&mut fetch, &mut rig, 5, hole),
+            Answer::Nothing
+        ));
+        rig.now += CONFIRM_AFTER_MS;
+        poll(&mut fetch, &mut rig, 5);
+        assert!(matches!(
+            answer(&mut fetch, &mut rig, 5, hole),
+            Answer::Gap(20)
+        ));
+    }
+
+    #[test]
+    fn a_queue_that_shrinks_or_regains_old_messages_has_changed() {
+        for later in [
+            pull_reply(response::OFFSET_MOVED, 3, (0, 3)),
+            pull_reply(response::SUCCESS, 21, (0, 21)),
+        ] {
+            let (mut rig, mut fetch) = (Rig::new(), Fetch::default());
+            poll(&mut fetch, &mut rig, 20);
+            answer(
+                &mut fetch,
+                &mut rig,
+                20,
+                pull_reply(response::PULL_NOT_FOUND, 20, (20, 20)),
+            );
+            rig.now += MIN_EMPTY_ROUND_MS;
+            fetch.look_at = NEVER;
+            poll(&mut fetch, &mut rig, 20);
+            assert!(matches!(
+                answer(&mut fetch, &mut rig, 20, later),
+                Answer::Changed
+            ));
+        }
+    }
+
+    #[test]
+    fn a_disregarded_pull_brings_nothing() {
+        let (mut rig, mut fetch) = (Rig::new(), Fetch::default());
+        poll(&mut fetch, &mut rig, 0);
+        fetch.disregard_pulls();
+        let late = answer(
+            &mut fetch,
+            &mut rig,
+            0,
+            pull_reply(response::SUCCESS, 9, (0, 9)),
+        );
+        assert!(matches!(late, Answer::Nothing));
     }
 }

@@ -6,10 +6,10 @@
 //!      Abandoned
 //! ```
 
-use super::caller::Caller;
+use super::caller::{Caller, Server, code_of};
 use super::effects::{Context, Effects, Event, Operation};
 use crate::assignment::OtherMembers;
-use crate::call::{Exchange, MASTER, Millis, NO_ANSWER, Wake};
+use crate::call::{Exchange, Millis, Wake};
 use crate::options::Stall;
 use crate::settings::Exclusion;
 use crate::wire::code::response;
@@ -40,7 +40,7 @@ enum State {
 /// One assignment's claim on a queue.
 #[derive(Default)]
 pub(super) struct Lock {
-    pub(super) exchange: Exchange<u8>,
+    pub(super) exchange: Exchange<Server>,
     state: State,
     /// When the queue was assigned.
     wanted_at: Millis,
@@ -77,8 +77,8 @@ impl Lock {
     }
 
     pub(super) fn renew_soon(&mut self) {
-        if !self.exchange.pace.is_failing() {
-            self.exchange.pace.succeed(0);
+        if !self.exchange.is_failing() {
+            self.exchange.succeed(0);
         }
     }
 
@@ -145,42 +145,41 @@ impl Lock {
     /// Gives the lock back, and returns whether that is done. A request in flight is waited out
     /// first, because the broker may run the two in either order.
     pub(super) fn poll_released(&mut self, caller: &mut Caller<'_, impl Effects>) -> bool {
-        if self.exchange.call.is_none() {
+        if !self.exchange.is_in_flight() {
             self.state = State::Releasing;
             if core::mem::take(&mut self.may_be_held) {
                 self.send(caller);
             }
         }
-        self.exchange.call.is_none()
+        !self.exchange.is_in_flight()
     }
 
     /// Takes the header of the reply, and returns whether its body is needed for [`Lock::answered`].
     pub(super) fn header_arrived(
         &mut self,
         context: &Context<'_>,
-        reply: &Reply,
+        reply: Option<&Reply>,
         effects: &mut impl Effects,
     ) -> bool {
-        if reply.code == response::SUCCESS && self.state != State::Releasing {
+        let code = code_of(reply);
+        if code == Some(response::SUCCESS) && self.state != State::Releasing {
             return true;
         }
-        self.exchange.call = None;
+        self.exchange.end();
         if self.state == State::Releasing {
             return false;
         }
-        // A fence that was granted is allowed, so a refusal then means a stale key, which the user
-        // may replace.
-        let is_passing =
-            matches!(reply.code, NO_ANSWER | response::BUSY) || self.state != State::Requesting;
-        self.stall = Some(Stall::of_code(reply.code));
-        if context.settings.exclusion() == Exclusion::Fence && !is_passing {
+        // A fence that was granted once is allowed, so a later refusal means a stale key, which the
+        // user may replace.
+        let may_be_denied =
+            context.settings.exclusion() == Exclusion::Fence && self.state == State::Requesting;
+        self.stall = Some(Stall::of_code(code));
+        if let Some(code) = code.filter(|&code| may_be_denied && code != response::BUSY) {
             self.abandon();
-            effects.report(Event::FenceDenied { code: reply.code });
-        } else if self.exchange.pace.fail(context.now) {
-            effects.report(Event::Failed {
-                operation: Operation::Lock,
-                code: reply.code,
-            });
+            effects.report(Event::FenceDenied { code });
+        } else if self.exchange.fail(context.now) {
+            let operation = Operation::Lock;
+            effects.report(Event::Failed { operation, code });
         }
         false
     }
@@ -201,14 +200,14 @@ impl Lock {
             2000..20_000 => 100,
             _ => 500,
         };
-        self.exchange.pace.succeed(context.now + pause);
+        self.exchange.succeed(context.now + pause);
         // A renewal may be answered after the lock was lost or abandoned.
         self.may_be_held &= is_granted;
         let was_held = self.granted_at().is_some();
         match self.state {
             State::Requesting | State::Held { .. } if is_granted => {
                 self.state = State::Held {
-                    since: call.sent_at,
+                    since: call.sent_at(),
                 };
                 self.stall = None;
             }
@@ -240,6 +239,84 @@ impl Lock {
             State::Releasing => Request::Unlock(locks),
             _ => Request::Lock(locks),
         };
-        self.exchange.call = Some(caller.call(MASTER, &request));
+        self.exchange.begin(caller.call(Server::MASTER, &request));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::options::Order;
+    use crate::pull::rig::{Rig, reply};
+
+    /// Polls, and has the broker decide. Returns whether the lock was lost.
+    fn ask(lock: &mut Lock, rig: &mut Rig, is_granted: bool) -> bool {
+        rig.with(|caller, wake| {
+            lock.poll(caller, wake);
+            lock.answered(caller.context, caller.effects.opaque, is_granted)
+        })
+    }
+
+    fn acquired(lock: &mut Lock, rig: &mut Rig) -> Option<Millis> {
+        let others = OtherMembers {
+            fenced: true,
+            unfenced: false,
+        };
+        rig.with(|caller, wake| lock.poll_acquired(caller.context, others, wake, caller.effects))
+    }
+
+    #[test]
+    fn an_ordered_queue_waits_for_its_lock_and_loses_it_without_renewals() {
+        let (mut rig, mut lock) = (Rig::new(), Lock::new(1000));
+        rig.settings.order = Order::Orderly;
+        ask(&mut lock, &mut rig, false);
+        rig.now += 60_000;
+        assert_eq!(
+            (acquired(&mut lock, &mut rig), lock.stall()),
+            (None, Some(Stall::LockRefused))
+        );
+        ask(&mut lock, &mut rig, true);
+        assert_eq!(rig.sent(), "lock g, lock g");
+        assert!(acquired(&mut lock, &mut rig).is_some());
+
+        rig.now += 29_999;
+        assert!(!rig.with(|caller, wake| lock.poll(caller, wake)));
+        rig.now += 1;
+        assert!(rig.with(|caller, wake| lock.poll(caller, wake)) && lock.is_lost());
+    }
+
+    #[test]
+    fn a_fence_is_waited_for_only_as_long_as_a_drain_takes() {
+        let (mut rig, mut lock) = (Rig::new(), Lock::new(1000));
+        ask(&mut lock, &mut rig, false);
+        assert_eq!(rig.sent(), "lock %RETRY%g");
+        rig.now += 10_999;
+        assert_eq!(acquired(&mut lock, &mut rig), None);
+        rig.now += 1;
+        assert!(acquired(&mut lock, &mut rig).is_some());
+        assert_eq!(rig.log().events, [Event::FenceTimedOut]);
+    }
+
+    #[test]
+    fn a_refused_renewal_loses_the_lock_and_needs_no_unlock() {
+        let (mut rig, mut lock) = (Rig::new(), Lock::new(1000));
+        assert!(!ask(&mut lock, &mut rig, true));
+        rig.now += 10_000;
+        assert!(ask(&mut lock, &mut rig, false) && lock.is_lost());
+        assert!(rig.with(|caller, _| lock.poll_released(caller)));
+    }
+
+    #[test]
+    fn an_unanswered_request_is_unlocked_and_a_denied_fence_is_not() {
+        for (answer, then) in [(None, "unlock"), (Some(reply(response::NO_PERMISSION)), "")] {
+            let (mut rig, mut lock) = (Rig::new(), Lock::new(1000));
+            rig.with(|caller, wake| {
+                lock.poll(caller, wake);
+                lock.header_arrived(caller.context, answer.as_ref(), caller.effects)
+            });
+            rig.sent();
+            rig.with(|caller, _| lock.poll_released(caller));
+            assert_eq!(rig.sent(), then);
+        }
     }
 }

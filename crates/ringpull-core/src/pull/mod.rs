@@ -35,7 +35,11 @@ mod fetch;
 mod lock;
 mod records;
 mod retry;
+#[cfg(test)]
+mod rig;
 mod start;
+#[cfg(test)]
+mod tests;
 pub mod unpack;
 
 pub use effects::{Allowance, Context, Effects, Event, Faults, LoadLimits, Operation, Uncopied};
@@ -47,7 +51,7 @@ pub use crate::options::Stall;
 use core::ops::ControlFlow::{self, Break, Continue};
 use core::ops::Range;
 
-use self::caller::{Caller, Opaques};
+use self::caller::{Caller, Opaques, Server, code_of};
 use self::commit::{Commits, Finding};
 use self::continuity::{Continuity, Verdict};
 use self::fetch::{Answer, Fetch};
@@ -57,7 +61,7 @@ use self::retry::Retries;
 use self::start::{Cutoff, Search, Start};
 use self::unpack::Unpacked;
 use crate::assignment::{Assignment, Notice, OtherMembers};
-use crate::call::{Call, Exchange, LOCAL_STORE, MASTER, Millis, Wake, no_answer};
+use crate::call::{Call, Exchange, MASTER, Millis, Wake};
 use crate::filter;
 use crate::options::{Order, Undeliverable};
 use crate::process_queue::{OffsetRange, ProcessQueue};
@@ -237,7 +241,6 @@ impl<S: Storage> Queue<S> {
         reply: &Reply,
         effects: &mut impl Effects,
     ) -> Body {
-        let cursor = self.progress.cursor();
         if reply.code == response::OFFSET_MOVED
             && reply.is_reset
             && let Some(offset) = reply.next_offset
@@ -245,32 +248,15 @@ impl<S: Storage> Queue<S> {
         {
             self.fetch.forget(opaque);
             self.fetch.probe.take(opaque);
-            self.handle_notice(Notice::Reset(offset), effects);
-        } else if self.fetch.awaits(opaque) {
-            let answer = self.fetch.answered(context, opaque, reply, cursor, effects);
-            return self.pull_answered(answer, effects);
-        } else if self.commits.exchange.awaits(opaque) {
-            self.commit_answered(context, reply, effects);
-        } else if self.continuity.exchange.awaits(opaque) {
-            return self.check_answered(context, reply, effects);
-        } else if self.fetch.probe.awaits(opaque) {
-            let answer = self.fetch.probe_answered(context, reply, cursor, effects);
-            return self.pull_answered(answer, effects);
-        } else if self.lock.exchange.awaits(opaque) {
-            if self.lock.header_arrived(context, reply, effects) {
-                return Body::Facts(FactReader::default());
-            }
-        } else if self.search.exchange.awaits(opaque) {
-            if self.search.needs_body(reply) {
-                return Body::Facts(FactReader::about_queue(context.queue_id));
-            }
-            let start = self.search.answered(context, reply, effects);
-            self.located(start, context.now, effects);
-        } else if let Some(offset) = self.retries.answered(context, opaque, reply, effects) {
-            self.progress.finish(offset..offset + 1);
-            effects.forget(offset);
+            // A 5.x broker lets an operator choose one past the end. A pull there would be told that
+            // the queue has shrunk, and all of it would be read again.
+            let end = reply
+                .max_offset
+                .filter(|&end| Some(end) == offset.checked_sub(1));
+            self.handle_notice(Notice::Reset(end.unwrap_or(offset)), effects);
+            return Body::Ignore;
         }
-        Body::Ignore
+        self.answered(context, opaque, Some(reply), effects)
     }
 
     /// Takes what was read from a body for which [`Body::Facts`] was returned: `None` if it does not
@@ -310,10 +296,11 @@ impl<S: Storage> Queue<S> {
 
     /// The connection to `replica` closed: what was asked on it will not be answered.
     pub fn handle_disconnect(&mut self, replica: u8) {
-        self.fetch.lose_calls_to(replica);
-        self.retries.lose_calls_to(replica);
+        let server = Server::Replica(replica);
+        self.fetch.lose_calls_to(server);
+        self.retries.lose_calls_to(server);
         for exchange in self.exchanges() {
-            exchange.lose_if_to(replica);
+            exchange.lose_if_to(server);
         }
         if replica == MASTER {
             // A broker that restarted has forgotten its locks, and perhaps the last commits and the
@@ -348,7 +335,7 @@ impl<S: Storage> Queue<S> {
         if is_spent && failure.disposition != Disposition::Release {
             failure.disposition = Disposition::DeadLetter;
         }
-        if failure.disposition == Disposition::DeadLetter && context.settings.broadcast {
+        if failure.disposition == Disposition::DeadLetter && context.settings.is_broadcast() {
             effects.report(Event::GaveUp { offset });
             self.progress.finish(offset..offset + 1);
             effects.forget(offset);
@@ -374,10 +361,11 @@ impl<S: Storage> Queue<S> {
             let mut wake = Wake::new(context.now);
             let phase = self.phase;
             while let Some(call) = self.overdue_call(context.now) {
-                if call.went_silent() {
-                    effects.suspect(call.peer, call.sent_at);
+                if let (Server::Replica(replica), Some(since)) = (call.peer(), call.silent_since())
+                {
+                    effects.suspect(replica, since);
                 }
-                self.handle_reply(context, call.opaque, &no_answer(), effects);
+                self.answered(context, call.opaque(), None, effects);
             }
             self.poll_lock(context, &mut wake, effects);
             self.poll_retries(context, &mut wake, effects);
@@ -386,7 +374,7 @@ impl<S: Storage> Queue<S> {
             self.poll_commits(context, &mut wake, effects);
             self.poll_fetch(context, allowance, &mut wake, effects);
             if self.phase == phase {
-                self.fetch.calls().for_each(|call| wake.at(call.deadline));
+                self.fetch.calls().for_each(|call| wake.at(call.deadline()));
                 for exchange in self.exchanges() {
                     exchange.watch(&mut wake);
                 }
@@ -642,10 +630,10 @@ impl<S: Storage> Queue<S> {
 
     /// Whether the master is the replica to ask: it is in the route, and no other does better.
     fn uses_master(&self, context: &Context<'_>) -> bool {
-        self.fetch.choose_replica(context, MASTER) == MASTER
+        self.fetch.choose_replica(context, MASTER) == Server::MASTER
     }
 
-    fn exchanges(&mut self) -> [&mut Exchange<u8>; 5] {
+    fn exchanges(&mut self) -> [&mut Exchange<Server>; 5] {
         [
             &mut self.lock.exchange,
             &mut self.search.exchange,
@@ -655,18 +643,54 @@ impl<S: Storage> Queue<S> {
         ]
     }
 
-    fn overdue_call(&mut self, now: Millis) -> Option<Call<u8>> {
+    fn overdue_call(&mut self, now: Millis) -> Option<Call<Server>> {
         let single = self
             .exchanges()
             .iter()
             .find_map(|exchange| exchange.overdue(now));
         let mut others = self.fetch.calls().chain(self.retries.calls());
-        single.or_else(|| others.find(|call| call.deadline <= now).copied())
+        single.or_else(|| others.find(|call| call.is_overdue(now)).copied())
     }
 }
 
 /// The transitions.
 impl<S: Storage> Queue<S> {
+    /// Hands a reply to the part that awaits it. `reply` is `None` if none will come.
+    fn answered(
+        &mut self,
+        context: &Context<'_>,
+        opaque: i32,
+        reply: Option<&Reply>,
+        effects: &mut impl Effects,
+    ) -> Body {
+        let cursor = self.progress.cursor();
+        if self.fetch.awaits(opaque) {
+            let answer = self.fetch.answered(context, opaque, reply, cursor, effects);
+            return self.pull_answered(answer, effects);
+        } else if self.commits.exchange.awaits(opaque) {
+            self.commit_answered(context, reply, effects);
+        } else if self.continuity.exchange.awaits(opaque) {
+            return self.check_answered(context, reply, effects);
+        } else if self.fetch.probe.awaits(opaque) {
+            let answer = self.fetch.probe_answered(context, reply, cursor, effects);
+            return self.pull_answered(answer, effects);
+        } else if self.lock.exchange.awaits(opaque) {
+            if self.lock.header_arrived(context, reply, effects) {
+                return Body::Facts(FactReader::default());
+            }
+        } else if self.search.exchange.awaits(opaque) {
+            if self.search.needs_body(reply) {
+                return Body::Facts(FactReader::about_queue(context.queue_id));
+            }
+            let start = self.search.answered(context, reply, effects);
+            self.located(start, context.now, effects);
+        } else if let Some(offset) = self.retries.answered(context, opaque, reply, effects) {
+            self.progress.finish(offset..offset + 1);
+            effects.forget(offset);
+        }
+        Body::Ignore
+    }
+
     fn poll_lock(&mut self, context: &Context<'_>, wake: &mut Wake, effects: &mut impl Effects) {
         if self.phase == Phase::Acquiring
             && let Some(settled_at) = self.lock.poll_acquired(context, self.others, wake, effects)
@@ -674,12 +698,7 @@ impl<S: Storage> Queue<S> {
             self.search = Search::for_stored(self.start_time_ms, settled_at);
             self.phase = Phase::Locating;
         }
-        let opaques = &mut self.opaques;
-        let caller = &mut Caller {
-            context,
-            effects,
-            opaques,
-        };
+        let caller = &mut Caller::new(context, effects, &mut self.opaques);
         match self.phase {
             Phase::Idle => {}
             Phase::Unlocking if self.lock.poll_released(caller) => {
@@ -722,17 +741,12 @@ impl<S: Storage> Queue<S> {
             self.continuity.plan_routine(cursor, record_bytes, wake);
         }
         let may_check = self.progress().is_some() && !self.is_moving() && context.has_master();
-        let opaques = &mut self.opaques;
-        let caller = &mut Caller {
-            context,
-            effects,
-            opaques,
-        };
+        let caller = &mut Caller::new(context, effects, &mut self.opaques);
         if may_check {
             self.continuity.poll(caller, cursor, wake);
         } else if let (Phase::Locating, Some(offset)) = (self.phase, self.move_to) {
             self.begin_tenure(Start::unsaved(offset), context.now, effects);
-        } else if self.commits.exchange.call.is_none() {
+        } else if !self.commits.exchange.is_in_flight() {
             // A commit of ours that is still in flight could land after the offset was read.
             self.search.poll(caller, wake);
         }
@@ -752,7 +766,7 @@ impl<S: Storage> Queue<S> {
         self.cutoff = Cutoff::default();
         self.starts_at_oldest = matches!(start, Start::Unsaved { offset: 0, .. });
         match start {
-            Start::Stored { replica, .. } => self.commits.begin_stored(offset, replica, heard_at),
+            Start::Stored { holder, .. } => self.commits.begin_stored(offset, holder, heard_at),
             // The commit of a move is already under way.
             Start::Unsaved { .. } if self.phase == Phase::Draining => {}
             Start::Unsaved { .. } if self.move_to.is_some() => self.commits.begin_unsaved(),
@@ -789,7 +803,7 @@ impl<S: Storage> Queue<S> {
                 self.progress.advance_to(next);
                 self.fetch.cursor_moved(next);
             }
-            Answer::Shrunk => self.doubt(),
+            Answer::Changed => self.doubt(),
             Answer::Deleted => {
                 self.continuity.note_deleted();
                 self.doubt();
@@ -815,23 +829,22 @@ impl<S: Storage> Queue<S> {
     fn check_answered(
         &mut self,
         context: &Context<'_>,
-        reply: &Reply,
+        reply: Option<&Reply>,
         effects: &mut impl Effects,
     ) -> Body {
-        if !fetch::is_status(reply.code) || reply.max_offset.is_none() {
+        let code = code_of(reply);
+        let Some(reply) = reply.filter(|it| fetch::is_status(it) && it.max_offset.is_some()) else {
             // Pulls that go to a slave are not held up by what the master does.
             let concerns_pulls =
-                self.uses_master(context) || reply.code == response::TOPIC_NOT_FOUND;
-            if let Some(call) = self
-                .continuity
-                .failed(context.now)
+                self.uses_master(context) || code == Some(response::TOPIC_NOT_FOUND);
+            let call = self.continuity.failed(context.now);
+            return call
                 .filter(|_| concerns_pulls)
-            {
-                let answer = self.fetch.failed(context, &call, reply.code, effects);
-                self.pull_answered(answer, effects);
-            }
-            return Body::Ignore;
-        }
+                .map_or(Body::Ignore, |call| {
+                    let answer = self.fetch.failed(context, &call, code, effects);
+                    self.pull_answered(answer, effects)
+                });
+        };
         let verdict = match self.continuity.header_arrived(reply) {
             None if reply.code == response::SUCCESS => return Body::FirstRecord,
             None => self.continuity.record_arrived(None, context.now),
@@ -899,16 +912,8 @@ impl<S: Storage> Queue<S> {
     }
 
     fn poll_retries(&mut self, context: &Context<'_>, wake: &mut Wake, effects: &mut impl Effects) {
-        let (cursor, opaques) = (self.progress.cursor(), &mut self.opaques);
-        self.retries.poll(
-            &mut Caller {
-                context,
-                effects,
-                opaques,
-            },
-            cursor,
-            wake,
-        );
+        let caller = &mut Caller::new(context, effects, &mut self.opaques);
+        self.retries.poll(caller, self.progress.cursor(), wake);
         let (may_redeliver, mut from) = (self.redelivery_rule(context), 0);
         while let Some((offset, count)) = self.retries.take_due(&mut from, &may_redeliver, wake) {
             self.redeliver(offset, count, effects);
@@ -917,11 +922,11 @@ impl<S: Storage> Queue<S> {
 
     /// A drain retries in place only where later messages have overtaken, and would else be repeated.
     fn redelivery_rule(&self, context: &Context<'_>) -> impl Fn(Disposition) -> bool + use<S> {
-        let is_overtaken = match context.settings.order {
+        let is_overtaken = match context.settings.order() {
             Order::PerKey => true,
-            Order::Concurrent => context.settings.broadcast,
+            Order::Concurrent => context.settings.is_broadcast(),
             // Tickets let later messages finish first.
-            Order::Serial => context.settings.broadcast && self.span() > self.progress.len(),
+            Order::Serial => context.settings.is_broadcast() && self.span() > self.progress.len(),
             Order::Orderly => false,
         };
         let is_running = self.phase == Phase::Running;
@@ -949,7 +954,7 @@ impl<S: Storage> Queue<S> {
         if self.phase != Phase::Draining {
             return;
         }
-        let may_overlap = context.settings.order == Order::Concurrent;
+        let may_overlap = context.settings.order() == Order::Concurrent;
         let Some(mut release) = self.release else {
             if let Some(offset) = self.move_to.filter(|_| may_overlap || effects.is_quiet()) {
                 self.begin_tenure(Start::unsaved(offset), context.now, effects);
@@ -999,26 +1004,21 @@ impl<S: Storage> Queue<S> {
     }
 
     fn poll_commits(&mut self, context: &Context<'_>, wake: &mut Wake, effects: &mut impl Effects) {
-        let replica = if context.settings.broadcast {
-            LOCAL_STORE
+        let server = if context.settings.is_broadcast() {
+            Server::LocalStore
         } else if context.has_master() && !self.commits.is_master_failing() {
             // The next owner asks the master, so a failed pull alone does not divert commits.
-            MASTER
+            Server::MASTER
         } else {
             self.fetch.choose_replica(context, MASTER)
         };
         let owed = self
             .commit_target(context)
-            .and_then(|finished| self.commits.owed(finished, replica));
-        let opaques = &mut self.opaques;
-        let caller = &mut Caller {
-            context,
-            effects,
-            opaques,
-        };
+            .and_then(|finished| self.commits.owed(finished, server));
+        let caller = &mut Caller::new(context, effects, &mut self.opaques);
         if let Phase::Closing { deadline } = self.phase {
             let owed = owed.filter(|_| !self.commits.is_topic_gone());
-            let is_done = owed.is_none() && self.commits.exchange.call.is_none();
+            let is_done = owed.is_none() && !self.commits.exchange.is_in_flight();
             if is_done && wake.now < deadline && self.commits.offer_to_master(caller) {
                 return wake.at(deadline);
             }
@@ -1032,8 +1032,7 @@ impl<S: Storage> Queue<S> {
             }
         }
         let reads_at_rest = self.phase == Phase::Running;
-        self.commits
-            .poll(caller, replica, owed, reads_at_rest, wake);
+        self.commits.poll(caller, server, owed, reads_at_rest, wake);
     }
 
     /// The offset that ought to be stored, if we are in a position to say.
@@ -1053,7 +1052,7 @@ impl<S: Storage> Queue<S> {
     fn commit_answered(
         &mut self,
         context: &Context<'_>,
-        reply: &Reply,
+        reply: Option<&Reply>,
         effects: &mut impl Effects,
     ) {
         let interval = context.settings.commit_interval_ms;
@@ -1073,7 +1072,7 @@ impl<S: Storage> Queue<S> {
                 }
             }
             // If it is a reset, the broker tells the pull that checks the queue.
-            Some(Finding::FellBack) => self.doubt(),
+            Some(Finding::Differs) => self.doubt(),
             Some(Finding::Overtaken { stored, is_late }) => {
                 self.overtaken(stored, is_late, effects)
             }
@@ -1138,18 +1137,15 @@ impl<S: Storage> Queue<S> {
         {
             return;
         }
-        let opaques = &mut self.opaques;
-        let caller = &mut Caller {
-            context,
-            effects,
-            opaques,
-        };
+        let caller = &mut Caller::new(context, effects, &mut self.opaques);
         if let Ok(depth) = depth {
             let batch = settings.pull_batch.min(self.limits.pull_batch);
             self.fetch.poll(caller, cursor, (depth, batch), wake);
         }
-        // Broadcast offsets are local, so it takes a probe to show a connection that has gone silent.
-        if depth.is_err() || settings.broadcast {
+        // While slow handlers keep us committing, the offset is not read back, and a parked pull would
+        // hear of a reset only at its end. Broadcast offsets are local, so it takes a probe to show a
+        // connection that has gone silent.
+        if depth.is_err() || !self.progress.is_empty() || settings.is_broadcast() {
             self.fetch.poll_probe(caller, cursor, wake);
         }
     }

@@ -11,7 +11,7 @@
 //!   └─ the broker is away, or has no retry queue → Redeliver
 //! ```
 
-use super::caller::Caller;
+use super::caller::{Caller, Server, code_of};
 use super::effects::{Context, Effects, Event, Operation, Uncopied};
 use crate::call::{Call, MASTER, Millis, Unsent, Wake};
 use crate::storage::List;
@@ -22,6 +22,10 @@ use crate::wire::{Extent, Origin, RecordHead, Reply, Request, RetryCopy, TopicKi
 /// The pause after a broker did not store a copy.
 const RESEND_PAUSE_MS: Millis = 5000;
 const MAX_COPIES_IN_FLIGHT: usize = 32;
+/// The pause while the connection is busy writing earlier copies.
+const BUSY_PAUSE_MS: Millis = 5;
+/// A large copy has the time that it needs at this rate, on top of the time-out: 256 KB/s.
+const SLOWEST_BYTES_PER_MS: u32 = 256;
 /// A broker's default delay levels, which retries in place use too.
 const LEVEL_SECONDS: [u16; 18] = [
     1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200,
@@ -50,9 +54,7 @@ pub struct Failure {
     /// The count that the handler saw.
     pub reconsume_times: i32,
     pub disposition: Disposition,
-    /// A 5.x broker stores an empty body only as part of a batch, and fails on its copy with a
-    /// general error.
-    pub is_empty: bool,
+    pub body_bytes: u32,
 }
 
 impl Failure {
@@ -63,7 +65,7 @@ impl Failure {
             commit_log_offset: (!head.is_inner_batch()).then_some(head.commit_log_offset),
             reconsume_times: head.reconsume_times,
             disposition,
-            is_empty: head.body_len == 0,
+            body_bytes: head.body_len as u32,
         }
     }
 
@@ -97,7 +99,9 @@ pub(super) struct Failed {
     failure: Failure,
     step: Step,
     due: Millis,
-    call: Option<Call<u8>>,
+    /// Its copy waits its turn on a busy connection.
+    is_queued: bool,
+    call: Option<Call<Server>>,
 }
 
 impl Failed {
@@ -118,6 +122,7 @@ impl Failed {
     fn send(&mut self, caller: &mut Caller<'_, impl Effects>) {
         let (context, failure) = (caller.context, self.failure);
         let delay_level = failure.level();
+        self.is_queued = false;
         let retry_queue = match context.retry_queues {
             Some(0) if delay_level.is_some() => {
                 return self.redeliver_at(context.now + failure.delay_ms(), true);
@@ -141,7 +146,7 @@ impl Failed {
                     delay_level: delay_level.unwrap_or(-1),
                     max_reconsume_times: i32::MAX,
                 };
-                return self.call = Some(caller.call(MASTER, &request));
+                return self.call = Some(caller.call(Server::MASTER, &request));
             }
             (_, None, Some(_)) => return self.redeliver_at(context.now + RESEND_PAUSE_MS, false),
             (_, None, None) => return self.reduce(),
@@ -165,6 +170,9 @@ impl Failed {
         let sent = match (caller.effects.send_copy(opaque, &copy), extent) {
             (Ok(()), _) => Ok(()),
             (Err(Uncopied::Unsent), _) => Err(Unsent),
+            (Err(Uncopied::Busy), _) => {
+                return (self.is_queued, self.due) = (true, context.now + BUSY_PAUSE_MS);
+            }
             (Err(_), Extent::Notice) => {
                 caller
                     .effects
@@ -173,7 +181,8 @@ impl Failed {
             (Err(Uncopied::NotHeld), Extent::Whole) => return self.step = Step::SendBack,
             (Err(_), _) => return self.reduce(),
         };
-        self.call = Some(caller.sent(opaque, MASTER, 0, sent));
+        let grace = failure.body_bytes / SLOWEST_BYTES_PER_MS;
+        self.call = Some(caller.sent(opaque, Server::MASTER, grace.into(), sent));
     }
 }
 
@@ -204,22 +213,23 @@ impl<S: Storage> Retries<S> {
         (times > 1).then_some(offset)
     }
 
-    pub(super) fn calls(&self) -> impl Iterator<Item = &Call<u8>> {
+    pub(super) fn calls(&self) -> impl Iterator<Item = &Call<Server>> {
         self.table.iter().filter_map(|failed| failed.call.as_ref())
     }
 
-    pub(super) fn lose_calls_to(&mut self, replica: u8) {
+    pub(super) fn lose_calls_to(&mut self, server: Server) {
         let calls = self
             .table
             .iter_mut()
             .filter_map(|failed| failed.call.as_mut());
-        calls.for_each(|call| call.lose_if_to(replica));
+        calls.for_each(|call| call.lose_if_to(server));
     }
 
     /// Whether a drain has something to wait for. `may_redeliver` as for [`Retries::take_due`].
     pub(super) fn is_busy(&self, may_redeliver: &dyn Fn(Disposition) -> bool) -> bool {
         self.table.iter().any(|failed| {
             failed.call.is_some()
+                || failed.is_queued
                 || (matches!(failed.step, Step::Redeliver { .. })
                     && may_redeliver(failed.failure.disposition))
         })
@@ -231,6 +241,7 @@ impl<S: Storage> Retries<S> {
             failure,
             step: Step::Copy(Extent::Whole),
             due: 0,
+            is_queued: false,
             call: None,
         };
         let after_pause = context.now.saturating_add(context.settings.suspend_ms);
@@ -292,7 +303,7 @@ impl<S: Storage> Retries<S> {
                 failed.send(caller);
                 in_flight += usize::from(failed.call.is_some());
             }
-            failed.call.inspect(|call| wake.at(call.deadline));
+            failed.call.inspect(|call| wake.at(call.deadline()));
         }
     }
 
@@ -301,25 +312,19 @@ impl<S: Storage> Retries<S> {
         &mut self,
         context: &Context<'_>,
         opaque: i32,
-        reply: &Reply,
+        reply: Option<&Reply>,
         effects: &mut impl Effects,
     ) -> Option<u64> {
-        let awaits = |failed: &Failed| failed.call.is_some_and(|call| call.opaque == opaque);
+        let awaits = |failed: &Failed| failed.call.is_some_and(|call| call.opaque() == opaque);
         let index = self.table.iter().position(awaits)?;
         let failed = self.table.get_mut(index)?;
-        let (
-            Failure {
-                offset,
-                disposition,
-                ..
-            },
-            step,
-        ) = (failed.failure, failed.step);
+        let (failure, step, code) = (failed.failure, failed.step, code_of(reply));
+        let (offset, disposition) = (failure.offset, failure.disposition);
         failed.call = None;
         // These errors say that the copy is stored, though not yet flushed or replicated.
         let is_stored = matches!(
-            reply.code,
-            response::SUCCESS | response::FLUSH_DISK_TIMEOUT..=response::FLUSH_SLAVE_TIMEOUT
+            code,
+            Some(response::SUCCESS | response::FLUSH_DISK_TIMEOUT..=response::FLUSH_SLAVE_TIMEOUT)
         );
         if is_stored {
             self.table.remove(index);
@@ -331,8 +336,10 @@ impl<S: Storage> Retries<S> {
             return Some(offset);
         }
         let is_whole_copy = step == Step::Copy(Extent::Whole);
-        let is_hopeless = reply.refuses_message
-            || (is_whole_copy && failed.failure.is_empty && reply.code == response::SYSTEM_ERROR);
+        // A 5.x broker stores an empty body only as part of a batch, and fails on its copy with a
+        // general error.
+        let is_hopeless = reply.is_some_and(|reply| reply.refuses_message)
+            || (is_whole_copy && failure.body_bytes == 0 && code == Some(response::SYSTEM_ERROR));
         if is_hopeless && step != Step::Copy(Extent::Notice) {
             failed.reduce();
             return None;
@@ -350,8 +357,102 @@ impl<S: Storage> Retries<S> {
                 Step::SendBack => Operation::SendBack,
                 _ => Operation::RetryCopy,
             },
-            code: reply.code,
+            code,
         });
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pull::rig::{Rig, reply};
+    use crate::tables::Host;
+
+    fn failed(disposition: Disposition) -> (Rig, Retries<Host>) {
+        let (mut rig, mut retries) = (Rig::new(), Retries::default());
+        let failure = Failure {
+            offset: 7,
+            commit_log_offset: Some(700),
+            reconsume_times: 1,
+            disposition,
+            body_bytes: 1 << 20,
+        };
+        assert!(rig.with(|caller, _| retries.add(caller.context, failure)));
+        (rig, retries)
+    }
+
+    /// Sends what is due, and has the broker answer. Returns the offset that this finishes.
+    fn step(retries: &mut Retries<Host>, rig: &mut Rig, answer: Option<Reply>) -> Option<u64> {
+        rig.with(|caller, wake| {
+            retries.poll(caller, 8, wake);
+            retries.answered(
+                caller.context,
+                caller.effects.opaque,
+                answer.as_ref(),
+                caller.effects,
+            )
+        })
+    }
+
+    #[test]
+    fn a_refused_copy_shrinks_to_a_dead_letter() {
+        let (mut rig, mut retries) = failed(Disposition::Retry(0));
+        let refusal = Reply {
+            refuses_message: true,
+            ..reply(response::MESSAGE_ILLEGAL)
+        };
+        assert_eq!(step(&mut retries, &mut rig, Some(refusal)), None);
+        assert_eq!(step(&mut retries, &mut rig, Some(refusal)), None);
+        assert_eq!(
+            step(&mut retries, &mut rig, Some(reply(response::SUCCESS))),
+            Some(7)
+        );
+        assert_eq!(
+            rig.sent(),
+            "copy Whole at Some(4), copy Reduced at None, copy Notice at None"
+        );
+        assert_eq!(
+            rig.log().events,
+            [Event::DeadLettered {
+                offset: 7,
+                is_whole: false
+            }]
+        );
+    }
+
+    #[test]
+    fn without_an_answer_the_handler_gets_it_again_uncounted() {
+        let (mut rig, mut retries) = failed(Disposition::Retry(0));
+        assert_eq!(step(&mut retries, &mut rig, None), None);
+        let mut due_at = |now| retries.take_due(&mut 0, &|_| true, &mut Wake::new(now));
+        assert_eq!((due_at(5999), due_at(6000)), (None, Some((7, 1))));
+    }
+
+    #[test]
+    fn a_message_that_is_not_held_is_sent_back() {
+        let (mut rig, mut retries) = failed(Disposition::DeadLetter);
+        rig.log().uncopied = Some(Uncopied::NotHeld);
+        assert_eq!(
+            step(&mut retries, &mut rig, Some(reply(response::SUCCESS))),
+            Some(7)
+        );
+        assert_eq!(rig.sent(), "send back");
+    }
+
+    #[test]
+    fn a_large_copy_waits_for_a_busy_connection_and_gets_more_time() {
+        let (mut rig, mut retries) = failed(Disposition::Retry(2));
+        rig.log().uncopied = Some(Uncopied::Busy);
+        rig.with(|caller, wake| retries.poll(caller, 8, wake));
+        assert!(retries.is_busy(&|_| false));
+        rig.log().uncopied = None;
+        rig.now += BUSY_PAUSE_MS;
+        rig.with(|caller, wake| retries.poll(caller, 8, wake));
+        assert_eq!(rig.sent(), "copy Whole at Some(2)");
+        assert_eq!(
+            retries.calls().next().unwrap().deadline(),
+            rig.now + 3000 + 4096
+        );
     }
 }

@@ -6,9 +6,9 @@
 //! Since: after the queue was replaced
 //! ```
 
-use super::caller::{Caller, reply_time};
+use super::caller::{Caller, Server, code_of};
 use super::effects::{Context, Effects, Event, Operation};
-use crate::call::{Exchange, LOCAL_STORE, MASTER, Millis, Wake};
+use crate::call::{Exchange, MASTER, Millis, Wake};
 use crate::options::Stall;
 use crate::wire::code::response;
 use crate::wire::{Reply, Request};
@@ -57,8 +57,8 @@ pub(super) struct Cutoff {
 /// Where a tenure starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Start {
-    /// At the offset that this replica, or the local store, holds.
-    Stored { offset: u64, replica: u8 },
+    /// At the offset that this server holds.
+    Stored { offset: u64, holder: Server },
     /// At an offset that is not stored yet, or may not be.
     Unsaved { offset: u64, cutoff: Cutoff },
 }
@@ -78,7 +78,7 @@ impl Start {
 /// The search for a start offset, if one is under way.
 #[derive(Default)]
 pub(super) struct Search {
-    pub(super) exchange: Exchange<u8>,
+    pub(super) exchange: Exchange<Server>,
     question: Option<Question>,
     stall: Option<Stall>,
     heard_at: Millis,
@@ -88,7 +88,7 @@ impl Search {
     /// Looks for the group's offset, from `not_before` on.
     pub(super) fn for_stored(time_ms: Option<i64>, not_before: Millis) -> Self {
         let mut search = Self::asking(Question::Stored { time_ms });
-        search.exchange.pace.succeed(not_before);
+        search.exchange.succeed(not_before);
         search
     }
 
@@ -138,17 +138,18 @@ impl Search {
                 }
             }
         };
-        let replica = match question {
-            Question::Stored { .. } if context.settings.broadcast => LOCAL_STORE,
+        let server = match question {
+            Question::Stored { .. } if context.settings.is_broadcast() => Server::LocalStore,
             // A slave's copy is older, so a master that is merely slow is waited for.
-            _ => context.replicas.lowest().unwrap_or(MASTER),
+            _ => Server::Replica(context.replicas.lowest().unwrap_or(MASTER)),
         };
-        self.exchange.call = Some(caller.call(replica, &request));
+        self.exchange.begin(caller.call(server, &request));
     }
 
     /// Whether the reply has a body that [`Search::time_span_arrived`] needs.
-    pub(super) fn needs_body(&self, reply: &Reply) -> bool {
-        matches!(self.question, Some(Question::TimeSpan { .. })) && reply.code == response::SUCCESS
+    pub(super) fn needs_body(&self, reply: Option<&Reply>) -> bool {
+        matches!(self.question, Some(Question::TimeSpan { .. }))
+            && code_of(reply) == Some(response::SUCCESS)
     }
 
     /// `lacks_offset` is false where the body does not say. A doubt then repeats messages.
@@ -163,31 +164,28 @@ impl Search {
     pub(super) fn answered(
         &mut self,
         context: &Context<'_>,
-        reply: &Reply,
+        reply: Option<&Reply>,
         effects: &mut impl Effects,
     ) -> Option<Start> {
-        let call = self.exchange.call.take()?;
-        let replica = call.peer;
+        let call = self.exchange.end()?;
+        let (holder, code) = (call.peer(), code_of(reply));
         if matches!(self.question, Some(Question::Stored { .. })) {
-            self.heard_at = reply_time(&call, context.now);
+            self.heard_at = call.reply_time(context.now);
         }
-        // A slave may lack offsets that its master has.
-        let is_absent =
-            reply.code == response::OFFSET_NOT_FOUND && matches!(replica, MASTER | LOCAL_STORE);
-        match (self.question?, reply.found_offset()) {
-            (Question::Stored { time_ms }, Some(0)) if replica == MASTER && reply.is_from_4x() => {
-                match time_ms {
-                    Some(time_ms) => self.ask(Question::Oldest { time_ms }),
-                    None => self.end(Start::unsaved(0)),
-                }
-            }
-            (Question::Stored { .. }, Some(offset)) => self.end(Start::Stored { offset, replica }),
+        let is_absent = code == Some(response::OFFSET_NOT_FOUND) && holder.is_authority();
+        let is_4x_master = holder == Server::MASTER && reply.is_some_and(Reply::is_from_4x);
+        match (self.question?, reply.and_then(Reply::found_offset)) {
+            (Question::Stored { time_ms }, Some(0)) if is_4x_master => match time_ms {
+                Some(time_ms) => self.ask(Question::Oldest { time_ms }),
+                None => self.end(Start::unsaved(0)),
+            },
+            (Question::Stored { .. }, Some(offset)) => self.end(Start::Stored { offset, holder }),
             (Question::Stored { time_ms }, None) if is_absent => match time_ms {
                 Some(time_ms) => self.ask(Question::End { time_ms }),
                 None => self.end(Start::unsaved(0)),
             },
             (Question::Oldest { time_ms }, Some(0)) => self.ask(Question::TimeSpan { time_ms }),
-            (Question::Oldest { .. }, Some(_)) => self.end(Start::Stored { offset: 0, replica }),
+            (Question::Oldest { .. }, Some(_)) => self.end(Start::Stored { offset: 0, holder }),
             // The search of an empty batched queue fails.
             (Question::End { .. }, Some(0)) => self.end(Start::unsaved(0)),
             (Question::End { time_ms }, Some(end)) => {
@@ -201,15 +199,15 @@ impl Search {
                 self.end(Start::unsaved(found.min(at_most)))
             }
             (question, _) => {
-                self.stall = Some(Stall::of_code(reply.code));
-                if self.exchange.pace.fail(context.now) {
+                self.stall = Some(Stall::of_code(code));
+                if self.exchange.fail(context.now) {
                     effects.report(Event::Failed {
                         operation: Operation::FindStart,
-                        code: reply.code,
+                        code,
                     });
                 }
                 let may_give_up = matches!(question, Question::Since { .. })
-                    && self.exchange.pace.failures() >= MAX_FAILED_SEARCHES;
+                    && self.exchange.failures() >= MAX_FAILED_SEARCHES;
                 may_give_up.then(|| self.end(Start::unsaved(0)))?
             }
         }
@@ -229,5 +227,88 @@ impl Search {
             ..Self::default()
         };
         Some(start)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pull::rig::{Rig, offset_reply, reply};
+
+    /// Sends the next question, and answers it.
+    fn step(search: &mut Search, rig: &mut Rig, answer: Option<Reply>) -> Option<Start> {
+        rig.with(|caller, wake| {
+            search.poll(caller, wake);
+            search.answered(caller.context, answer.as_ref(), caller.effects)
+        })
+    }
+
+    #[test]
+    fn a_stored_offset_wins_over_a_start_time() {
+        let (mut rig, mut search) = (Rig::new(), Search::for_stored(Some(500), 0));
+        let holder = Server::MASTER;
+        assert_eq!(
+            step(&mut search, &mut rig, Some(offset_reply(7))),
+            Some(Start::Stored { offset: 7, holder })
+        );
+        assert!(!search.is_under_way());
+    }
+
+    #[test]
+    fn without_one_the_time_is_searched_but_not_past_the_end() {
+        let (mut rig, mut search) = (Rig::new(), Search::for_stored(Some(500), 0));
+        assert_eq!(
+            step(
+                &mut search,
+                &mut rig,
+                Some(reply(response::OFFSET_NOT_FOUND))
+            ),
+            None
+        );
+        assert_eq!(step(&mut search, &mut rig, Some(offset_reply(40))), None);
+        let cutoff = Cutoff {
+            time_ms: 500,
+            end: 40,
+        };
+        assert_eq!(
+            step(&mut search, &mut rig, Some(offset_reply(45))),
+            Some(Start::Unsaved { offset: 40, cutoff })
+        );
+        assert_eq!(rig.sent(), "query, max, search 499");
+    }
+
+    #[test]
+    fn a_zero_from_4x_is_believed_unless_the_time_span_denies_it() {
+        for (lacks_offset, start) in [(false, Some(Start::unsaved(0))), (true, None)] {
+            let (mut rig, mut search) = (Rig::new(), Search::for_stored(Some(500), 0));
+            let zero = Some(Reply {
+                server_version: 407,
+                ..offset_reply(0)
+            });
+            step(&mut search, &mut rig, zero);
+            step(&mut search, &mut rig, zero);
+            rig.with(|caller, wake| search.poll(caller, wake));
+            assert_eq!(rig.sent(), "query, min, time span");
+            assert_eq!(
+                search.time_span_arrived(rig.log().opaque, lacks_offset),
+                start
+            );
+        }
+    }
+
+    #[test]
+    fn only_the_search_in_a_replaced_queue_gives_up() {
+        for (mut search, last) in [
+            (Search::since(500, 9), Some(Start::unsaved(0))),
+            (Search::for_stored(None, 0), None),
+        ] {
+            let mut rig = Rig::new();
+            let starts = [(); 3].map(|()| {
+                rig.now += 1000;
+                step(&mut search, &mut rig, None)
+            });
+            assert_eq!(starts, [None, None, last]);
+            assert_eq!(rig.log().events.len(), 1);
+        }
     }
 }

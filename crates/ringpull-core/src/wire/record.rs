@@ -97,6 +97,7 @@ impl Compression {
 
 /// What precedes a record's body: enough to skip or dead-letter a record too large to buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(test, derive(Default))]
 #[non_exhaustive]
 pub struct RecordHead {
     /// The size of the whole record.

@@ -1,9 +1,7 @@
 //! Turns what the group machine reports into errors and log lines.
 
 use ringpull_core::unstable::group::{Event, Peer, Refusal};
-use ringpull_core::unstable::{
-    Group, MAX_BROKERS, MAX_MEMBERS, MAX_QUEUES, Millis, NO_ANSWER, wire,
-};
+use ringpull_core::unstable::{Group, MAX_BROKERS, MAX_MEMBERS, MAX_QUEUES, Millis, wire};
 use tracing::{error, info, warn};
 
 use super::effects::GroupEffects;
@@ -99,7 +97,7 @@ impl GroupEffects {
             Event::Failed {
                 peer,
                 request,
-                code: NO_ANSWER,
+                code: None,
             } => {
                 let server = self.describe(peer);
                 warn!(
@@ -110,7 +108,7 @@ impl GroupEffects {
             Event::Failed {
                 peer,
                 request,
-                code,
+                code: Some(code),
             } => {
                 warn!(
                     server = self.address(peer),

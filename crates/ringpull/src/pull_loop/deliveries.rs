@@ -433,7 +433,7 @@ fn collect_reply(open: &mut Open, order: Order, outcomes: &mut Outcomes, counts:
             commit_log_offset: (!record.is_inner_batch()).then(|| record.commit_log_offset()),
             reconsume_times: entry.reconsume_times.load(Ordering::Relaxed),
             disposition,
-            is_empty: entry.body.range().is_empty(),
+            body_bytes: entry.body.range().len() as u32,
         });
     }
 }

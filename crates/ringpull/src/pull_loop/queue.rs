@@ -6,7 +6,7 @@ use ringpull_core::unstable::pull::{Body, Context, Effects, Ending, Event, Uncop
 use ringpull_core::unstable::wire::{
     Content, Extent, RecordHead, Reply, Request, RetryCopy, Subscription, TopicKind,
 };
-use ringpull_core::unstable::{LOCAL_STORE, MASTER, Millis, NEVER, Queue, QueueKey, Unsent};
+use ringpull_core::unstable::{MASTER, Millis, NEVER, Queue, QueueKey, Unsent};
 
 use super::Hub;
 use super::buffers::Unshared;
@@ -288,11 +288,6 @@ impl Payload {
 
 impl Effects for QueueEffects<'_> {
     fn send(&mut self, replica: u8, opaque: i32, request: &Request<'_>) -> Result<(), Unsent> {
-        if replica == LOCAL_STORE {
-            let store = self.shared.offset_store.as_ref().ok_or(Unsent)?;
-            let asker = Asker::Loop(self.hub.mailbox.clone());
-            return store.ask(&self.spec.queue, opaque, request, asker);
-        }
         let link = self
             .hub
             .links
@@ -307,6 +302,12 @@ impl Effects for QueueEffects<'_> {
             self.hub.stopwatch.note_pull(self.hub.now, opaque);
         }
         Ok(())
+    }
+
+    fn ask_local_store(&mut self, opaque: i32, request: &Request<'_>) -> Result<(), Unsent> {
+        let store = self.shared.offset_store.as_ref().ok_or(Unsent)?;
+        let asker = Asker::Loop(self.hub.mailbox.clone());
+        store.ask(&self.spec.queue, opaque, request, asker)
     }
 
     fn send_copy(&mut self, opaque: i32, copy: &RetryCopy<'_>) -> Result<(), Uncopied> {
@@ -333,8 +334,12 @@ impl Effects for QueueEffects<'_> {
         });
         let request = Request::RetryCopy(&RetryCopy { content, ..*copy });
         let link = self.hub.links.get(self.spec.key.broker, MASTER);
-        link.and_then(|link| link.send(&self.hub.dialer, Some(opaque), &request).ok())
-            .ok_or(Uncopied::Unsent)
+        let link = link.ok_or(Uncopied::Unsent)?;
+        if link.is_congested() {
+            return Err(Uncopied::Busy);
+        }
+        link.send(&self.hub.dialer, Some(opaque), &request)
+            .map_err(|_| Uncopied::Unsent)
     }
 
     fn suspect(&mut self, replica: u8, since: Millis) {

@@ -2,8 +2,8 @@
 
 use std::sync::atomic::Ordering;
 
+use ringpull_core::unstable::Millis;
 use ringpull_core::unstable::pull::{Event, Operation};
-use ringpull_core::unstable::{Millis, NO_ANSWER};
 use tracing::{debug, error, info, warn};
 
 use super::queue::QueueEffects;
@@ -22,14 +22,14 @@ pub(super) fn report(event: &Event, effects: &mut QueueEffects<'_>) {
         Event::Started { offset } => debug!(%queue, offset, "consuming"),
         Event::Failed { operation, code } => {
             let cause = match code {
-                NO_ANSWER => effects.hub.links.trouble(effects.spec.key.broker),
-                _ => detail.to_string(),
+                None => effects.hub.links.trouble(effects.spec.key.broker),
+                Some(_) => detail.to_string(),
             };
             if effects.hub.now < effects.hub.quiet_until {
                 debug!(%queue, ?operation, code, cause, "a request failed");
             } else {
                 effects.hub.quiet_until = effects.hub.now + FAILURE_LOG_INTERVAL_MS;
-                if code == NO_ANSWER {
+                if code.is_none() {
                     warn!(%queue, ?operation, "the broker is unreachable, and will be tried again: {cause}");
                 } else {
                     warn!(%queue, ?operation, code, "a request was refused, and will be made again: {cause}");
@@ -42,8 +42,8 @@ pub(super) fn report(event: &Event, effects: &mut QueueEffects<'_>) {
                 _ => return,
             };
             *lock(place) = match code {
-                NO_ANSWER => cause,
-                _ => format!("code {code}: {cause}"),
+                None => cause,
+                Some(code) => format!("code {code}: {cause}"),
             };
         }
         Event::BadReply { cursor } => {

@@ -136,6 +136,11 @@ impl Link {
             .map_err(|_| Unsent)
     }
 
+    /// Whether so much waits to be written that a large request should give way to the small ones.
+    pub(crate) fn is_congested(&self) -> bool {
+        self.output.len() >= MAX_UNSENT_BYTES / 4
+    }
+
     /// Where whole frames are appended, unless too many wait already.
     pub(crate) fn output(&mut self) -> Option<&mut Vec<u8>> {
         (self.output.len() < MAX_UNSENT_BYTES).then_some(&mut self.output)
