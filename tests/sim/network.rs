@@ -50,7 +50,7 @@ pub(crate) struct Endpoint<'a> {
 }
 
 impl Sockets for Endpoint<'_> {
-    fn connect(&mut self, address: SocketAddr) -> usize {
+    fn connect(&mut self, address: SocketAddr) -> io::Result<usize> {
         let world = &mut *self.world;
         let socket = world.network.sockets.len();
         let is_silent = world.network.unreachable.get(&address) > Some(&world.now);
@@ -81,7 +81,7 @@ impl Sockets for Endpoint<'_> {
         if connection.is_none() {
             world.transmit(socket, Packet::ServerClosed);
         }
-        socket
+        Ok(socket)
     }
 
     fn read(&mut self, socket: usize, buffer: &mut [u8]) -> io::Result<usize> {

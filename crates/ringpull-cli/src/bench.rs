@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::Context;
 use clap::value_parser;
-use ringpull::tools::{Admin, Producer};
+use ringpull::admin::{Admin, Producer};
 
 pub(crate) use self::measure::{Measurement, Plan};
 use crate::{connect::ConnectArgs, exit::Usage, threads::ThreadArgs, values};

@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ringpull::{Builder, Consumer, Tls, tools::Access};
+use ringpull::{Builder, Consumer, Tls, admin::Access};
 
 pub(crate) use self::credentials::VARIABLES as SECRET_VARIABLES;
 use crate::exit::Usage;

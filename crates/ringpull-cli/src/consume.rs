@@ -13,8 +13,8 @@ use std::{
 
 use ringpull::{
     Builder, Consumer, Error, Order, StartFrom,
+    admin::{Access, Filter},
     allocation::{Average, Circle, ConsistentHash},
-    tools::{Access, Filter},
 };
 
 use self::{

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::Context;
-use ringpull::tools::{Access, Admin};
+use ringpull::admin::{Access, Admin};
 use ringpull_mock::Mock;
 
 use crate::{

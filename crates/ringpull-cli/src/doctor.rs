@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::bail;
-use ringpull::tools::Admin;
+use ringpull::admin::Admin;
 
 use crate::{connect::ConnectArgs, text};
 

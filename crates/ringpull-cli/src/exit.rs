@@ -4,7 +4,7 @@ use std::{io, process::ExitCode};
 
 use ringpull::{
     Error, Problem, Stall,
-    tools::{self, ErrorKind},
+    admin::{self, ErrorKind},
 };
 use ringpull_core::unstable::wire::code::response;
 
@@ -50,7 +50,7 @@ impl Failure {
         if let Some(problem) = error.downcast_ref() {
             return Self::of_problem(problem);
         }
-        match error.downcast_ref().map(tools::Error::kind) {
+        match error.downcast_ref().map(admin::Error::kind) {
             Some(ErrorKind::Invalid) => Self::Usage,
             Some(ErrorKind::Unreachable) => Self::Unreachable,
             Some(ErrorKind::Denied) => Self::Denied,
@@ -85,6 +85,17 @@ impl From<Failure> for ExitCode {
     fn from(failure: Failure) -> Self {
         Self::from(failure as u8)
     }
+}
+
+/// The error and its causes, on one line. The library's errors already quote their own.
+pub(crate) fn describe(error: &anyhow::Error) -> String {
+    let mut line = error.to_string();
+    for cause in error.chain().skip(1).map(ToString::to_string) {
+        if !line.ends_with(&cause) {
+            line = format!("{line}: {cause}");
+        }
+    }
+    line
 }
 
 /// Whoever read our output has gone, as `head` does.

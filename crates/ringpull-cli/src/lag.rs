@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, bail};
 use jiff::Timestamp;
-use ringpull::tools::{self, Admin, ErrorKind, Progress};
+use ringpull::admin::{self, Admin, ErrorKind, Progress};
 use serde::Serialize;
 
 use crate::{connect::ConnectArgs, stop::Stop, survey::Survey, text, values};
@@ -78,7 +78,9 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     show(args, &mut admin)?;
     while !stop.wait(interval) {
         match show(args, &mut admin) {
-            Err(error) if !error.is::<io::Error>() => tracing::warn!("{error:#}"),
+            Err(error) if !error.is::<io::Error>() => {
+                tracing::warn!("{}", crate::exit::describe(&error))
+            }
             other => other?,
         }
     }
@@ -159,13 +161,13 @@ fn progress(
     admin: &mut Admin,
     broker: &str,
     survey: &Survey,
-) -> tools::Result<Vec<Progress>> {
-    let mut found = tools::progress(admin, broker, &args.group, args.topic.as_deref())?;
+) -> admin::Result<Vec<Progress>> {
+    let mut found = admin::progress(admin, broker, &args.group, args.topic.as_deref())?;
     if args.topic.is_none() {
         // Unasked, a broker leaves out topics in which nothing has been committed yet.
         for topic in survey.topics() {
             if found.iter().all(|known| known.queue.topic != topic) {
-                match tools::progress(admin, broker, &args.group, Some(topic)) {
+                match admin::progress(admin, broker, &args.group, Some(topic)) {
                     Err(error) if error.kind() == ErrorKind::NotFound => {}
                     more => found.extend(more?),
                 }

@@ -68,7 +68,7 @@ fn main() -> ExitCode {
             let _ = writeln!(
                 io::stderr(),
                 "error: {}",
-                text::escape(&format!("{error:#}"))
+                text::escape(&exit::describe(&error))
             );
             exit::Failure::of(&error).into()
         }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use ringpull::tools::{Outgoing, Producer, Receipts};
+use ringpull::admin::{Outgoing, Producer, Receipts};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::connect::ConnectArgs;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ringpull::tools::{self, Admin, Group, MemberReport, Queue, Route};
+use ringpull::admin::{self, Admin, Group, MemberReport, Queue, Route};
 
 #[derive(Debug, Default)]
 pub(crate) struct Survey {
@@ -11,9 +11,9 @@ pub(crate) struct Survey {
     /// The brokers among those for which a slave answered, by name.
     pub(crate) slaves: BTreeSet<String>,
     /// The brokers that did not, by name.
-    pub(crate) failures: BTreeMap<String, tools::Error>,
+    pub(crate) failures: BTreeMap<String, admin::Error>,
     /// Each member's own account, by client id.
-    pub(crate) reports: BTreeMap<String, tools::Result<MemberReport>>,
+    pub(crate) reports: BTreeMap<String, admin::Result<MemberReport>>,
 }
 
 impl Survey {

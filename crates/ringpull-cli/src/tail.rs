@@ -11,7 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use ringpull::tools::{self, Admin, Broker, Queue, Reader, Stored, Unreadable};
+use ringpull::admin::{self, Admin, Broker, Queue, Reader, Stored, Unreadable};
 use ringpull_core::unstable::wire::property;
 
 use self::search::Search;
@@ -78,14 +78,14 @@ pub(crate) struct Args {
 enum Event {
     Line(Vec<u8>),
     Unreadable(Unreadable),
-    Failed(tools::Error),
+    Failed(admin::Error),
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     let mut admin = Admin::new(&args.connect.access()?);
     let (sender, events) = mpsc::sync_channel(16);
     for broker in admin.route(&args.topic)?.brokers {
-        if broker.readable_queues == 0 {
+        if broker.read_queues == 0 {
             tracing::warn!("{} has no readable queue of {:?}", broker.name, args.topic);
             continue;
         }
@@ -128,13 +128,13 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn open(args: &Args, admin: &mut Admin, broker: &Broker) -> tools::Result<Reader> {
+fn open(args: &Args, admin: &mut Admin, broker: &Broker) -> admin::Result<Reader> {
     let (address, access) = (broker.address(), admin.access().clone());
     let names = (&*args.group, &*args.topic);
     let connect = |follow| Reader::open(&access, address, names, args.filter.filter(), follow);
     let mut search = Search::new(args.last, args.scan);
     let mut spans = Vec::new();
-    for id in 0..broker.readable_queues {
+    for id in 0..broker.read_queues {
         let queue = Queue {
             topic: args.topic.clone(),
             broker: broker.name.clone(),

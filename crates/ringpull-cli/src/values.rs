@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
-use ringpull::tools::Filter;
+use ringpull::admin::Filter;
 
 /// Which messages to take.
 #[derive(Debug, clap::Args)]

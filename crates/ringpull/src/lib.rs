@@ -37,6 +37,8 @@
 //!
 //! The features are `tls`, `toml` and `serde` (a [`Builder`] from a settings file), and `metrics`.
 
+#[cfg(feature = "admin")]
+pub mod admin;
 mod api;
 mod base;
 mod control;
@@ -49,8 +51,6 @@ mod reactor;
 mod runtime;
 #[doc(hidden)]
 pub mod testing;
-#[doc(hidden)]
-pub mod tools;
 mod transport;
 
 pub use api::builder::Builder;
@@ -58,7 +58,7 @@ pub use api::consumer::{Consumer, QueueEvent};
 pub use api::health::{Health, Monitor, Problem};
 pub use api::stream::Messages;
 pub use base::config::Driver;
-pub use base::error::Error;
+pub use base::error::{Cause, Error};
 pub use handoff::handler::{Batch, Handler, Outcome, Ticket};
 pub use handoff::message::{Message, MessageQueue};
 pub use observe::stats::{QueueStats, Stats};

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use ringpull::tools::Outgoing;
+use ringpull::admin::Outgoing;
 use ringpull::{Order, Outcome};
 use ringpull_core::unstable::wire::code::request;
 use ringpull_tests::{Cluster, PATIENCE, numbered_body, wait_until};

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::thread;
 use std::time::Duration;
 
-use ringpull::tools::Outgoing;
+use ringpull::admin::Outgoing;
 use ringpull::{Consumer, Error, Outcome};
 use ringpull_tests::{ProxiedRoute, numbered_body};
 

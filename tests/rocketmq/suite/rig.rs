@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
-use ringpull::tools::{Access, Admin, Outgoing, Producer};
+use ringpull::admin::{Access, Admin, Outgoing, Producer};
 use ringpull::{Builder, Consumer, Credentials, Health, Message, Outcome, QueueStats, StartFrom};
 use ringpull_core::unstable::wire::code::request;
 use ringpull_tests::{

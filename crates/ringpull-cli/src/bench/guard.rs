@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use ringpull::tools::{Admin, ErrorKind, Filter, Reader, Route};
+use ringpull::admin::{Admin, ErrorKind, Filter, Reader, Route};
 use ringpull_core::unstable::wire::property;
 
 use super::measure::{GROUP_PREFIX, TAG};

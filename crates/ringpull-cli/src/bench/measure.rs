@@ -10,7 +10,7 @@ use anyhow::{bail, ensure};
 use hdrhistogram::Histogram;
 use ringpull::{
     Builder, Consumer, StartFrom,
-    tools::{Admin, Outgoing, Producer},
+    admin::{Admin, Outgoing, Producer},
 };
 use ringpull_core::unstable::wire::{Request, Subscription};
 
@@ -253,7 +253,7 @@ impl<'a> Measurement<'a> {
                     max_messages: 1,
                     hold_ms: 0,
                 };
-                self.admin.call(address, &pull)?;
+                self.admin.call(address, pull)?;
             }
             let commit = Request::Commit {
                 group,
@@ -261,7 +261,7 @@ impl<'a> Measurement<'a> {
                 queue_id: queue.id,
                 offset,
             };
-            self.admin.call(address, &commit)?.success(address)?;
+            self.admin.call(address, commit)?.success()?;
         }
         Ok(())
     }

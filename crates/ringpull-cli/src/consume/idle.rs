@@ -13,7 +13,7 @@ use std::{
 use anyhow::{Context, bail};
 use ringpull::{
     Consumer, Health, MessageQueue, Monitor, Problem, QueueEvent, QueueStats,
-    tools::{Access, Admin, ErrorKind, Queue, Route},
+    admin::{Access, Admin, ErrorKind, Queue, Route},
 };
 
 use super::run::Run;

@@ -1,24 +1,26 @@
 //! Name servers, brokers, credentials and routes.
 
-use std::{collections::BTreeMap, panic::resume_unwind, thread, time::Duration};
+use std::{collections::BTreeMap, panic::resume_unwind, thread};
 
-use ringpull::tools::{self, Access, Admin, Broker, Connection, ErrorKind, Route};
-use ringpull_core::unstable::wire::code::request;
+use ringpull::admin::{Access, Admin, Broker, ErrorKind, Route};
 
 use super::{Report, list};
-
-const PROBE_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// Returns the replicas that can be asked more, unless no name server knows a broker.
 pub(super) fn check(report: &mut Report<'_>, access: &Access) -> Option<Route> {
     let name_servers = access.name_servers();
-    let answers = at_once(name_servers, |address| Route::ask(access, address, None));
+    let answers = at_once(name_servers, |address| {
+        Admin::new(access).cluster_at(address)
+    });
     let mut brokers = BTreeMap::<_, Broker>::new();
     for broker in answers.iter().flatten().flat_map(|route| &route.brokers) {
-        let known = brokers
-            .entry(&broker.name)
-            .or_insert_with(|| broker.clone());
-        known.replicas.extend(broker.replicas.clone());
+        let known = brokers.entry(&broker.name).or_insert_with(|| Broker {
+            name: broker.name.clone(),
+            replicas: Vec::new(),
+            ..*broker
+        });
+        let merged = BTreeMap::from_iter(known.replicas.drain(..).chain(broker.replicas.clone()));
+        known.replicas.extend(merged);
     }
     for (address, answer) in name_servers.iter().zip(&answers) {
         match answer {
@@ -64,8 +66,8 @@ fn check_broker(report: &mut Report<'_>, access: &Access, broker: &mut Broker) {
             "start its master; until then its queues take no sends, retries or locks",
         );
     }
-    let replicas = Vec::from_iter(broker.replicas.clone());
-    let probes = at_once(&replicas, |(_, address)| probe(access, address));
+    let replicas = broker.replicas.clone();
+    let probes = at_once(&replicas, |(_, address)| Admin::new(access).probe(address));
     for ((id, address), probe) in replicas.iter().zip(probes) {
         let replica = format!(
             "broker {name} ({})",
@@ -91,18 +93,8 @@ fn check_broker(report: &mut Report<'_>, access: &Access, broker: &mut Broker) {
             }
         };
         report.fail(format_args!("{replica}: {error}"), advice);
-        broker.replicas.remove(id);
+        broker.replicas.retain(|(other, _)| other != id);
     }
-}
-
-/// Leaving no group needs valid credentials but no permission, and changes nothing.
-fn probe(access: &Access, address: &str) -> tools::Result<()> {
-    let mut connection = Connection::open(access, address)?;
-    let opaque = connection.enqueue_raw(request::UNREGISTER, &[("clientID", "ringpull-doctor")])?;
-    connection
-        .wait_for(opaque, PROBE_TIMEOUT)?
-        .success(address)
-        .map(drop)
 }
 
 pub(super) fn check_topic(report: &mut Report<'_>, admin: &Admin, topic: &str) -> Option<Route> {
@@ -114,7 +106,7 @@ pub(super) fn check_topic(report: &mut Report<'_>, admin: &Admin, topic: &str) -
     });
     let route = route.ok()?;
     for broker in &route.brokers {
-        let (name, read, write) = (&broker.name, broker.readable_queues, broker.writable_queues);
+        let (name, read, write) = (&broker.name, broker.read_queues, broker.write_queues);
         if read < write {
             report.fail(
                 format_args!("topic {topic} has {write} writable queues on {name}, but {read} readable"),

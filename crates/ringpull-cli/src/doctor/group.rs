@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ringpull::tools::{Admin, ErrorKind, Queue, Route};
+use ringpull::admin::{Admin, ErrorKind, Queue, Route};
 use ringpull_core::unstable::name::RETRY_PREFIX;
 
 use super::{Report, cluster, list};
@@ -163,7 +163,7 @@ fn check_owners(report: &mut Report<'_>, survey: &Survey, queues: &[Queue]) {
 
 #[cfg(test)]
 mod tests {
-    use ringpull::tools::{Group, Member, MemberReport, Subscription};
+    use ringpull::admin::{Group, Member, MemberReport, Subscription};
 
     use super::*;
 

@@ -8,7 +8,7 @@ use super::Report;
 const MEMORY_BYTES_MIN: u64 = 96 << 20;
 
 pub(super) fn check(report: &mut Report<'_>) {
-    match ringpull::tools::io_uring_support() {
+    match ringpull::admin::io_uring_support() {
         Ok(()) => report.ok("io_uring is allowed, and the limit on locked memory suffices"),
         Err(cause) => report.warn(
             format_args!("io_uring cannot be used, so ringpull uses epoll: {cause}"),

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use ringpull::tools::{self, Reader};
+use ringpull::admin::{self, Reader};
 
 /// Bounds the offsets that are kept for a queue, and what is read beyond the last match needed.
 const WINDOW_MAX: u64 = 8192;
@@ -47,7 +47,7 @@ impl Search {
         });
     }
 
-    pub(super) fn run(&mut self, reader: &mut Reader) -> tools::Result<()> {
+    pub(super) fn run(&mut self, reader: &mut Reader) -> admin::Result<()> {
         let mut window = self.wanted.min(WINDOW_MAX);
         loop {
             for (queue, id) in self.queues.iter_mut().zip(0..) {

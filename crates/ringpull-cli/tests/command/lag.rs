@@ -1,4 +1,4 @@
-use ringpull::tools::{Access, Admin};
+use ringpull::admin::{Access, Admin};
 use ringpull_core::unstable::wire::Request;
 use ringpull_mock::{Mock, QueueId, model::Release};
 use ringpull_tests::{Child, PATIENCE, Signal, wait_until};
@@ -18,11 +18,7 @@ fn commit(mock: &Mock, queue_id: u32, offset: u64) {
         queue_id,
         offset,
     };
-    admin
-        .call(&broker, &request)
-        .unwrap()
-        .success(&broker)
-        .unwrap();
+    admin.call(&broker, request).unwrap().success().unwrap();
 }
 
 #[test]

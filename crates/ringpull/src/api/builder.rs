@@ -19,7 +19,6 @@ use crate::handoff::message::Message;
 use crate::handoff::{RunnerFactory, runner_factory};
 use crate::transport::connection::Dialer;
 use crate::transport::credentials::Credentials;
-use crate::transport::resolver::system_resolver;
 use ringpull_core::{Order, StartFrom, Undeliverable};
 
 /// The settings of a [`Consumer`]. They are checked together when it starts.
@@ -49,12 +48,7 @@ impl Builder {
             machine: Settings::default(),
             name_servers: Vec::new(),
             namespace: String::new(),
-            dialer: Dialer {
-                credentials: None,
-                #[cfg(feature = "tls")]
-                tls: None,
-                resolver: system_resolver(),
-            },
+            dialer: Dialer::default(),
             strategy: Arc::new(Average),
             key_of: Arc::new(|message| message.sharding_key().map(str::as_bytes)),
             listener: None,

@@ -5,6 +5,26 @@ use std::sync::Arc;
 
 use crate::offset_file::OffsetFileError;
 
+pub(crate) type AnyError = dyn std::error::Error + Send + Sync;
+
+/// The error behind an [`Error`], which [`source`](std::error::Error::source) gives too.
+#[derive(Clone, Debug)]
+pub struct Cause(Arc<AnyError>);
+
+impl Cause {
+    pub(crate) fn new(error: impl Into<Box<AnyError>>) -> Self {
+        Self(error.into().into())
+    }
+}
+
+impl std::ops::Deref for Cause {
+    type Target = dyn std::error::Error + Send + Sync;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
+}
+
 /// An error of a consumer. No variant holds a secret.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]

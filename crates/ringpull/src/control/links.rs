@@ -3,21 +3,19 @@
 use std::io;
 
 use ringpull_core::unstable::group::{Body, Peer};
+use ringpull_core::unstable::wire::Header;
 use ringpull_core::unstable::wire::code::response;
-use ringpull_core::unstable::wire::{Header, Part};
-use ringpull_core::unstable::{Group, Millis, NEVER};
+use ringpull_core::unstable::{Group, Host, Millis, NEVER};
 
 use super::Control;
 use super::operator::DirectRequest;
-use crate::reactor::Net;
+use crate::reactor::{Net, SocketId};
 use crate::transport::address::explain_route_refusal;
+use crate::transport::codec::{Headers, Piece};
 use crate::transport::connection::Link;
-use ringpull_core::unstable::Host;
 
 /// The longest JSON token that is waited for.
 const MAX_TOKEN_BYTES: usize = 1024 * 1024;
-/// A flood from one peer must not keep the others waiting.
-const READS_PER_TURN: usize = 4;
 
 /// Who reads the present body.
 enum Incoming {
@@ -46,20 +44,28 @@ impl PeerLink {
 }
 
 impl Control {
-    /// Returns whether more is waiting.
-    pub(super) fn read_links(&mut self, net: &mut dyn Net) -> bool {
-        let (mut scratch, mut has_more) = (std::mem::take(&mut self.scratch), false);
-        for peer in self.peers() {
-            has_more |= (0..READS_PER_TURN).all(|_| {
-                self.read_once(net, peer, &mut scratch)
-                    .unwrap_or_else(|error| {
-                        self.close_link(net, peer, &error);
-                        false
-                    })
-            });
+    pub(super) fn receive(&mut self, socket: SocketId, bytes: &[u8]) -> io::Result<()> {
+        let Some((_, link)) = self.link_of(socket) else {
+            return Ok(());
+        };
+        let (mut codec, now) = (link.link.lend_codec(), self.effects.now);
+        let decoded = codec.decode(bytes, Headers::Full, |piece| self.take_piece(socket, piece));
+        if let Some((_, link)) = self.link_of(socket) {
+            link.link.return_codec(codec, now);
         }
-        self.scratch = scratch;
-        has_more
+        decoded
+    }
+
+    pub(super) fn close_socket(&mut self, net: &mut dyn Net, socket: SocketId, cause: &io::Error) {
+        if let Some((peer, _)) = self.link_of(socket) {
+            self.close_link(net, peer, cause);
+        }
+    }
+
+    /// Any frame may change a route, and so drop a link. Its socket stays until `flush_links`.
+    fn link_of(&mut self, socket: SocketId) -> Option<(Peer, &mut PeerLink)> {
+        let mut links = self.effects.links.iter_mut();
+        links.find_map(|(peer, link)| (link.link.socket() == Some(socket)).then_some((*peer, link)))
     }
 
     /// Returns when to be called again at the latest.
@@ -70,7 +76,7 @@ impl Control {
                 .link
                 .close(net, &io::Error::other("the route changed"), now);
         }
-        for peer in self.peers() {
+        for peer in Vec::from_iter(self.effects.links.keys().copied()) {
             let Some(link) = self.effects.links.get_mut(&peer) else {
                 continue;
             };
@@ -86,53 +92,39 @@ impl Control {
         next
     }
 
-    fn peers(&self) -> Vec<Peer> {
-        self.effects.links.keys().copied().collect()
-    }
-
-    /// Returns whether there was anything to read.
-    fn read_once(&mut self, net: &mut dyn Net, peer: Peer, scratch: &mut [u8]) -> io::Result<bool> {
-        let Some(link) = self.effects.links.get_mut(&peer) else {
-            return Ok(false);
+    fn take_piece(&mut self, socket: SocketId, piece: Piece<'_>) -> io::Result<()> {
+        let Some((peer, link)) = self.link_of(socket) else {
+            return Ok(());
         };
-        let Some(len) = link.link.fill(net, scratch, scratch.len())? else {
-            return Ok(false);
-        };
-        let (mut input, now) = (&scratch[..len], self.effects.now);
-        while let Some(link) = self.effects.links.get_mut(&peer)
-            && let Some((part, is_end)) = link.link.next_part(&mut input, now)?
-        {
-            let (mut body, mut unread) = (link.body.take(), std::mem::take(&mut link.unread));
-            match (part, &mut body) {
-                (Part::Header { header, body_len }, _) => {
-                    body = self.handle_header(peer, &header, body_len)
-                }
-                (Part::Body(bytes), Some(Incoming::Record(_))) => unread.extend_from_slice(bytes),
-                (Part::Body(bytes), Some(Incoming::Group(body))) => {
-                    unread.extend_from_slice(bytes);
+        let (body, mut unread) = (link.body.take(), std::mem::take(&mut link.unread));
+        let body = match (piece, body) {
+            (Piece::Header(header, body_len), _) => self.handle_header(peer, header, body_len),
+            (Piece::Body(bytes), Some(mut body)) => {
+                unread.extend_from_slice(bytes);
+                if let Incoming::Group(body) = &mut body {
                     let mut rest = &unread[..];
-                    self.group
-                        .handle_body_part(body, &mut rest, &mut self.effects);
+                    (self.group).handle_body_part(body, &mut rest, &mut self.effects);
                     if rest.len() > MAX_TOKEN_BYTES {
                         return Err(io::Error::other("a JSON string exceeds 1 MiB"));
                     }
                     unread.drain(..unread.len() - rest.len());
                 }
-                (Part::Body(_), None) => {}
+                Some(body)
             }
-            if let Some(body) = body.take_if(|_| is_end) {
-                match body {
-                    Incoming::Group(mut body) => {
-                        self.group
-                            .handle_body_end(now, &mut body, &mut self.effects)
-                    }
-                    Incoming::Record(request) => self.consume_directly(peer, request, &unread),
-                }
-            } else if let Some(link) = self.effects.links.get_mut(&peer) {
-                (link.body, link.unread) = (body, unread);
+            (Piece::End, Some(Incoming::Group(mut body))) => {
+                (self.group).handle_body_end(self.effects.now, &mut body, &mut self.effects);
+                return Ok(());
             }
+            (Piece::End, Some(Incoming::Record(request))) => {
+                self.consume_directly(peer, request, &unread);
+                return Ok(());
+            }
+            _ => return Ok(()),
+        };
+        if let Some((_, link)) = self.link_of(socket) {
+            (link.body, link.unread) = (body, unread);
         }
-        Ok(true)
+        Ok(())
     }
 
     fn handle_header(

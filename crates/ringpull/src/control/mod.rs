@@ -7,6 +7,7 @@ mod operator;
 mod report;
 
 use std::collections::BTreeMap;
+use std::io;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -18,9 +19,8 @@ use crate::base::error::Error;
 use crate::base::subscription::Subscription;
 use crate::handoff::{Call, RunnerFactory, Urgency, replace_worker};
 use crate::pull_loop::LoopCommand;
-use crate::reactor::{Engine, Net, Next};
+use crate::reactor::{Engine, Net, Next, SocketId, Wanted};
 use crate::runtime::shared::Shared;
-use crate::transport::connection::SCRATCH_BYTES;
 use crate::transport::credentials::Credentials;
 use ringpull_core::unstable::Host;
 
@@ -71,7 +71,6 @@ pub(crate) struct Control {
     late_refusals: BTreeMap<String, Error>,
     /// The retry topic's queues on each broker, as the loops were last told.
     retry_route: Vec<(u16, u32)>,
-    scratch: Vec<u8>,
     operators: operator::Operators,
     /// The zero of the engines' clock, in epoch milliseconds.
     started_at: i64,
@@ -97,7 +96,7 @@ impl Control {
             // Their number has been checked, and nothing else is bounded on a host.
             let _ = group.subscribe(subscription.made_at(epoch_ms));
         }
-        let (pending, scratch) = (BTreeMap::new(), vec![0; SCRATCH_BYTES]);
+        let pending = BTreeMap::new();
         Self {
             group,
             effects: GroupEffects::new(shared),
@@ -106,7 +105,6 @@ impl Control {
             pending,
             late_refusals: BTreeMap::new(),
             retry_route: Vec::new(),
-            scratch,
             operators: operator::Operators::default(),
             started_at: epoch_ms,
             unclean: None,
@@ -274,16 +272,28 @@ impl Control {
 }
 
 impl Engine for Control {
-    fn turn(&mut self, net: &mut dyn Net, now: Duration) -> Next {
+    fn begin_turn(&mut self, _: &mut dyn Net, now: Duration) -> bool {
         let shared = self.effects.shared.clone();
         self.effects.now = now.as_millis() as Millis;
         shared.control.stay_awake();
         while let Some(command) = shared.control.take_command() {
             if !self.handle_command(command) {
-                return Next::Done;
+                return false;
             }
         }
-        let has_more = self.read_links(net);
+        true
+    }
+
+    fn on_data(&mut self, socket: SocketId, bytes: &[u8]) -> io::Result<Wanted> {
+        self.receive(socket, bytes).map(|()| Wanted::Any)
+    }
+
+    fn on_error(&mut self, net: &mut dyn Net, socket: SocketId, cause: io::Error) {
+        self.close_socket(net, socket, &cause);
+    }
+
+    fn end_turn(&mut self, net: &mut dyn Net, _: Duration, has_more: bool) -> Next {
+        let shared = self.effects.shared.clone();
         self.share_retry_route();
         // Before the machine is polled, since that is what ends the start.
         self.handle_refusals();

@@ -8,12 +8,12 @@ use crossbeam_queue::ArrayQueue;
 use ringpull_core::unstable::wire::operator::{TRACE_TOPIC, Trace, TraceResult};
 use ringpull_core::unstable::wire::property;
 
-use crate::base::config::Config;
 use crate::base::error::Error;
 use crate::handoff::message::Message;
 use crate::runtime::shared::{Shared, lock};
-use crate::tools;
-use crate::tools::{Access, Outgoing, Producer};
+use crate::transport::blocking::access::Access;
+use crate::transport::blocking::error;
+use crate::transport::blocking::producer::{Outgoing, Producer};
 use crate::transport::credentials::Credentials;
 
 /// Traces are best effort: beyond this many they are dropped and counted, and no handler waits.
@@ -93,7 +93,10 @@ impl Tracer {
 
     /// Sends what is noted until the consumer has stopped.
     pub(crate) fn serve(&self, shared: &Shared) -> Result<(), Error> {
-        let mut access = access(&shared.config).map_err(crate::runtime::launch::failed)?;
+        let mut access = Access::checked(
+            shared.config.name_servers.clone(),
+            shared.config.dialer.clone(),
+        );
         let (mut producer, mut warned_at, mut cause) = (None, None::<Instant>, None);
         loop {
             let is_last = shared
@@ -122,7 +125,7 @@ impl Tracer {
         }
     }
 
-    fn send_waiting(&self, access: &Access, producer: &mut Option<Producer>) -> tools::Result<()> {
+    fn send_waiting(&self, access: &Access, producer: &mut Option<Producer>) -> error::Result<()> {
         let round: Vec<_> = std::iter::from_fn(|| self.waiting.pop())
             .take(WAITING_TRACES)
             .collect();
@@ -157,22 +160,4 @@ impl Tracer {
                 .fetch_add(round.len() as u64, Ordering::Relaxed);
         })
     }
-}
-
-fn access(config: &Config) -> tools::Result<Access> {
-    let access = Access::new(&config.name_servers.join(";"))?;
-    let access = config
-        .dialer
-        .credentials
-        .iter()
-        .cloned()
-        .fold(access, Access::with_credentials);
-    #[cfg(feature = "tls")]
-    let access = config
-        .dialer
-        .tls
-        .iter()
-        .cloned()
-        .fold(access, Access::with_tls);
-    Ok(access)
 }

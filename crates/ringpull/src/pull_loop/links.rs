@@ -3,21 +3,20 @@
 use std::io;
 
 use ringpull_core::unstable::wire::code::response;
-use ringpull_core::unstable::wire::{Part, RecordHead, Reply, Str};
+use ringpull_core::unstable::wire::{RecordHead, Reply, Str};
 use ringpull_core::unstable::{Addressee, Millis, NEVER, Replicas};
 
 use super::PullLoop;
 use super::prefetch::prefetch;
 use super::queue::{OwnedQueue, Payload};
-use crate::reactor::Net;
-use crate::transport::connection::{Link, SCRATCH_BYTES};
+use crate::reactor::{Net, SocketId, Wanted};
+use crate::transport::codec::{Headers, Piece, Security};
+use crate::transport::connection::Link;
 
 /// From here on, a body is read into its own buffer rather than copied there.
 const DIRECT_READ_BYTES: usize = 16 * 1024;
 /// Such a read takes this much more, which holds the header of the next reply.
 const LOOKAHEAD_BYTES: usize = 512;
-/// Commands, completions and other brokers get a look in after this much.
-const READ_PER_TURN_BYTES: usize = SCRATCH_BYTES;
 /// The largest other body is a group's time spans, with some 320 bytes for each queue of a topic.
 const MAX_SMALL_BODY_BYTES: usize = 2 * 1024 * 1024;
 /// What a record may have beside its body, and the least that is kept of a reply.
@@ -78,17 +77,21 @@ impl Links {
             .take_while(move |link| link.broker == broker)
     }
 
+    fn index_of(&self, socket: SocketId) -> usize {
+        let index = (self.0.iter()).position(|link| link.link.socket() == Some(socket));
+        index.expect("a link closes its socket before it goes")
+    }
+
+    /// The rest of the body that is arriving, and room for the header behind it.
+    pub(super) fn landing(&mut self, socket: SocketId) -> &mut [u8] {
+        let index = self.index_of(socket);
+        self.0[index].incoming.room()
+    }
+
     fn find(&self, broker: u16, replica: u8) -> Result<usize, usize> {
         self.0
             .binary_search_by_key(&(broker, replica), |link| (link.broker, link.replica))
     }
-}
-
-/// What one turn's reading came to.
-#[derive(Default)]
-pub(super) struct Reading {
-    pub(super) bytes: usize,
-    pub(super) has_more: bool,
 }
 
 impl PullLoop {
@@ -117,28 +120,40 @@ impl PullLoop {
         }
     }
 
-    pub(super) fn read_links(&mut self, net: &mut dyn Net) -> Reading {
-        let (mut scratch, mut reading) = (std::mem::take(&mut self.scratch), Reading::default());
-        for index in 0..self.hub.links.0.len() {
-            let mut bytes = 0;
-            while bytes < READ_PER_TURN_BYTES {
-                match self.read_once(net, index, &mut scratch) {
-                    Ok(Some(len)) => bytes += len,
-                    Ok(None) => break,
-                    Err(error) => {
-                        self.close_link(net, index, &error);
-                        break;
-                    }
-                }
-            }
-            if bytes > 0 {
-                self.hub.links.0[index].incoming.fed_at = self.hub.now;
-            }
-            reading.bytes += bytes;
-            reading.has_more |= bytes >= READ_PER_TURN_BYTES;
+    pub(super) fn receive(&mut self, socket: SocketId, bytes: &[u8]) -> io::Result<Wanted> {
+        let (index, now) = (self.hub.links.index_of(socket), self.hub.now);
+        let mut codec = self.hub.links.0[index].link.lend_codec();
+        let decoded = codec.decode(bytes, Headers::Quick, |piece| {
+            self.take_piece(index, piece);
+            Ok(())
+        });
+        let BrokerLink { link, incoming, .. } = &mut self.hub.links.0[index];
+        link.return_codec(codec, now);
+        incoming.fed_at = now;
+        decoded.map(|()| incoming.wanted(link))
+    }
+
+    /// `len` bytes have come to the place that [`Links::landing`] gave.
+    pub(super) fn receive_landed(&mut self, socket: SocketId, len: usize) -> io::Result<Wanted> {
+        let index = self.hub.links.index_of(socket);
+        let BrokerLink { link, incoming, .. } = &mut self.hub.links.0[index];
+        let landed = &incoming.room()[..len];
+        let (body, beyond) = landed.split_at(link.on_landed(landed, self.hub.now));
+        // The reply's buffer is about to be given away, so what lies behind the body moves out.
+        let next = &mut [0; LOOKAHEAD_BYTES][..beyond.len()];
+        next.copy_from_slice(beyond);
+        let len = body.len();
+        if let Some(reply) = &mut incoming.payload.reply {
+            reply.get().filled += len;
         }
-        self.scratch = scratch;
-        reading
+        if link.codec().is_between_frames() {
+            self.end_frame(index);
+        }
+        self.receive(socket, next)
+    }
+
+    pub(super) fn close_socket(&mut self, net: &mut dyn Net, socket: SocketId, cause: &io::Error) {
+        self.close_link(net, self.hub.links.index_of(socket), cause);
     }
 
     /// Returns when to be called again at the latest.
@@ -164,80 +179,20 @@ impl PullLoop {
         next
     }
 
-    fn read_once(
-        &mut self,
-        net: &mut dyn Net,
-        index: usize,
-        scratch: &mut [u8],
-    ) -> io::Result<Option<usize>> {
-        let now = self.hub.now;
-        let BrokerLink { link, incoming, .. } = &mut self.hub.links.0[index];
-        let is_large = incoming.kept >= DIRECT_READ_BYTES;
-        let (len, mut input) = match incoming.payload.reply.as_mut() {
-            Some(reply) if is_large && !incoming.payload.is_cut => {
-                let reply = reply.get();
-                let room = &mut reply.buffer[reply.filled..incoming.kept + LOOKAHEAD_BYTES];
-                let Some((len, beyond)) = link.read_body(net, room, now)? else {
-                    return Ok(None);
-                };
-                scratch[..beyond].copy_from_slice(&room[len - beyond..len]);
-                reply.filled += len - beyond;
-                if reply.filled == incoming.kept {
-                    self.end_frame(index);
-                }
-                (len, &scratch[..beyond])
+    fn take_piece(&mut self, index: usize, piece: Piece<'_>) {
+        match piece {
+            Piece::Found(found) => {
+                let opaque = Some(found.opaque);
+                self.begin_frame(index, opaque, found.reply, Str::default(), found.body_len);
             }
-            _ => {
-                // After a large reply comes another, whose body is better left in the socket.
-                let most = if is_large && link.is_between_frames() {
-                    LOOKAHEAD_BYTES
-                } else {
-                    READ_PER_TURN_BYTES
-                };
-                let Some(len) = link.fill(net, scratch, most)? else {
-                    return Ok(None);
-                };
-                (len, &scratch[..len])
-            }
-        };
-        while let Some(is_end) = self.take_part(index, &mut input)? {
-            if is_end {
-                self.end_frame(index);
-            }
-        }
-        Ok(Some(len))
-    }
-
-    /// Returns whether a frame ends with the part, or `None` if `input` holds no part.
-    fn take_part(&mut self, index: usize, input: &mut &[u8]) -> io::Result<Option<bool>> {
-        let BrokerLink { link, incoming, .. } = &mut self.hub.links.0[index];
-        if let Some((found, is_end)) = link.next_found(input, self.hub.now) {
-            self.begin_frame(
-                index,
-                Some(found.opaque),
-                found.reply,
-                Str::default(),
-                found.body_len,
-            );
-            return Ok(Some(is_end));
-        }
-        let Some((part, is_end)) = link.next_part(input, self.hub.now)? else {
-            return Ok(None);
-        };
-        match part {
-            Part::Header { header, body_len } => {
+            Piece::Header(header, body_len) => {
                 let opaque = header.is_response().then(|| header.opaque());
-                self.begin_frame(
-                    index,
-                    opaque,
-                    Reply::from_header(&header),
-                    header.remark(),
-                    body_len,
-                );
+                let reply = Reply::from_header(header);
+                self.begin_frame(index, opaque, reply, header.remark(), body_len);
             }
-            Part::Body(bytes) => incoming.append(bytes),
+            Piece::Body(bytes) => self.hub.links.0[index].incoming.append(bytes),
+            Piece::End => self.end_frame(index),
         }
-        Ok(Some(is_end))
     }
 
     /// A body that the budget has no room for is read and dropped: the socket must keep moving.
@@ -338,6 +293,27 @@ impl PullLoop {
 }
 
 impl Incoming {
+    fn wanted(&self, link: &Link) -> Wanted {
+        if self.kept < DIRECT_READ_BYTES || link.codec().security() != Security::Plain {
+            Wanted::Any
+        } else if link.codec().is_between_frames() {
+            // A large reply is usually followed by another, whose body should land in place too.
+            Wanted::AtMost(LOOKAHEAD_BYTES)
+        } else if self.payload.reply.is_some() && !self.payload.is_cut {
+            Wanted::InPlace
+        } else {
+            Wanted::Any
+        }
+    }
+
+    fn room(&mut self) -> &mut [u8] {
+        let reply = self.payload.reply.as_mut();
+        let reply = reply
+            .expect("only a reply with a buffer lands in place")
+            .get();
+        &mut reply.buffer[reply.filled..self.kept + LOOKAHEAD_BYTES]
+    }
+
     fn append(&mut self, bytes: &[u8]) {
         if let Some(reply) = self.payload.reply.as_mut().map(|reply| reply.get()) {
             let len = bytes.len().min(self.kept - reply.filled);

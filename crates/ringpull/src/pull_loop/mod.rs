@@ -15,6 +15,7 @@ pub(crate) use intake::single_reply;
 pub(crate) use queue::QueueSpec;
 
 use std::collections::VecDeque;
+use std::io;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -27,9 +28,9 @@ use crate::control::ControlCommand;
 use crate::handoff::{Job, Mailbox, Runner, Urgency, Watchdog};
 use crate::memory::decompress::Decompressor;
 use crate::observe::timing::Stopwatch;
-use crate::reactor::{Engine, Net, Next};
+use crate::reactor::{Engine, Net, Next, SocketId, Wanted};
 use crate::runtime::shared::Shared;
-use crate::transport::connection::{Dialer, SCRATCH_BYTES};
+use crate::transport::connection::Dialer;
 use crate::transport::credentials::Credentials;
 
 const SWEEP_MS: Millis = 50;
@@ -100,7 +101,6 @@ pub(crate) struct PullLoop {
     schedule: schedule::Schedule,
     outcomes: deliveries::Outcomes,
     gather: gather::Gather,
-    scratch: Vec<u8>,
     inline: Option<Box<dyn Runner>>,
     watchdog: Watchdog,
     sweep_at: Millis,
@@ -134,7 +134,6 @@ impl PullLoop {
             schedule: schedule::Schedule::default(),
             outcomes: deliveries::Outcomes::default(),
             gather: gather::Gather::default(),
-            scratch: vec![0; SCRATCH_BYTES],
             inline,
             sweep_at: 0,
             help_at: NEVER,
@@ -300,16 +299,35 @@ impl PullLoop {
 }
 
 impl Engine for PullLoop {
-    fn turn(&mut self, net: &mut dyn Net, now: Duration) -> Next {
+    fn begin_turn(&mut self, net: &mut dyn Net, now: Duration) -> bool {
         self.hub.now = now.as_millis() as Millis;
         self.hub.offered_messages = 0;
         self.hub.mailbox.stay_awake();
         while let Some(command) = self.hub.mailbox.take_command() {
             if !self.handle_command(net, command) {
-                return Next::Done;
+                return false;
             }
         }
-        let reading = self.read_links(net);
+        true
+    }
+
+    fn on_data(&mut self, socket: SocketId, bytes: &[u8]) -> io::Result<Wanted> {
+        self.receive(socket, bytes)
+    }
+
+    fn landing(&mut self, socket: SocketId) -> &mut [u8] {
+        self.hub.links.landing(socket)
+    }
+
+    fn on_landed(&mut self, socket: SocketId, len: usize) -> io::Result<Wanted> {
+        self.receive_landed(socket, len)
+    }
+
+    fn on_error(&mut self, net: &mut dyn Net, socket: SocketId, cause: io::Error) {
+        self.close_socket(net, socket, &cause);
+    }
+
+    fn end_turn(&mut self, net: &mut dyn Net, now: Duration, has_more: bool) -> Next {
         let has_messages = self.hub.offered_messages > 0;
         if has_messages {
             self.active_at = now;
@@ -321,11 +339,11 @@ impl Engine for PullLoop {
         let links_due = self.flush_links(net);
         self.dispatch();
 
-        if reading.has_more && self.shared.pool.has_jobs() {
+        if has_more && self.shared.pool.has_jobs() {
             // A worker that shares this CPU should get the messages while they are in its cache.
             return Next::Pause(Duration::ZERO);
         }
-        if reading.has_more || self.schedule.has_dirty() || links_due <= self.hub.now {
+        if has_more || self.schedule.has_dirty() || links_due <= self.hub.now {
             return Next::Again;
         }
         if has_messages && self.schedule.backlogged >= gather::FROM_QUEUES {

@@ -1,103 +1,93 @@
-//! The seam between the engines, which hold the logic, and the reactors, which move bytes and sleep.
+//! The seam between engines, which hold the logic, and drivers, which move bytes and sleep.
+//!
+//! A driver calls an [`Engine`], and the engine calls back through [`Net`]. One turn goes:
+//!
+//! ```text
+//! begin_turn → for each socket with news: on_data | landing, on_landed | on_error → end_turn
+//! ```
+//!
+//! An engine never reads a socket and never sees `WouldBlock`, so it does not matter to it whether
+//! the kernel reports readiness or completions. [`uring`] and [`epoll`] both use [`readiness`].
 
+pub(crate) mod blocking;
 pub(crate) mod epoll;
+pub(crate) mod readiness;
 mod socket;
 pub(crate) mod uring;
 
 use std::io;
 use std::net::SocketAddr;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use socket::begin_connect;
-
-/// Names a connection of one [`Net`].
+/// Names a socket of one [`Net`]. After [`Net::close`] it may name another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct SocketId(pub(crate) usize);
+pub(crate) struct SocketId(usize);
 
-/// Non-blocking sockets. After `WouldBlock`, the engine gets a turn when the socket is ready.
+/// What an engine may ask of its driver. Only in [`blocking`], which has no engine, do calls wait.
 pub(crate) trait Net {
-    /// Begins to connect. A failure may also show in a later read or write.
+    /// Begins to connect. A failure may also show later, from any call or in [`Engine::on_error`].
     fn connect(&mut self, address: SocketAddr) -> io::Result<SocketId>;
-    fn read(&mut self, socket: SocketId, buffer: &mut [u8]) -> io::Result<usize>;
-    fn write(&mut self, socket: SocketId, bytes: &[u8]) -> io::Result<usize>;
+
+    /// Takes `buffer` over, and leaves an empty one in its place. While an earlier buffer is still
+    /// being written it takes nothing, and the engine gets a turn once that is done.
+    fn write(&mut self, socket: SocketId, buffer: &mut Vec<u8>) -> io::Result<()>;
+
+    /// Closes the socket, and drops what was not yet written.
     fn close(&mut self, socket: SocketId);
+}
+
+/// Where an engine would like a socket's next bytes. It is a hint: [`Engine::on_data`] takes any.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Wanted {
+    /// In the driver's buffer.
+    Any,
+    /// There, but no more than this many, since a large body may follow them.
+    AtMost(usize),
+    /// In [`Engine::landing`], which saves a copy of a large body.
+    InPlace,
 }
 
 /// When an engine wants its next turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Next {
+    /// At once.
     Again,
     /// After this long, whatever happens meanwhile. Zero only lets other threads run.
     Pause(Duration),
-    /// At this time, or when a socket is ready or the doorbell rings.
+    /// At this time, or when a socket has news or the doorbell rings.
     Until(Duration),
+    /// Never.
     Done,
 }
 
-/// Logic that never blocks and never reads a clock. `now` counts from the consumer's start.
+/// Logic that never blocks. `now` counts from the consumer's start.
 pub(crate) trait Engine {
-    fn turn(&mut self, net: &mut dyn Net, now: Duration) -> Next;
+    /// Takes the commands of other threads. Returns whether the engine goes on.
+    fn begin_turn(&mut self, net: &mut dyn Net, now: Duration) -> bool;
+
+    /// Takes a socket's next bytes. An error comes back in [`on_error`](Self::on_error).
+    fn on_data(&mut self, socket: SocketId, bytes: &[u8]) -> io::Result<Wanted>;
+
+    /// Where a socket's next bytes belong. Asked only after [`Wanted::InPlace`].
+    fn landing(&mut self, _socket: SocketId) -> &mut [u8] {
+        &mut []
+    }
+
+    /// The first `len` bytes of the landing place have been filled.
+    fn on_landed(&mut self, _socket: SocketId, _len: usize) -> io::Result<Wanted> {
+        Ok(Wanted::Any)
+    }
+
+    /// The socket has failed, or its peer has closed it. The engine closes it within this turn.
+    fn on_error(&mut self, net: &mut dyn Net, socket: SocketId, cause: io::Error);
+
+    /// Acts on what came, and writes. `has_more` says that the driver left bytes for the next turn.
+    fn end_turn(&mut self, net: &mut dyn Net, now: Duration, has_more: bool) -> Next;
 }
 
-/// A reactor's sockets. One that is not eager reads only those that were reported ready.
-trait Reactor: Net {
-    fn set_eager(&mut self, is_eager: bool);
-
-    /// Waits up to `timeout` in a cheaper way than sleeping, if there is one. Returns whether an
-    /// eager turn is due.
-    fn linger(&mut self, _timeout: Duration) -> bool {
-        false
-    }
-}
-
-/// Gives the engine turns until it wants to sleep, and returns for how long, or `None` at its end.
-fn run_until_idle(
-    engine: &mut dyn Engine,
-    reactor: &mut impl Reactor,
-    epoch: Instant,
-) -> Option<Duration> {
-    let mut is_eager = false;
-    loop {
-        reactor.set_eager(is_eager);
-        match engine.turn(reactor, epoch.elapsed()) {
-            Next::Done => return None,
-            Next::Until(time) if reactor.linger(time.saturating_sub(epoch.elapsed())) => {}
-            Next::Until(time) if !is_eager => return Some(time.saturating_sub(epoch.elapsed())),
-            // Eager reads register no interest, so an ordinary turn must come before a sleep.
-            Next::Until(_) => {
-                is_eager = false;
-                continue;
-            }
-            Next::Again => {}
-            Next::Pause(Duration::ZERO) => std::thread::yield_now(),
-            Next::Pause(pause) => std::thread::sleep(pause),
-        }
-        is_eager = true;
-    }
-}
-
-/// A reactor's table of open sockets.
-struct Sockets<T>(Vec<Option<T>>);
-
-impl<T> Sockets<T> {
-    fn vacant(&mut self) -> (SocketId, &mut Option<T>) {
-        let index = self.0.iter().position(Option::is_none).unwrap_or_else(|| {
-            self.0.push(None);
-            self.0.len() - 1
-        });
-        (SocketId(index), &mut self.0[index])
-    }
-
-    fn get(&mut self, socket: SocketId) -> io::Result<&mut T> {
-        self.0
-            .get_mut(socket.0)
-            .and_then(Option::as_mut)
-            .ok_or_else(|| io::ErrorKind::NotConnected.into())
-    }
-
-    fn remove(&mut self, socket: SocketId) -> Option<T> {
-        self.0.get_mut(socket.0)?.take()
-    }
+/// The cause of an [`Engine::on_error`] for a connection that its peer ended in good order.
+pub(crate) fn closed_by_peer() -> io::Error {
+    io::Error::new(io::ErrorKind::UnexpectedEof, "closed by the server")
 }
 
 #[cfg(test)]

@@ -1,12 +1,13 @@
-//! The reactors, under a scheduler that keeps taking their CPU away.
+//! The drivers, under a scheduler that keeps taking their CPU away.
 
+use std::io;
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{self, TryRecvError};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::epoll::Epoll;
-use super::{Engine, Net, Next, uring};
+use super::{Engine, Net, Next, SocketId, Wanted, uring};
 use crate::base::cpus::pin_this_thread;
 
 /// Nothing but its own timer ever wakes it.
@@ -15,7 +16,19 @@ struct Napper {
 }
 
 impl Engine for Napper {
-    fn turn(&mut self, _: &mut dyn Net, now: Duration) -> Next {
+    fn begin_turn(&mut self, _: &mut dyn Net, _: Duration) -> bool {
+        true
+    }
+
+    fn on_data(&mut self, _: SocketId, _: &[u8]) -> io::Result<Wanted> {
+        unreachable!("it has no socket")
+    }
+
+    fn on_error(&mut self, _: &mut dyn Net, _: SocketId, _: io::Error) {
+        unreachable!("it has no socket")
+    }
+
+    fn end_turn(&mut self, _: &mut dyn Net, now: Duration, _: bool) -> Next {
         if now < self.until {
             Next::Until(now + Duration::from_micros(20))
         } else {

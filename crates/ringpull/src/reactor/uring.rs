@@ -1,4 +1,4 @@
-//! The reactor on glommio, which waits through io_uring.
+//! The driver on glommio, which waits through io_uring.
 //!
 //! The engine is the executor's only task, and its waker never leaves this thread: glommio corrupts
 //! memory when one is dropped elsewhere.
@@ -21,7 +21,9 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{MembarrierCommand, membarrier};
 
-use super::{Engine, Net, Reactor, SocketId, Sockets, begin_connect, run_until_idle};
+use super::Engine;
+use super::readiness::{Pump, Sleeper, Sockets, Table, run_until_idle};
+use super::socket::begin_connect;
 
 const MIN_MEMLOCK_BYTES: u64 = 512 * 1024;
 /// glommio arms this timer just before it runs the tasks that were woken. If it fires in between,
@@ -60,8 +62,10 @@ pub(crate) fn executor() -> Result<LocalExecutor, String> {
     }
 }
 
-/// glommio panics or exits the process on what this finds.
-pub(crate) fn check_support() -> Result<(), String> {
+/// Says why pull loops could not use io_uring in this process, if they could not.
+// It comes before glommio is set up, which would panic or end the process for these reasons.
+#[cfg_attr(not(feature = "admin"), allow(unreachable_pub))]
+pub fn check_support() -> Result<(), String> {
     let release = rustix::system::uname()
         .release()
         .to_string_lossy()
@@ -100,20 +104,21 @@ pub(crate) fn run(
         let mut doorbell = adopt(doorbell.into());
         let [mut timer, mut backstop] = [Duration::ZERO; 2].map(Timer::new);
         let mut uring = Uring {
-            sockets: Sockets(Vec::new()),
+            sockets: Table(Vec::new()),
             waker: Waker::noop().clone(),
             is_eager: false,
             doorbell: direct_doorbell,
             has_read: false,
             linger_until: epoch,
         };
+        let mut pump = Pump::default();
         poll_fn(|context| {
             uring.waker.clone_from(context.waker());
             loop {
                 while let Poll::Ready(Ok(1..)) =
                     Pin::new(&mut doorbell).poll_read(context, &mut [0; 64])
                 {}
-                let Some(timeout) = run_until_idle(engine, &mut uring, epoch) else {
+                let Some(timeout) = run_until_idle(engine, &mut pump, &mut uring, epoch) else {
                     return Poll::Ready(());
                 };
                 backstop.reset(timeout + BACKSTOP);
@@ -149,7 +154,7 @@ struct Socket {
 }
 
 struct Uring {
-    sockets: Sockets<Socket>,
+    sockets: Table<Socket>,
     waker: Waker,
     is_eager: bool,
     /// Like [`Socket::direct`]. Without it the loop never lingers.
@@ -165,7 +170,7 @@ fn would_block(poll: Poll<io::Result<usize>>) -> io::Result<usize> {
     }
 }
 
-impl Reactor for Uring {
+impl Sleeper for Uring {
     fn set_eager(&mut self, is_eager: bool) {
         self.is_eager = is_eager;
     }
@@ -208,21 +213,19 @@ impl Reactor for Uring {
     }
 }
 
-impl Net for Uring {
-    fn connect(&mut self, address: SocketAddr) -> io::Result<SocketId> {
+impl Sockets for Uring {
+    fn connect(&mut self, address: SocketAddr) -> io::Result<usize> {
         let direct = begin_connect(address)?;
         let watched = adopt(direct.as_fd().try_clone_to_owned()?);
-        let (id, place) = self.sockets.vacant();
-        *place = Some(Socket {
+        Ok(self.sockets.insert(Socket {
             watched,
             direct,
             is_drained: false,
             is_write_blocked: false,
-        });
-        Ok(id)
+        }))
     }
 
-    fn read(&mut self, socket: SocketId, buffer: &mut [u8]) -> io::Result<usize> {
+    fn read(&mut self, socket: usize, buffer: &mut [u8]) -> io::Result<usize> {
         let socket = self.sockets.get(socket)?;
         let was_drained = std::mem::take(&mut socket.is_drained);
         let len = if !self.is_eager {
@@ -240,7 +243,7 @@ impl Net for Uring {
         Ok(len)
     }
 
-    fn write(&mut self, socket: SocketId, bytes: &[u8]) -> io::Result<usize> {
+    fn write(&mut self, socket: usize, bytes: &[u8]) -> io::Result<usize> {
         let socket = self.sockets.get(socket)?;
         let written =
             Pin::new(&mut socket.watched).poll_write(&mut Context::from_waker(&self.waker), bytes);
@@ -248,7 +251,7 @@ impl Net for Uring {
         would_block(written)
     }
 
-    fn close(&mut self, socket: SocketId) {
+    fn close(&mut self, socket: usize) {
         if let Some(socket) = self.sockets.remove(socket) {
             // A poll that is still in the ring would keep the connection open.
             let _ = socket.direct.shutdown(Shutdown::Both);

@@ -4,8 +4,6 @@
 //! decides how long each handler takes.
 
 use std::collections::BTreeMap;
-use std::io;
-use std::net::SocketAddr;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -24,38 +22,11 @@ use crate::observe::stats::Stats;
 use crate::offset_file::store::{OffsetStore, Questions};
 use crate::pull_loop::PullLoop;
 use crate::reactor;
-use crate::reactor::{Engine, SocketId};
+use crate::reactor::Engine;
+use crate::reactor::readiness::Pump;
+pub use crate::reactor::readiness::Sockets;
 use crate::runtime::launch::{check, failed};
 use crate::runtime::shared::Shared;
-
-/// Non-blocking sockets, known by number.
-#[allow(missing_docs)]
-pub trait Sockets {
-    fn connect(&mut self, address: SocketAddr) -> usize;
-    fn read(&mut self, socket: usize, buffer: &mut [u8]) -> io::Result<usize>;
-    fn write(&mut self, socket: usize, bytes: &[u8]) -> io::Result<usize>;
-    fn close(&mut self, socket: usize);
-}
-
-struct Adapter<'a>(&'a mut dyn Sockets);
-
-impl reactor::Net for Adapter<'_> {
-    fn connect(&mut self, address: SocketAddr) -> io::Result<SocketId> {
-        Ok(SocketId(self.0.connect(address)))
-    }
-
-    fn read(&mut self, socket: SocketId, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(socket.0, buffer)
-    }
-
-    fn write(&mut self, socket: SocketId, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(socket.0, bytes)
-    }
-
-    fn close(&mut self, socket: SocketId) {
-        self.0.close(socket.0);
-    }
-}
 
 /// When an engine wants its next turn.
 #[derive(Clone, Copy, Debug)]
@@ -123,7 +94,7 @@ impl Worker {
 /// a crash.
 pub struct Member {
     shared: Arc<Shared>,
-    engines: Vec<Box<dyn Engine>>,
+    engines: Vec<(Box<dyn Engine>, Pump)>,
     workers: Vec<Worker>,
     questions: Option<Questions>,
 }
@@ -159,9 +130,12 @@ impl Member {
         }
         let factory: RunnerFactory = Arc::new(|| unreachable!("no slot is left for a thread"));
         let control = Control::new(shared.clone(), Some(factory), &subscriptions, epoch_ms);
-        let mut engines: Vec<Box<dyn Engine>> = vec![Box::new(control)];
+        let mut engines: Vec<(Box<dyn Engine>, Pump)> = vec![(Box::new(control), Pump::default())];
         for index in 0..loops {
-            engines.push(Box::new(PullLoop::new(shared.clone(), index, None)));
+            engines.push((
+                Box::new(PullLoop::new(shared.clone(), index, None)),
+                Pump::default(),
+            ));
         }
         Ok(Self {
             shared,
@@ -173,7 +147,8 @@ impl Member {
 
     /// Gives an engine one turn. `now` counts from the member's start.
     pub fn turn(&mut self, engine: usize, sockets: &mut dyn Sockets, now: Duration) -> Next {
-        match self.engines[engine].turn(&mut Adapter(sockets), now) {
+        let (engine, pump) = &mut self.engines[engine];
+        match pump.turn(&mut **engine, sockets, now) {
             reactor::Next::Again => Next::After(Duration::ZERO),
             reactor::Next::Pause(pause) => Next::After(pause),
             reactor::Next::Until(time) => Next::Until(time),

@@ -85,12 +85,16 @@ pub(crate) fn parse_name_servers(list: &str) -> Result<Vec<String>, AddressError
     Ok(addresses)
 }
 
+/// A server's remark, without the stack frame or the line with a link that Java appends.
+pub(super) fn without_java_trace(remark: &str) -> &str {
+    let line = remark.lines().next().unwrap_or_default();
+    line.split(", org.apache.").next().unwrap_or_default()
+}
+
 /// Says what it means when an address given as a name server's refuses a request for a route.
 pub(crate) fn explain_route_refusal(code: i32, remark: &str) -> String {
     const ADVICE: &str = "give a name server's port, usually 9876";
-    // Java appends a stack frame, or a link on a line of its own.
-    let remark = remark.lines().next().unwrap_or_default();
-    let remark = remark.split(", org.apache.").next().unwrap_or_default();
+    let remark = without_java_trace(remark);
     // Access control comes before the look at the request's code, and 4.9 has no code for it.
     if code == response::NO_PERMISSION || remark.contains("AclException") {
         format!(

@@ -1,24 +1,31 @@
-//! One connection to a server: made on demand, written in bulk, and read as frames.
+//! The one kind of connection to a server: made on demand, written in bulk, and read as frames.
+//!
+//! ```text
+//!        flush, once a request waits       suspect: a request timed out,
+//!        and the host has an address       and no frame has come since
+//! Closed ───────────────────────────▶ Open ─────────────────────────────▶ Dead
+//!    ▲                                 │                                   │
+//!    └─────────────────────────────────┴───────────────────────────────────┘
+//!       close: the socket failed, a frame was malformed, or flush found the link dead
+//! ```
 
-use std::io::{self, Read, Write};
+use std::io;
 
-use ringpull_core::unstable::wire::{Envelope, Found, FrameReader, Part, Request, Signer};
+use ringpull_core::unstable::wire::{Envelope, Request, Signer};
 use ringpull_core::unstable::{Millis, NEVER, Unsent};
 
-use super::resolver::Candidates;
-use super::resolver::Resolver;
+use super::codec::{Codec, Security};
+use super::credentials::Credentials;
+use super::resolver::{Candidates, Resolver, system_resolver};
 use crate::reactor::{Net, SocketId};
-use crate::transport::credentials::Credentials;
 
-/// The size of the buffer that an engine reads into.
-pub(crate) const SCRATCH_BYTES: usize = 256 * 1024;
-/// Brokers stop filling a reply at 128 MiB. No more than a budget's worth of one is ever kept.
-const MAX_FRAME_BYTES: usize = 256 * 1024 * 1024;
-const MAX_HEADER_BYTES: usize = 64 * 1024;
 /// A peer that does not read gets no more requests beyond this.
 const MAX_UNSENT_BYTES: usize = 4 * 1024 * 1024;
-const KEPT_OUTPUT_BYTES: usize = 64 * 1024;
+const NO_ANSWER: &str = "no answer in time";
+const HANDSHAKE_ENDED: &str = "the server closed the connection in the TLS handshake; \
+    its TLS may be off, or it may want a client certificate";
 const RECONNECT_PAUSE_MS: Millis = 100;
+/// The thread that looks a name up cannot wake us, so we check on it this often.
 const LOOKUP_POLL_MS: Millis = 5;
 
 /// How to reach servers.
@@ -26,65 +33,58 @@ const LOOKUP_POLL_MS: Millis = 5;
 pub(crate) struct Dialer {
     pub(crate) credentials: Option<Credentials>,
     #[cfg(feature = "tls")]
-    pub(crate) tls: Option<crate::Tls>,
+    pub(crate) tls: Option<super::tls::Tls>,
     pub(crate) resolver: Resolver,
 }
 
-struct Connection {
-    socket: SocketId,
-    #[cfg(feature = "tls")]
-    tls: Option<Box<crate::transport::tls::Session>>,
-}
-
-struct Stream<'a>(&'a mut dyn Net, SocketId);
-
-impl Read for Stream<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(self.1, buffer)
-    }
-}
-
-impl Write for Stream<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(self.1, bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl Connection {
-    fn read(&mut self, net: &mut dyn Net, buffer: &mut [u8]) -> io::Result<usize> {
-        #[cfg(feature = "tls")]
-        if let Some(tls) = &mut self.tls {
-            return tls.read(&mut Stream(net, self.socket), buffer);
+impl Default for Dialer {
+    fn default() -> Self {
+        Self {
+            credentials: None,
+            #[cfg(feature = "tls")]
+            tls: None,
+            resolver: system_resolver(),
         }
-        Stream(net, self.socket).read(buffer)
-    }
-
-    fn write(&mut self, net: &mut dyn Net, bytes: &[u8]) -> io::Result<usize> {
-        #[cfg(feature = "tls")]
-        if let Some(tls) = &mut self.tls {
-            return tls.write(&mut Stream(net, self.socket), bytes);
-        }
-        Stream(net, self.socket).write(bytes)
     }
 }
 
+impl Dialer {
+    /// Calls `encode` with an envelope that signs. Without an `opaque` the request is one-way.
+    pub(super) fn with_envelope<T>(
+        &self,
+        opaque: Option<i32>,
+        encode: impl FnOnce(Envelope<'_>) -> T,
+    ) -> T {
+        let signer = self.credentials.as_ref().map(Credentials::signer);
+        encode(Envelope {
+            opaque: opaque.unwrap_or(0),
+            oneway: opaque.is_none(),
+            signer: signer.as_ref().map(|signer| signer as &dyn Signer),
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum State {
+    Closed,
+    /// The driver may still be connecting. It holds what is written until then.
+    Open(SocketId),
+    /// Given up by a caller that has no driver at hand. The next `flush` fails.
+    Dead(Option<SocketId>),
+}
+
+/// A server's address, and the connection to it if there is one. It outlives its sockets.
 pub(crate) struct Link {
     address: String,
     candidates: Candidates,
-    connection: Option<Connection>,
+    state: State,
+    /// The earliest time for the next attempt, or for the present one if there is a socket.
     connect_at: Millis,
+    /// Whole frames that the driver has not taken yet.
     output: Vec<u8>,
-    reader: FrameReader,
-    /// The start of a header whose rest has not come.
-    tail: Vec<u8>,
+    codec: Codec,
     /// When a frame last ended. Mere bytes prove nothing: a wrong length swallows good replies.
     heard_at: Millis,
-    /// Why the link must be closed at the next chance.
-    fault: Option<io::Error>,
     /// Why it last closed, until it is heard from again.
     last_error: Option<String>,
 }
@@ -94,13 +94,11 @@ impl Link {
         Self {
             address: address.to_owned(),
             candidates: Candidates::default(),
-            connection: None,
+            state: State::Closed,
             connect_at: 0,
             output: Vec::new(),
-            reader: FrameReader::new(MAX_FRAME_BYTES),
-            tail: Vec::new(),
+            codec: Codec::default(),
             heard_at: 0,
-            fault: None,
             last_error: None,
         }
     }
@@ -109,11 +107,42 @@ impl Link {
         &self.address
     }
 
+    pub(crate) fn socket(&self) -> Option<SocketId> {
+        match self.state {
+            State::Closed => None,
+            State::Open(socket) => Some(socket),
+            State::Dead(socket) => socket,
+        }
+    }
+
+    pub(crate) fn codec(&self) -> &Codec {
+        &self.codec
+    }
+
+    /// Takes the codec out, to decode the socket's next bytes. The link stays free meanwhile, so
+    /// that a frame can be answered on it. [`return_codec`](Self::return_codec) must follow.
+    pub(crate) fn lend_codec(&mut self) -> Codec {
+        std::mem::take(&mut self.codec)
+    }
+
+    pub(crate) fn return_codec(&mut self, codec: Codec, now: Millis) {
+        self.codec = codec;
+        if self.codec.take_frame_end() {
+            (self.heard_at, self.last_error) = (now, None);
+        }
+    }
+
+    /// How many addresses the host has, or 0 while its first look-up runs.
+    pub(super) fn resolve(&mut self, dialer: &Dialer) -> io::Result<usize> {
+        self.candidates.refresh(&self.address, &dialer.resolver)
+    }
+
+    /// Why the server has not answered, for a report on its health.
     pub(crate) fn last_error(&self) -> &str {
         match &self.last_error {
             Some(cause) => cause,
-            None if self.connection.is_none() && self.output.is_empty() => "not asked yet",
-            None => "no answer in time",
+            None if self.state == State::Closed && self.output.is_empty() => "not asked yet",
+            None => NO_ANSWER,
         }
     }
 
@@ -124,15 +153,8 @@ impl Link {
         opaque: Option<i32>,
         request: &Request<'_>,
     ) -> Result<(), Unsent> {
-        let signer = dialer.credentials.as_ref().map(Credentials::signer);
-        let signer = signer.as_ref().map(|signer| signer as &dyn Signer);
-        let envelope = Envelope {
-            opaque: opaque.unwrap_or(0),
-            oneway: opaque.is_none(),
-            signer,
-        };
-        request
-            .encode(envelope, self.output().ok_or(Unsent)?)
+        let output = self.output().ok_or(Unsent)?;
+        (dialer.with_envelope(opaque, |envelope| request.encode(envelope, output)))
             .map_err(|_| Unsent)
     }
 
@@ -146,187 +168,81 @@ impl Link {
         (self.output.len() < MAX_UNSENT_BYTES).then_some(&mut self.output)
     }
 
-    /// Gives the connection up if no frame has come on it since a request that timed out was sent.
+    /// The rule for a dead connection. A request sent at `since` has timed out: if no frame at all
+    /// has come since then, and the connection is still the one that carried it, it is given up.
     pub(crate) fn suspect(&mut self, since: Millis) {
         if self.heard_at <= since && self.connect_at <= since + RECONNECT_PAUSE_MS {
-            self.fault = Some(io::Error::new(io::ErrorKind::TimedOut, "no answer in time"));
+            self.state = State::Dead(self.socket());
         }
     }
 
-    /// Connects if need be and writes what it can. Returns when to be called again at the latest.
+    /// Connects if need be, and hands the driver what is queued. Returns when to be called again at
+    /// the latest. After an error the caller closes the link.
     pub(crate) fn flush(
         &mut self,
         net: &mut dyn Net,
         dialer: &Dialer,
         now: Millis,
     ) -> io::Result<Millis> {
-        if let Some(fault) = self.fault.take() {
-            return Err(fault);
-        }
-        let Some(connection) = &mut self.connection else {
-            return self.connect(net, dialer, now);
-        };
-        let mut written = 0;
-        while written < self.output.len()
-            && let Some(len) = progress(connection.write(net, &self.output[written..]))?
-        {
-            written += len;
-        }
-        self.output.drain(..written);
-        if self.output.is_empty() {
-            self.output.shrink_to(KEPT_OUTPUT_BYTES);
-        }
-        #[cfg(feature = "tls")]
-        if let Some(tls) = connection.tls.as_mut().filter(|tls| tls.wants_write()) {
-            progress(tls.flush(&mut Stream(net, connection.socket)).map(|()| 1))?;
-        }
-        Ok(NEVER)
-    }
-
-    fn connect(&mut self, net: &mut dyn Net, dialer: &Dialer, now: Millis) -> io::Result<Millis> {
-        if self.output.is_empty() {
-            return Ok(NEVER);
-        } else if now < self.connect_at {
-            return Ok(self.connect_at);
-        }
-        let Some(address) = self.candidates.next(&self.address, &dialer.resolver)? else {
-            return Ok(now + LOOKUP_POLL_MS);
-        };
-        #[cfg(feature = "tls")]
-        let tls = {
-            let (host, _) = crate::transport::address::split_host_port(&self.address)
-                .map_err(io::Error::other)?;
-            dialer
-                .tls
-                .as_ref()
-                .map(|tls| tls.session(host).map(Box::new))
-                .transpose()?
-        };
-        self.connection = Some(Connection {
-            socket: net.connect(address)?,
-            #[cfg(feature = "tls")]
-            tls,
-        });
-        self.flush(net, dialer, now)?;
-        // The reactor watches a socket only once it has been read.
-        Ok(now)
-    }
-
-    /// Reads up to `most` bytes into `scratch`, after the tail that the last read left. Returns how
-    /// much is there, or `None` if nothing new is.
-    pub(crate) fn fill(
-        &mut self,
-        net: &mut dyn Net,
-        scratch: &mut [u8],
-        most: usize,
-    ) -> io::Result<Option<usize>> {
-        let Some(connection) = &mut self.connection else {
-            return Ok(None);
-        };
-        let kept = self.tail.len();
-        let end = scratch.len().min(kept + most);
-        let Some(len) = progress(connection.read(net, &mut scratch[kept..end]))? else {
-            return Ok(None);
-        };
-        scratch[..kept].copy_from_slice(&self.tail);
-        self.tail.clear();
-        Ok(Some(kept + len))
-    }
-
-    /// Takes the next header off `input` if it is the usual one before records, and says whether
-    /// the frame ends with it.
-    #[inline]
-    pub(crate) fn next_found(&mut self, input: &mut &[u8], now: Millis) -> Option<(Found, bool)> {
-        let found = self.reader.next_found(input)?;
-        Some((found, self.note_progress(now)))
-    }
-
-    /// Takes the next part of a frame off `input`, and says whether the frame ends with it.
-    pub(crate) fn next_part<'a>(
-        &mut self,
-        input: &mut &'a [u8],
-        now: Millis,
-    ) -> io::Result<Option<(Part<'a>, bool)>> {
-        let Some(part) = self.reader.next(input).map_err(io::Error::other)? else {
-            if input.len() > MAX_HEADER_BYTES {
-                return Err(io::Error::other("a frame's header exceeds 64 KiB"));
+        match self.state {
+            State::Dead(_) => Err(io::ErrorKind::TimedOut.into()),
+            State::Closed if self.output.is_empty() => Ok(NEVER),
+            State::Closed if now < self.connect_at => Ok(self.connect_at),
+            State::Closed => {
+                if self.resolve(dialer)? == 0 {
+                    return Ok(now + LOOKUP_POLL_MS);
+                }
+                self.connect(net, dialer)?;
+                // A driver watches a socket only once it has tried to read it, which takes a turn.
+                self.flush(net, dialer, now).map(|_| now)
             }
-            self.tail.extend_from_slice(input);
-            return Ok(None);
-        };
-        Ok(Some((part, self.note_progress(now))))
-    }
-
-    pub(crate) fn is_between_frames(&self) -> bool {
-        self.reader.body_remaining() == 0
-    }
-
-    /// Reads part of the present body straight into `buffer`. Returns how many bytes came, and how
-    /// many of them lie beyond the body.
-    pub(crate) fn read_body(
-        &mut self,
-        net: &mut dyn Net,
-        buffer: &mut [u8],
-        now: Millis,
-    ) -> io::Result<Option<(usize, usize)>> {
-        let Some(connection) = &mut self.connection else {
-            return Ok(None);
-        };
-        let Some(len) = progress(connection.read(net, buffer))? else {
-            return Ok(None);
-        };
-        let mut rest = &buffer[..len];
-        self.reader.next(&mut rest).map_err(io::Error::other)?;
-        self.note_progress(now);
-        Ok(Some((len, rest.len())))
-    }
-
-    fn note_progress(&mut self, now: Millis) -> bool {
-        let is_end = self.is_between_frames();
-        if is_end {
-            self.heard_at = now;
-            self.last_error = None;
+            State::Open(socket) => {
+                (self.codec.write(net, socket, &mut self.output)).map(|()| NEVER)
+            }
         }
-        is_end
     }
 
-    /// Drops the connection and all that was queued or half read.
+    /// Opens a socket to the host's next address, which [`resolve`](Self::resolve) has found.
+    #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
+    pub(super) fn connect(&mut self, net: &mut dyn Net, dialer: &Dialer) -> io::Result<()> {
+        #[cfg(feature = "tls")]
+        if let Some(tls) = &dialer.tls {
+            let (host, _) =
+                super::address::split_host_port(&self.address).map_err(io::Error::other)?;
+            self.codec.encrypt_with(tls.session(host)?);
+        }
+        self.state = State::Open(net.connect(self.candidates.next())?);
+        Ok(())
+    }
+
+    /// `landed` was read straight into the place of the present body, and may run past its end.
+    /// Returns how many of the bytes belong to the body.
+    pub(crate) fn on_landed(&mut self, landed: &[u8], now: Millis) -> usize {
+        let len = self.codec.skip_body(landed);
+        if self.codec.is_between_frames() {
+            (self.heard_at, self.last_error) = (now, None);
+        }
+        len
+    }
+
+    /// Drops the connection, and all that was queued or half read.
     pub(crate) fn close(&mut self, net: &mut dyn Net, cause: &io::Error, now: Millis) {
-        if let Some(connection) = self.connection.take() {
-            net.close(connection.socket);
+        if let Some(socket) = self.socket() {
+            // After a TLS failure this sends the alert, which tells the server's log why we left.
+            let _ = self.codec.write(net, socket, &mut Vec::new());
+            net.close(socket);
         }
+        let cause = match (cause.kind(), self.codec.security()) {
+            (io::ErrorKind::UnexpectedEof, Security::Handshaking) => HANDSHAKE_ENDED.to_owned(),
+            (io::ErrorKind::TimedOut, _) if cause.get_ref().is_none() => NO_ANSWER.to_owned(),
+            _ => cause.to_string(),
+        };
         tracing::debug!(address = self.address, %cause, "connection closed");
-        self.last_error = Some(cause.to_string());
+        (self.state, self.last_error) = (State::Closed, Some(cause));
+        (self.output, self.codec) = Default::default();
         self.connect_at = now + RECONNECT_PAUSE_MS;
-        self.output = Vec::new();
-        self.reader = FrameReader::new(MAX_FRAME_BYTES);
-        self.tail.clear();
-        self.fault = None;
-    }
-}
-
-/// `None` if the socket is not ready. Zero bytes mean that the peer closed it.
-fn progress(result: io::Result<usize>) -> io::Result<Option<usize>> {
-    match result {
-        Ok(0) => Err(io::Error::new(
-            io::ErrorKind::UnexpectedEof,
-            "closed by the server",
-        )),
-        Ok(len) => Ok(Some(len)),
-        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
-        Err(error) => Err(error),
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_peer_is_not_blamed_for_silence_before_it_is_asked() {
-        let mut link = Link::new("127.0.0.1:1");
-        assert_eq!(link.last_error(), "not asked yet");
-        link.output().unwrap().push(0);
-        assert_eq!(link.last_error(), "no answer in time");
-    }
-}
+mod tests;

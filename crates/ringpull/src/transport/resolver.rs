@@ -14,6 +14,7 @@ pub(crate) fn system_resolver() -> Resolver {
     Arc::new(|host, port| Ok((host, port).to_socket_addrs()?.collect()))
 }
 
+/// The addresses of one host.
 #[derive(Default)]
 pub(super) struct Candidates {
     known: Vec<SocketAddr>,
@@ -22,23 +23,18 @@ pub(super) struct Candidates {
 }
 
 impl Candidates {
-    /// The address to try next, or `None` while the first look-up runs. Every attempt has the name
-    /// looked up again for the one after it.
-    pub(super) fn next(
-        &mut self,
-        address: &str,
-        resolver: &Resolver,
-    ) -> io::Result<Option<SocketAddr>> {
+    /// How many addresses there are, or 0 while the first look-up runs. A name may come to stand
+    /// for other addresses, so each later call has it looked up again, for the attempt after.
+    pub(super) fn refresh(&mut self, address: &str, resolver: &Resolver) -> io::Result<usize> {
         let (host, port) = split_host_port(address).map_err(io::Error::other)?;
         if let Ok(ip) = host.parse::<IpAddr>() {
-            return Ok(Some(SocketAddr::new(ip, port)));
+            self.known = vec![SocketAddr::new(ip, port)];
+            return Ok(1);
         }
         let is_first = self.known.is_empty();
         if let Some(lookup) = self.lookup.take_if(|lookup| lookup.is_finished()) {
-            match lookup
-                .join()
-                .unwrap_or_else(|_| Err(io::Error::other("the look-up panicked")))
-            {
+            let panicked = |_| Err(io::Error::other("the look-up panicked"));
+            match lookup.join().unwrap_or_else(panicked) {
                 Ok(found) if !found.is_empty() => {
                     // Resolvers rotate their answers, which would defeat taking turns.
                     self.known = found;
@@ -51,17 +47,15 @@ impl Candidates {
         }
         if self.lookup.is_none() && is_first == self.known.is_empty() {
             let (resolver, host) = (resolver.clone(), host.to_owned());
-            self.lookup = Some(
-                thread::Builder::new()
-                    .name("ringpull-dns".into())
-                    .spawn(move || resolver(&host, port))?,
-            );
+            let thread = thread::Builder::new().name("ringpull-dns".into());
+            self.lookup = Some(thread.spawn(move || resolver(&host, port))?);
         }
-        let next = self
-            .turn
-            .checked_rem(self.known.len())
-            .map(|index| self.known[index]);
-        self.turn += usize::from(next.is_some());
-        Ok(next)
+        Ok(self.known.len())
+    }
+
+    /// The address to try next. There must be one.
+    pub(super) fn next(&mut self) -> SocketAddr {
+        self.turn += 1;
+        self.known[(self.turn - 1) % self.known.len()]
     }
 }

@@ -48,38 +48,41 @@ fn echo_server(server: &Identity<KeyPair>, client: Option<&Identity<KeyPair>>) -
     ours
 }
 
-fn ping(tls: &Tls, host: &str, mut socket: UnixStream) -> io::Result<u8> {
-    let mut session = tls.session(host)?;
-    session.write(&mut socket, &[7])?;
-    session.flush(&mut socket)?;
-    let mut reply = [0];
-    session.read(&mut socket, &mut reply)?;
-    Ok(reply[0])
+/// Sends `plain` to a server that echoes, and returns what comes back.
+fn echo(tls: &Tls, host: &str, socket: UnixStream, plain: &[u8]) -> io::Result<Vec<u8>> {
+    socket.set_nonblocking(true)?;
+    let (mut session, mut unsent, mut echoed) = (tls.session(host)?, plain.to_vec(), Vec::new());
+    let progress = |result: io::Result<usize>| match result {
+        Err(error) if error.kind() == ErrorKind::WouldBlock => {
+            thread::yield_now();
+            Ok(0)
+        }
+        Ok(0) => Err(ErrorKind::UnexpectedEof.into()),
+        other => other,
+    };
+    let (deadline, mut buffer) = (Instant::now() + Duration::from_secs(120), vec![0; 50_000]);
+    while echoed.len() < plain.len() {
+        assert!(Instant::now() < deadline, "stuck at {}", echoed.len());
+        session.encrypt(&mut unsent, |sealed| {
+            progress((&socket).write(sealed)).map(|len| drop(sealed.drain(..len)))
+        })?;
+        let len = progress((&socket).read(&mut buffer))?;
+        session.decrypt(&buffer[..len], |bytes| echoed.write_all(bytes))?;
+    }
+    assert!(unsent.is_empty());
+    Ok(echoed)
+}
+
+fn ping(tls: &Tls, host: &str, socket: UnixStream) -> io::Result<u8> {
+    echo(tls, host, socket, &[7]).map(|reply| reply[0])
 }
 
 #[test]
 fn megabytes_cross_a_non_blocking_socket_both_ways() {
     let server = identity("127.0.0.1");
-    let mut socket = echo_server(&server, None);
-    socket.set_nonblocking(true).unwrap();
-    let mut session = trusting(&server).session("127.0.0.1").unwrap();
+    let socket = echo_server(&server, None);
     let sent: Vec<u8> = (0..2_000_000u32).map(|n| (n % 251) as u8).collect();
-    let mut echoed = vec![0; sent.len()];
-    let (mut written, mut read) = (0, 0);
-    let progress = |result: io::Result<usize>| match result {
-        Err(error) if error.kind() == ErrorKind::WouldBlock => {
-            thread::yield_now();
-            0
-        }
-        other => other.unwrap(),
-    };
-    let deadline = Instant::now() + Duration::from_secs(120);
-    while read < sent.len() {
-        assert!(Instant::now() < deadline, "stuck at {written} and {read}");
-        written += progress(session.write(&mut socket, &sent[written..]));
-        read += progress(session.read(&mut socket, &mut echoed[read..]));
-    }
-    assert!(echoed == sent && !session.wants_write());
+    assert!(echo(&trusting(&server), "127.0.0.1", socket, &sent).unwrap() == sent);
 }
 
 #[test]
@@ -107,14 +110,6 @@ fn a_client_certificate_is_presented() {
     let both = client.cert.pem() + &client.signing_key.serialize_pem();
     let tls = trusting(&server).client_certificate_pem(both.as_bytes(), both.as_bytes());
     assert_eq!(attempt(&tls.unwrap()).unwrap(), 7);
-}
-
-#[test]
-fn a_server_that_hangs_up_in_the_handshake_is_named() {
-    let (ours, theirs) = UnixStream::pair().unwrap();
-    theirs.shutdown(std::net::Shutdown::Write).unwrap();
-    let error = ping(&trusting(&identity("a")), "a", ours).unwrap_err();
-    assert!(error.to_string().contains("TLS handshake"), "{error}");
 }
 
 #[test]

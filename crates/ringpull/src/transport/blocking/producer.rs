@@ -1,20 +1,21 @@
 //! A small producer: one topic, at least once, in order within each queue.
 
-mod link;
-
 use std::io::Write;
 
 use ringpull_core::unstable::name::RETRY_PREFIX;
 use ringpull_core::unstable::wire::{encode_batch_entry, encode_property, property};
 
-use self::link::{Batch, Link, Sender};
-use super::{Access, Error, ErrorKind, Result, Route};
+use super::access::Access;
+use super::client::Client;
+use super::error::{Error, ErrorKind, Result};
+use super::route::{Broker, look_up};
+use super::sends::{Batch, Receipts, Sends};
 
 /// A broker that creates topics on demand offers this one, and copies its settings.
 const TEMPLATE_TOPIC: &str = "TBW102";
 /// How many queues a send asks a new topic to have.
 const NEW_TOPIC_QUEUES: u32 = 4;
-const DEFAULT_GROUP: &str = "ringpull-producer";
+const GROUP: &str = "ringpull-producer";
 const BATCH_BYTES: usize = 256 * 1024;
 /// Bounds the batches of all queues together.
 const BUFFERED_BYTES_MAX: usize = 4 << 20;
@@ -49,29 +50,18 @@ impl<'a> Outgoing<'a> {
     }
 }
 
-/// Counts of the messages that masters have stored. Consumers get all of them, so sending one
-/// again would repeat it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Receipts {
-    /// As safe as the broker is set to make them.
-    pub safe: u64,
-    /// The broker is set to flush before it answers, and that timed out (code 10).
-    pub unflushed: u64,
-    /// The broker is set to wait for a slave, and has none or timed out (codes 11 and 12).
-    pub unreplicated: u64,
-}
-
 /// Sends to one topic, taking its queues in turn.
 ///
 /// Messages wait in a batch for their queue, so call [`flush`](Self::flush) at the end. An error
 /// that is not [`ErrorKind::Invalid`] drops all that was not yet confirmed; the producer can
 /// then go on, with the route that it has.
 pub struct Producer {
-    sender: Sender,
-    links: Vec<Link>,
-    /// The batch being filled for each queue, and the index of its link.
-    lanes: Vec<(usize, Batch)>,
-    next_lane: usize,
+    topic: String,
+    masters: Vec<Sends>,
+    receipts: Receipts,
+    /// For each queue, the index of its master and the batch being filled.
+    queues: Vec<(usize, Batch)>,
+    next_queue: usize,
     buffered_bytes: usize,
     batch_messages: usize,
     window: usize,
@@ -85,41 +75,27 @@ impl Producer {
 
     /// Finds the topic. The first send creates a missing one, on brokers that allow that.
     pub fn new(access: &Access, topic: &str) -> Result<Self> {
-        let sender = Sender {
-            access: access.clone(),
-            group: access.group(DEFAULT_GROUP)?,
-            topic: access.topic(topic)?,
-        };
-        let (mut links, mut lanes) = (Vec::new(), Vec::new());
-        for broker in route_for_sending(access, topic)?.brokers {
+        let (group, full_topic) = (access.group(GROUP)?, access.topic(topic)?);
+        let (mut masters, mut queues) = (Vec::new(), Vec::new());
+        for broker in route_for_sending(access, topic)? {
             if let Some(master) = broker.master() {
-                let batch = |queue_id| {
-                    (
-                        links.len(),
-                        Batch {
-                            queue_id,
-                            ..Batch::default()
-                        },
-                    )
-                };
-                lanes.extend((0..broker.writable_queues).map(batch));
-                links.push(Link::new(master));
+                queues.extend((0..broker.write_queues).map(|id| (masters.len(), Batch::new(id))));
+                masters.push(Sends::new(Client::new(access, master), &group, &full_topic));
             }
         }
-        if lanes.is_empty() {
+        if queues.is_empty() {
             let text = format!("the topic {topic:?} has no writable queue on a master");
             return Err(Error::new(ErrorKind::Other, text));
         }
+        // Brokers refuse a batch for a retry topic.
+        let takes_batches = !topic.starts_with(RETRY_PREFIX);
         Ok(Self {
-            batch_messages: if topic.starts_with(RETRY_PREFIX) {
-                1
-            } else {
-                256
-            },
-            sender,
-            links,
-            next_lane: fastrand::usize(..lanes.len()),
-            lanes,
+            batch_messages: if takes_batches { 256 } else { 1 },
+            topic: full_topic,
+            masters,
+            receipts: Receipts::default(),
+            next_queue: fastrand::usize(..queues.len()),
+            queues,
             buffered_bytes: 0,
             window: 1,
             next_id: fastrand::u128(..),
@@ -130,15 +106,12 @@ impl Producer {
     /// Sends only to this queue, counted from 0 across brokers in the order of their names.
     /// Call it before the first send.
     pub fn with_queue(mut self, index: usize) -> Result<Self> {
-        if index >= self.lanes.len() {
-            let cause = format!(
-                "{:?} has queues 0 to {}",
-                self.sender.topic,
-                self.lanes.len() - 1
-            );
+        if index >= self.queues.len() {
+            let (topic, last) = (&self.topic, self.queues.len() - 1);
+            let cause = format!("{topic:?} has queues 0 to {last}");
             return Err(Error::invalid("queue", &index.to_string(), cause));
         }
-        (self.lanes, self.next_lane) = (vec![self.lanes.swap_remove(index)], 0);
+        (self.queues, self.next_queue) = (vec![self.queues.swap_remove(index)], 0);
         Ok(self)
     }
 
@@ -160,36 +133,29 @@ impl Producer {
     /// Adds a message to the next queue's batch. It blocks only to make room.
     pub fn send(&mut self, message: &Outgoing<'_>) -> Result<()> {
         if message.body.len() > Self::BODY_BYTES_MAX {
-            let text = format!(
-                "the body is over the limit of {} bytes",
-                Self::BODY_BYTES_MAX
-            );
+            let limit = Self::BODY_BYTES_MAX;
+            let text = format!("the body is over the limit of {limit} bytes");
             return Err(Error::new(ErrorKind::Invalid, text));
         }
         self.encode_properties(message)?;
-        let lane = self.next_lane;
+        let queue = self.next_queue;
         let alone = (message.properties.iter()).any(|(name, _)| DELAY_PROPERTIES.contains(name));
-        if alone || self.lanes[lane].1.entries.len() + message.body.len() > BATCH_BYTES {
-            self.guarded(|this| this.send_lane(lane))?;
+        if alone || self.queues[queue].1.entries.len() + message.body.len() > BATCH_BYTES {
+            self.send_batch(queue)?;
         }
 
-        let batch = &mut self.lanes[lane].1;
-        encode_batch_entry(&mut batch.entries, 0, message.body, &self.properties).map_err(
-            |_| {
-                Error::new(
-                    ErrorKind::Invalid,
-                    "the tag, keys and properties are over 32,767 bytes",
-                )
-            },
-        )?;
+        let (_, batch) = &mut self.queues[queue];
+        let too_long = "the tag, keys and properties are over 32,767 bytes";
+        encode_batch_entry(&mut batch.entries, 0, message.body, &self.properties)
+            .map_err(|_| Error::new(ErrorKind::Invalid, too_long))?;
         batch.count += 1;
         let is_full = alone || batch.count >= self.batch_messages;
         self.buffered_bytes += message.body.len() + self.properties.len();
-        self.next_lane = (lane + 1) % self.lanes.len();
+        self.next_queue = (queue + 1) % self.queues.len();
         if self.buffered_bytes >= BUFFERED_BYTES_MAX {
             self.dispatch()
         } else if is_full {
-            self.guarded(|this| this.send_lane(lane))
+            self.send_batch(queue)
         } else {
             Ok(())
         }
@@ -198,17 +164,14 @@ impl Producer {
     /// Sends every batch now, however small, without waiting for their replies.
     pub fn dispatch(&mut self) -> Result<()> {
         self.buffered_bytes = 0;
-        self.guarded(|this| (0..this.lanes.len()).try_for_each(|lane| this.send_lane(lane)))
+        (0..self.queues.len()).try_for_each(|queue| self.send_batch(queue))
     }
 
     /// Sends every batch, and waits until brokers have stored them all.
     pub fn flush(&mut self) -> Result<()> {
         self.dispatch()?;
-        self.guarded(|this| {
-            this.links
-                .iter_mut()
-                .try_for_each(|link| link.drain(&this.sender))
-        })
+        let drained = (self.masters.iter_mut()).try_for_each(|it| it.drain(&mut self.receipts));
+        drained.map_err(|error| self.give_up(error))
     }
 
     /// How many messages masters have stored, safely or not.
@@ -219,38 +182,22 @@ impl Producer {
 
     /// What brokers have said of the messages that they stored.
     pub fn receipts(&self) -> Receipts {
-        (self.links.iter()).fold(Receipts::default(), |sum, link| Receipts {
-            safe: sum.safe + link.stored.safe,
-            unflushed: sum.unflushed + link.stored.unflushed,
-            unreplicated: sum.unreplicated + link.stored.unreplicated,
-        })
+        self.receipts
     }
 
-    fn send_lane(&mut self, lane: usize) -> Result<()> {
-        let (link, batch) = &mut self.lanes[lane];
+    fn send_batch(&mut self, queue: usize) -> Result<()> {
+        let (master, batch) = &mut self.queues[queue];
         if batch.count == 0 {
             return Ok(());
         }
-        let empty = Batch {
-            queue_id: batch.queue_id,
-            ..Batch::default()
-        };
-        let link = &mut self.links[*link];
-        link.send(&self.sender, std::mem::replace(batch, empty), self.window)?;
-        link.transmit(&self.sender)
+        let sent = self.masters[*master].send(batch.take(), self.window, &mut self.receipts);
+        sent.map_err(|error| self.give_up(error))
     }
 
-    fn guarded(&mut self, action: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        action(self).map_err(|error| {
-            self.links.iter_mut().for_each(Link::reset);
-            for (_, batch) in &mut self.lanes {
-                *batch = Batch {
-                    queue_id: batch.queue_id,
-                    ..Batch::default()
-                };
-            }
-            error.during(format_args!("sending to {:?}", self.sender.topic))
-        })
+    fn give_up(&mut self, error: Error) -> Error {
+        self.masters.iter_mut().for_each(Sends::abandon);
+        self.queues.iter_mut().for_each(|it| drop(it.1.take()));
+        error.during(format_args!("sending to {:?}", self.topic))
     }
 
     fn encode_properties(&mut self, message: &Outgoing<'_>) -> Result<()> {
@@ -276,20 +223,19 @@ impl Producer {
     }
 }
 
-fn route_for_sending(access: &Access, topic: &str) -> Result<Route> {
-    match Route::look_up(access, Some(topic)) {
-        Err(missing) if missing.kind() == ErrorKind::NotFound => {
-            let mut route = Route::look_up(access, Some(TEMPLATE_TOPIC)).map_err(|error| {
-                match error.kind() {
-                    ErrorKind::NotFound => missing.during("no broker creates topics on demand"),
-                    _ => error,
-                }
-            })?;
-            for broker in &mut route.brokers {
-                broker.writable_queues = broker.writable_queues.min(NEW_TOPIC_QUEUES);
-            }
-            Ok(route)
-        }
-        other => other,
+/// The topic's brokers, or if it is missing those that would create it.
+fn route_for_sending(access: &Access, topic: &str) -> Result<Vec<Broker>> {
+    let missing = match look_up(access, Some(topic)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => error,
+        other => return other,
+    };
+    let mut brokers =
+        look_up(access, Some(TEMPLATE_TOPIC)).map_err(|error| match error.kind() {
+            ErrorKind::NotFound => missing.during("no broker creates topics on demand"),
+            _ => error,
+        })?;
+    for broker in &mut brokers {
+        broker.write_queues = broker.write_queues.min(NEW_TOPIC_QUEUES);
     }
+    Ok(brokers)
 }

@@ -1,25 +1,29 @@
-use std::{
-    collections::{BTreeSet, HashMap},
-    time::{Duration, Instant, SystemTime},
-};
+//! The command's questions to brokers, one method each.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::{Duration, SystemTime};
 
 use ringpull_core::unstable::wire::Request;
 use ringpull_core::unstable::wire::code::{request, response};
+use serde_json::Value;
 
-use super::connection::REPLY_TIMEOUT;
-use super::json::Json;
-use super::{Access, Connection, Error, ErrorKind, Queue, Response, Result, Route};
+use super::json::{self, items, text};
+use super::route::{Queue, Route};
+use crate::transport::blocking::access::Access;
+use crate::transport::blocking::client::{Client, REPLY_TIMEOUT, Response};
+use crate::transport::blocking::error::{Error, ErrorKind, Result};
+use crate::transport::blocking::route::{ask, look_up};
+use crate::transport::blocking::sends::epoch_ms;
 
 /// Lists the groups that subscribe to a topic or have offsets in it.
 const READERS_OF_TOPIC: i32 = 300;
-/// A broker closes a connection that has been idle for twice as long.
-pub(super) const IDLE_MAX: Duration = Duration::from_secs(60);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// Questions about a cluster, one at a time. `broker` is always an address from a [`Route`].
 pub struct Admin {
     access: Access,
-    /// Each with the time of its last use.
-    connections: HashMap<String, (Connection, Instant)>,
+    /// By address.
+    clients: HashMap<String, Client>,
 }
 
 /// A consumer group, as one broker sees it.
@@ -69,7 +73,7 @@ impl Admin {
     pub fn new(access: &Access) -> Self {
         Self {
             access: access.clone(),
-            connections: HashMap::new(),
+            clients: HashMap::new(),
         }
     }
 
@@ -80,42 +84,55 @@ impl Admin {
 
     /// Where a topic lives.
     pub fn route(&self, topic: &str) -> Result<Route> {
-        Route::look_up(&self.access, Some(topic))
+        look_up(&self.access, Some(topic)).map(|brokers| Route { brokers })
     }
 
     /// Every broker that the name servers know.
     pub fn cluster(&self) -> Result<Route> {
-        Route::look_up(&self.access, None)
+        look_up(&self.access, None).map(|brokers| Route { brokers })
+    }
+
+    /// Every broker that one name server knows.
+    pub fn cluster_at(&self, name_server: &str) -> Result<Route> {
+        ask(&self.access, name_server, None).map(|brokers| Route { brokers })
+    }
+
+    /// Checks that a broker answers and takes our credentials. Leaving no group needs valid
+    /// credentials but no permission, and changes nothing.
+    pub fn probe(&mut self, broker: &str) -> Result<()> {
+        let (client, fields) = (self.client(broker), [("clientID", "ringpull-doctor")]);
+        let answer = client.call_raw(request::UNREGISTER, &fields, PROBE_TIMEOUT)?;
+        answer.success().map(drop)
     }
 
     /// The client ids among which a group shares its queues. Any member may ask.
     pub fn members(&mut self, broker: &str, group: &str) -> Result<Vec<String>> {
         let group = &self.access.group(group)?;
-        let json = json_of(self.call(broker, &Request::Members { group })?, broker)?;
-        let ids = json.get("consumerIdList").items().iter();
-        Ok(ids.map(|id| id.text().to_owned()).collect())
+        let json = json_of(self.call(broker, Request::Members { group })?)?;
+        Ok(items(&json["consumerIdList"])
+            .map(|id| text(id).to_owned())
+            .collect())
     }
 
     /// The connections and subscriptions of a group. It is empty if no member is live.
     pub fn group(&mut self, broker: &str, group: &str) -> Result<Group> {
         let group = &self.access.group(group)?;
-        let answer = self.call(broker, &Request::Connections { group })?;
+        let answer = self.call(broker, Request::Connections { group })?;
         if answer.reply.code == response::CONSUMER_NOT_ONLINE {
             return Ok(Group::default());
         }
-        let json = json_of(answer, broker)?;
-        let connections = json.get("connectionSet").items().iter();
-        let mut members = Vec::from_iter(connections.map(|connection| Member {
-            id: connection.get("clientId").text().to_owned(),
-            address: connection.get("clientAddr").text().to_owned(),
-            language: connection.get("language").text().to_owned(),
+        let json = json_of(answer)?;
+        let mut members = Vec::from_iter(items(&json["connectionSet"]).map(|connection| Member {
+            id: text(&connection["clientId"]).to_owned(),
+            address: text(&connection["clientAddr"]).to_owned(),
+            language: text(&connection["language"]).to_owned(),
         }));
         members.sort();
-        let table = json.get("subscriptionTable").entries().iter();
+        let table = json["subscriptionTable"].as_object().into_iter().flatten();
         Ok(Group {
             members,
             subscriptions: table.map(|(_, entry)| self.subscription(entry)).collect(),
-            broadcast: json.get("messageModel").text() == "BROADCASTING",
+            broadcast: json["messageModel"] == "BROADCASTING",
         })
     }
 
@@ -127,36 +144,21 @@ impl Admin {
             ("clientId", id),
             ("jstackEnable", "false"),
         ];
-        let answer = self.exchange(broker, |to| to.enqueue_raw(request::RUNNING_INFO, &fields))?;
-        let json = json_of(answer, broker)?;
-        let subscriptions = json.get("subscriptionSet").items().iter();
-        let queues = (json.get("mqTable").entries().iter())
-            .filter(|(_, state)| state.get("droped").text() != "true")
-            .filter_map(|(queue, _)| {
-                Some(Queue {
-                    topic: self.access.bare(queue.get("topic").text()).to_owned(),
-                    broker: queue.get("brokerName").text().to_owned(),
-                    id: queue.get("queueId").text().parse().ok()?,
-                })
-            });
+        let json = self.ask_raw(broker, request::RUNNING_INFO, &fields)?;
+        let subscriptions = items(&json["subscriptionSet"]).map(|entry| self.subscription(entry));
+        let held = items(&json["mqTable"]).filter(|pair| pair[1]["droped"] != true);
         Ok(MemberReport {
-            subscriptions: subscriptions
-                .map(|entry| self.subscription(entry))
-                .collect(),
-            queues: queues.collect(),
+            subscriptions: subscriptions.collect(),
+            queues: held.filter_map(|pair| self.queue(&pair[0])).collect(),
         })
     }
 
     /// The groups that subscribe to a topic on one broker, or have offsets in it.
     pub fn readers(&mut self, broker: &str, topic: &str) -> Result<Vec<String>> {
         let topic = self.access.topic(topic)?;
-        let fields = [("topic", &*topic)];
-        let answer = self.exchange(broker, |to| to.enqueue_raw(READERS_OF_TOPIC, &fields))?;
-        let json = json_of(answer, broker)?;
-        let groups = json.get("groupList").items().iter();
-        Ok(groups
-            .map(|group| self.access.bare(group.text()).to_owned())
-            .collect())
+        let json = self.ask_raw(broker, READERS_OF_TOPIC, &[("topic", &topic)])?;
+        let groups = items(&json["groupList"]).map(|group| self.access.bare(text(group)));
+        Ok(groups.map(str::to_owned).collect())
     }
 
     /// A group's stored offset. For a young queue 4.9 answers 0 even if none is stored.
@@ -166,52 +168,28 @@ impl Admin {
         group: &str,
         queue: &Queue,
     ) -> Result<Option<u64>> {
-        let (group, topic) = (
-            &self.access.group(group)?,
-            &self.access.topic(&queue.topic)?,
-        );
-        let answer = self.call(
-            broker,
-            &Request::QueryOffset {
-                group,
-                topic,
-                queue_id: queue.id,
-            },
-        )?;
+        let request = Request::QueryOffset {
+            group: &self.access.group(group)?,
+            topic: &self.access.topic(&queue.topic)?,
+            queue_id: queue.id,
+        };
+        let answer = self.call(broker, request)?;
         match answer.reply.code {
             response::OFFSET_NOT_FOUND => Ok(None),
-            _ => offset_of(answer, broker).map(Some),
+            _ => offset_of(answer).map(Some),
         }
     }
 
     /// The oldest offset that a queue still holds.
     pub fn min_offset(&mut self, broker: &str, queue: &Queue) -> Result<u64> {
-        let topic = &self.access.topic(&queue.topic)?;
-        offset_of(
-            self.call(
-                broker,
-                &Request::MinOffset {
-                    topic,
-                    queue_id: queue.id,
-                },
-            )?,
-            broker,
-        )
+        let (topic, queue_id) = (&self.access.topic(&queue.topic)?, queue.id);
+        offset_of(self.call(broker, Request::MinOffset { topic, queue_id })?)
     }
 
     /// The next offset to be written to a queue.
     pub fn max_offset(&mut self, broker: &str, queue: &Queue) -> Result<u64> {
-        let topic = &self.access.topic(&queue.topic)?;
-        offset_of(
-            self.call(
-                broker,
-                &Request::MaxOffset {
-                    topic,
-                    queue_id: queue.id,
-                },
-            )?,
-            broker,
-        )
+        let (topic, queue_id) = (&self.access.topic(&queue.topic)?, queue.id);
+        offset_of(self.call(broker, Request::MaxOffset { topic, queue_id })?)
     }
 
     /// An offset at, or shortly before, the first message stored at `time` or later.
@@ -225,7 +203,7 @@ impl Admin {
             time_ms: (epoch_ms(time) - 1).max(0),
         };
         // A queue of batches answers -1 if it has nothing as old.
-        let answer = self.call(broker, &request)?.success(broker)?;
+        let answer = self.call(broker, request)?.success()?;
         Ok(answer.reply.offset.unwrap_or(0))
     }
 
@@ -245,54 +223,49 @@ impl Admin {
                 queues,
                 attributes: "",
             };
-            self.call(master, &request)?.success(master)?;
+            self.call(master, request)?.success()?;
         }
         Ok(())
     }
 
     /// Sends any request, whose names already carry their namespace.
-    pub fn call(&mut self, broker: &str, request: &Request<'_>) -> Result<Response> {
-        self.exchange(broker, |to| to.enqueue(request))
+    pub fn call(&mut self, broker: &str, request: Request<'_>) -> Result<Response> {
+        self.client(broker).call(request, REPLY_TIMEOUT)
     }
 
-    fn exchange(
-        &mut self,
-        broker: &str,
-        enqueue: impl FnOnce(&mut Connection) -> Result<i32>,
-    ) -> Result<Response> {
-        // Taken out, so that a failure drops it.
-        let mut connection = match self.connections.remove(broker) {
-            Some((connection, used)) if used.elapsed() < IDLE_MAX => connection,
-            _ => Connection::open(&self.access, broker)?,
-        };
-        let opaque = enqueue(&mut connection)?;
-        let answer = connection.wait_for(opaque, REPLY_TIMEOUT)?;
-        self.connections
-            .insert(broker.to_owned(), (connection, Instant::now()));
-        Ok(answer)
+    /// Sends a request that [`Request`] has no form for, and reads the body of its answer.
+    fn ask_raw(&mut self, broker: &str, code: i32, fields: &[(&str, &str)]) -> Result<Value> {
+        json_of(self.client(broker).call_raw(code, fields, REPLY_TIMEOUT)?)
     }
 
-    fn subscription(&self, entry: &Json) -> Subscription {
+    fn client(&mut self, broker: &str) -> &mut Client {
+        let known = self.clients.entry(broker.to_owned());
+        known.or_insert_with(|| Client::new(&self.access, broker))
+    }
+
+    pub(super) fn queue(&self, entry: &Value) -> Option<Queue> {
+        Some(Queue {
+            topic: self.access.bare(entry["topic"].as_str()?).to_owned(),
+            broker: entry["brokerName"].as_str()?.to_owned(),
+            id: entry["queueId"].as_u64()?.try_into().ok()?,
+        })
+    }
+
+    fn subscription(&self, entry: &Value) -> Subscription {
         Subscription {
-            topic: self.access.bare(entry.get("topic").text()).to_owned(),
-            expression: entry.get("subString").text().to_owned(),
-            sql: entry.get("expressionType").text() == "SQL92",
+            topic: self.access.bare(text(&entry["topic"])).to_owned(),
+            expression: text(&entry["subString"]).to_owned(),
+            sql: entry["expressionType"] == "SQL92",
         }
     }
 }
 
-pub(super) fn epoch_ms(time: SystemTime) -> i64 {
-    let since = time
-        .duration_since(SystemTime::UNIX_EPOCH)
-        .unwrap_or_default();
-    since.as_millis().try_into().unwrap_or(i64::MAX)
+pub(super) fn json_of(answer: Response) -> Result<Value> {
+    let answer = answer.success()?;
+    json::parse(&answer.body).map_err(|cause| Error::malformed(&answer.server, cause))
 }
 
-pub(super) fn json_of(answer: Response, broker: &str) -> Result<Json> {
-    Json::parse(&answer.success(broker)?.body).map_err(|cause| Error::malformed(broker, cause))
-}
-
-fn offset_of(answer: Response, broker: &str) -> Result<u64> {
-    let offset = answer.success(broker)?.reply.offset;
-    offset.ok_or_else(|| Error::malformed(broker, "it holds no offset"))
+fn offset_of(answer: Response) -> Result<u64> {
+    let Response { server, reply, .. } = answer.success()?;
+    (reply.offset).ok_or_else(|| Error::malformed(&server, "it holds no offset"))
 }

@@ -1,21 +1,25 @@
+//! Reading a topic without joining a group.
+
 use std::{collections::HashMap, thread, time::Duration};
 
-use ringpull_core::unstable::wire::code::response;
-use ringpull_core::unstable::wire::{BatchEntries, Properties, Record, Records, Request, property};
+use ringpull_core::unstable::pull::unpack;
+use ringpull_core::unstable::wire::code::{request, response};
+use ringpull_core::unstable::wire::{
+    FactReader, Properties, Record, Records, Request, TopicKind, property,
+};
 use ringpull_core::unstable::{filter, wire};
 
-use super::connection::REPLY_TIMEOUT;
-use super::json::Json;
-use super::{Access, Connection, Error, Response, Result};
 use crate::memory::decompress::Decompressor;
+use crate::transport::blocking::access::Access;
+use crate::transport::blocking::client::{Client, REPLY_TIMEOUT, Response};
+use crate::transport::blocking::error::{Error, Result};
 
-const TOPIC_CONFIG: i32 = 351;
 const MESSAGES_PER_PULL: u32 = 32;
 /// Short, because a broker that misses a wake-up only looks again every 5 s.
 const HOLD: Duration = Duration::from_secs(5);
 /// Keeps a broker that answers at once, with no progress, from causing a busy loop.
 const PAUSE: Duration = Duration::from_millis(20);
-const EXPANDED_BYTES_MAX: usize = 64 << 20;
+const MAX_PLAIN_BYTES: usize = 64 << 20;
 
 /// Which messages of a topic to read.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,7 +41,7 @@ pub struct Stored<'a> {
     pub offset: u64,
     /// The properties.
     pub properties: Properties<'a>,
-    /// The body, expanded.
+    /// The body, decompressed.
     pub body: &'a [u8],
 }
 
@@ -54,17 +58,18 @@ pub struct Unreadable {
 
 /// Reads queues of one topic on one broker. It joins no group and commits nothing.
 pub struct Reader {
-    connection: Connection,
+    client: Client,
     group: String,
     topic: String,
     filter: Filter,
     /// What the broker is asked to select, which may be more.
     broker_filter: Filter,
-    follow: bool,
+    /// How long the broker holds a pull at the end of a queue. Zero ends the reading there.
+    hold: Duration,
     /// By the id of their pull.
     pulls: HashMap<i32, Cursor>,
-    expander: Decompressor,
-    expanded: Vec<u8>,
+    decompressor: Decompressor,
+    plain: Vec<u8>,
 }
 
 #[derive(Clone, Copy)]
@@ -90,13 +95,13 @@ impl Reader {
         let mut reader = Self {
             group: access.group(group)?,
             topic: access.topic(topic)?,
-            connection: Connection::open(access, broker)?,
+            client: Client::new(access, broker),
             broker_filter: filter.clone(),
             filter,
-            follow,
+            hold: if follow { HOLD } else { Duration::ZERO },
             pulls: HashMap::new(),
-            expander: Decompressor::default(),
-            expanded: Vec::new(),
+            decompressor: Decompressor::default(),
+            plain: Vec::new(),
         };
         reader.check_filter()?;
         reader.allow_for_batches()?;
@@ -121,13 +126,15 @@ impl Reader {
     /// Waits for one reply, and passes its messages to `on`. A record that cannot be read is
     /// passed as an error, and does not stop those after it.
     pub fn read(&mut self, mut on: impl FnMut(Result<Stored<'_>, Unreadable>)) -> Result<()> {
-        let answer = self.connection.receive(HOLD * 2 + REPLY_TIMEOUT)?;
+        let answer = self.client.receive(HOLD * 2 + REPLY_TIMEOUT)?;
         let Some(cursor) = self.pulls.remove(&answer.opaque) else {
             return Ok(());
         };
-        let next = self.next_offset(&answer)?;
+        let answer = self.accept(answer)?;
+        let missing = || Error::malformed(&answer.server, "it holds no next offset");
+        let next = answer.reply.next_offset.ok_or_else(missing)?;
         for record in Records::new(&answer.body) {
-            let record = record.map_err(|why| Error::malformed(self.connection.address(), why))?;
+            let record = record.map_err(|why| Error::malformed(&answer.server, why))?;
             if record.queue_offset() < cursor.end
                 && let Err(cause) = self.unpack(record, cursor, &mut on)
             {
@@ -139,7 +146,7 @@ impl Reader {
             }
         }
         if next == cursor.offset {
-            if !self.follow {
+            if self.hold.is_zero() {
                 return Ok(());
             }
             thread::sleep(PAUSE / (self.pulls.len() as u32 + 1));
@@ -150,18 +157,12 @@ impl Reader {
         })
     }
 
-    fn next_offset(&self, answer: &Response) -> Result<u64> {
-        let address = self.connection.address();
+    fn accept(&self, answer: Response) -> Result<Response> {
+        let (topic, group) = (&self.topic, &self.group);
+        let reading = format_args!("reading {topic:?} in the name of group {group:?}");
         match answer.reply.code {
-            response::SUCCESS
-            | response::PULL_NOT_FOUND
-            | response::PULL_RETRY
-            | response::OFFSET_MOVED => (answer.reply.next_offset)
-                .ok_or_else(|| Error::malformed(address, "it holds no next offset")),
-            _ => Err(answer.refusal(address).during(format_args!(
-                "reading {:?} in the name of group {:?}",
-                self.topic, self.group
-            ))),
+            response::PULL_NOT_FOUND | response::PULL_RETRY | response::OFFSET_MOVED => Ok(answer),
+            _ => answer.success().map_err(|error| error.during(reading)),
         }
     }
 
@@ -171,57 +172,42 @@ impl Reader {
         cursor: Cursor,
         on: &mut impl FnMut(Result<Stored<'_>, Unreadable>),
     ) -> Result<(), Box<dyn std::error::Error>> {
-        if !record.crc_is_valid() {
-            return Err("its checksum is wrong".into());
-        }
         let mut body = record.body();
-        if let Some(codec) = record.compression()? {
-            self.expanded.clear();
-            (self.expander).decompress(codec, body, &mut self.expanded, EXPANDED_BYTES_MAX)?;
-            body = &self.expanded;
+        if let Some(codec) = unpack::check(record, usize::MAX)? {
+            self.plain.clear();
+            (self.decompressor).decompress(codec, body, &mut self.plain, MAX_PLAIN_BYTES)?;
+            body = &self.plain;
         }
-        let mut offer = |offset: u64, properties: Properties<'_>, body: &[u8]| {
+        for message in unpack::messages(record, body)? {
             // The broker compares only the hashes of tags.
-            let selected = match &self.filter {
-                Filter::Tags(tags) => filter::matches(tags, properties.get(property::TAGS)),
+            let is_selected = match &self.filter {
+                Filter::Tags(tags) => filter::matches(tags, message.properties.get(property::TAGS)),
                 Filter::Sql(_) => true,
             };
-            if selected && (cursor.offset..cursor.end).contains(&offset) {
+            if is_selected && (cursor.offset..cursor.end).contains(&message.offset) {
                 on(Ok(Stored {
                     record,
                     queue_id: cursor.queue_id,
-                    offset,
-                    properties,
-                    body,
+                    offset: message.offset,
+                    properties: message.properties,
+                    body: message.body,
                 }));
             }
-        };
-        if !record.is_inner_batch() {
-            offer(record.queue_offset(), record.properties(), body);
-            return Ok(());
-        }
-        for (entry, index) in BatchEntries::new(body).zip(0..) {
-            let (entry, offset) = (entry?, record.queue_offset().saturating_add(index));
-            offer(offset, entry.properties(), entry.body());
         }
         Ok(())
     }
 
     fn pull(&mut self, cursor: Cursor) -> Result<()> {
         if cursor.offset < cursor.end {
-            let opaque = self.connection.enqueue(&Request::Pull {
+            let request = Request::Pull {
                 group: &self.group,
                 subscription: subscription(&self.topic, &self.broker_filter),
                 queue_id: cursor.queue_id.cast_signed(),
                 offset: cursor.offset,
                 max_messages: MESSAGES_PER_PULL,
-                hold_ms: if self.follow {
-                    HOLD.as_millis() as u32
-                } else {
-                    0
-                },
-            })?;
-            self.pulls.insert(opaque, cursor);
+                hold_ms: self.hold.as_millis() as u32,
+            };
+            self.pulls.insert(self.client.send(request)?, cursor);
         }
         Ok(())
     }
@@ -232,13 +218,13 @@ impl Reader {
         if matches!(&self.filter, Filter::Tags(tags) if filter::matches_all(tags)) {
             return Ok(());
         }
-        let opaque = (self.connection).enqueue_raw(TOPIC_CONFIG, &[("topic", &self.topic)])?;
-        let answer = self.connection.wait_for(opaque, REPLY_TIMEOUT)?;
+        let fields = [("topic", &*self.topic)];
+        let answer = (self.client).call_raw(request::TOPIC_CONFIG, &fields, REPLY_TIMEOUT)?;
+        let mut config = FactReader::default();
         let holds_batches = match answer.reply.code {
-            response::SUCCESS => Json::parse(&answer.body).ok().map(|config| {
-                let kind = config.get("attributes").get("queue.type");
-                kind.text() == "BatchCQ"
-            }),
+            response::SUCCESS if config.feed(&mut &answer.body[..]).is_ok() => {
+                config.facts().map(|facts| facts.kind == TopicKind::Batched)
+            }
             // 4.9 has neither the request nor such topics.
             response::UNSUPPORTED => Some(false),
             _ => None,
@@ -258,22 +244,24 @@ impl Reader {
     fn check_filter(&mut self) -> Result<()> {
         let condition = match &self.filter {
             Filter::Tags(tags) => {
-                let tags =
-                    filter::parse(tags).map_err(|why| Error::invalid("filter", tags, why))?;
+                let tags = filter::parse(tags)
+                    .map_err(|why| Error::invalid("filter", tags, why.to_string()))?;
                 self.filter = Filter::Tags(tags.to_owned());
                 return Ok(());
             }
             Filter::Sql(condition) => condition,
         };
-        let answer = self.connection.call(&Request::CheckFilter {
+        let request = Request::CheckFilter {
             client_id: "ringpull",
             group: &self.group,
             subscription: subscription(&self.topic, &self.filter),
-        })?;
-        match answer.success(self.connection.address()) {
-            Ok(_) => Ok(()),
-            Err(error) => Err(error.during(format_args!("checking the filter {condition:?}"))),
-        }
+        };
+        let checked = self
+            .client
+            .call(request, REPLY_TIMEOUT)?
+            .success()
+            .map(drop);
+        checked.map_err(|error| error.during(format_args!("checking the filter {condition:?}")))
     }
 }
 

@@ -3,11 +3,13 @@
 
 use std::collections::BTreeSet;
 
+use ringpull_core::unstable::wire::Request;
 use ringpull_core::unstable::wire::code::response;
-use ringpull_core::unstable::wire::{Request, StatsReader};
 
-use super::admin::json_of;
-use super::{Admin, Error, Queue, Result};
+use super::json::items;
+use super::requests::{Admin, json_of};
+use super::route::Queue;
+use crate::transport::blocking::error::{Error, Result};
 
 /// 31 years. A broker computes a delay from the time of the next message, which is -1 for a queue
 /// with no stored offset, so that delay is the whole time since 1970.
@@ -86,27 +88,18 @@ fn statistics(
 ) -> Result<Vec<Progress>> {
     let group = &admin.access().group(group)?;
     let topic = &topic.map_or(Ok(String::new()), |topic| admin.access().topic(topic))?;
-    let answer = admin.call(broker, &Request::ConsumeStats { group, topic })?;
-    let mut found = Vec::new();
-    let mut reader = StatsReader::<String>::default();
-    let read = reader.feed(&mut &answer.success(broker)?.body[..], |item| {
-        found.push(Progress {
-            queue: Queue {
-                topic: admin.access().bare(item.topic).to_owned(),
-                broker: item.broker.to_owned(),
-                id: item.queue_id,
-            },
-            end: item.broker_offset.try_into().unwrap_or(0),
-            committed: item.consumer_offset.try_into().ok(),
+    let answer = admin.call(broker, Request::ConsumeStats { group, topic })?;
+    let json = json_of(answer)?;
+    let found = items(&json["offsetTable"]).map(|pair| {
+        Some(Progress {
+            queue: admin.queue(&pair[0])?,
+            end: pair[1]["brokerOffset"].as_u64().unwrap_or(0),
+            committed: pair[1]["consumerOffset"].as_u64(),
             oldest: 0,
-        });
-        Ok(())
+        })
     });
-    read.map_err(|cause| Error::malformed(broker, cause))?;
-    if !reader.is_complete() {
-        return Err(Error::malformed(broker, "its statistics are cut short"));
-    }
-    Ok(found)
+    let found = Option::from_iter(found);
+    found.ok_or_else(|| Error::malformed(broker, "a queue in its statistics has no name"))
 }
 
 /// The ids of the queues that surely have no offset. The broker lists only writable queues.
@@ -117,17 +110,14 @@ fn queues_without_offset(
     topic: &str,
 ) -> Result<BTreeSet<u32>> {
     let (group, topic) = (&admin.access().group(group)?, &admin.access().topic(topic)?);
-    let answer = admin.call(broker, &Request::ConsumeTimeSpan { topic, group })?;
+    let answer = admin.call(broker, Request::ConsumeTimeSpan { topic, group })?;
     if answer.reply.code == response::UNSUPPORTED {
         // Then it is no 4.9, and has made nothing up.
         return Ok(BTreeSet::new());
     }
-    let json = json_of(answer, broker)?;
-    let spans = json.get("consumeTimeSpanSet").items().iter();
-    let ids = spans.filter_map(|span| {
-        let delay_ms: i64 = span.get("delayTime").text().parse().ok()?;
-        let id = span.get("messageQueue").get("queueId").text().parse().ok();
-        id.filter(|_| delay_ms > NO_OFFSET_DELAY_MS)
-    });
+    let json = json_of(answer)?;
+    let ids = items(&json["consumeTimeSpanSet"])
+        .filter(|span| span["delayTime"].as_i64() > Some(NO_OFFSET_DELAY_MS))
+        .filter_map(|span| u32::try_from(span["messageQueue"]["queueId"].as_u64()?).ok());
     Ok(ids.collect())
 }

@@ -1,30 +1,41 @@
+//! The settings of a blocking client.
+
 use ringpull_core::unstable::name;
 
-use super::{Error, ErrorKind, Result};
+use super::error::{Error, ErrorKind, Result};
 use crate::transport::address::parse_name_servers;
+use crate::transport::connection::Dialer;
 use crate::transport::credentials::Credentials;
+#[cfg(feature = "tls")]
+use crate::transport::tls::Tls;
 
 /// All that it takes to reach a cluster.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Access {
     name_servers: Vec<String>,
     namespace: String,
-    credentials: Option<Credentials>,
-    #[cfg(feature = "tls")]
-    tls: Option<crate::Tls>,
+    dialer: Dialer,
 }
 
 impl Access {
     /// Takes addresses separated by `;`. It does not connect.
     pub fn new(name_servers: &str) -> Result<Self> {
-        Ok(Self {
-            name_servers: parse_name_servers(name_servers)
-                .map_err(|error| Error::new(ErrorKind::Invalid, error))?,
-            namespace: String::new(),
-            credentials: None,
-            #[cfg(feature = "tls")]
-            tls: None,
-        })
+        let listed = parse_name_servers(name_servers);
+        let listed = listed.map_err(|error| Error::new(ErrorKind::Invalid, error))?;
+        Ok(Self::checked(listed, Dialer::default()))
+    }
+
+    pub(crate) fn checked(name_servers: Vec<String>, dialer: Dialer) -> Self {
+        let namespace = String::new();
+        Self {
+            name_servers,
+            namespace,
+            dialer,
+        }
+    }
+
+    pub(super) fn dialer(&self) -> &Dialer {
+        &self.dialer
     }
 
     /// Puts topics and groups in a namespace.
@@ -38,15 +49,15 @@ impl Access {
     /// Signs every request.
     #[must_use]
     pub fn with_credentials(mut self, credentials: Credentials) -> Self {
-        self.credentials = Some(credentials);
+        self.dialer.credentials = Some(credentials);
         self
     }
 
     /// Encrypts every connection.
     #[cfg(feature = "tls")]
     #[must_use]
-    pub fn with_tls(mut self, tls: crate::Tls) -> Self {
-        self.tls = Some(tls);
+    pub fn with_tls(mut self, tls: Tls) -> Self {
+        self.dialer.tls = Some(tls);
         self
     }
 
@@ -62,13 +73,13 @@ impl Access {
 
     /// The keys, if there are any.
     pub fn credentials(&self) -> Option<&Credentials> {
-        self.credentials.as_ref()
+        self.dialer.credentials.as_ref()
     }
 
     /// The TLS settings, if there are any.
     #[cfg(feature = "tls")]
-    pub fn tls(&self) -> Option<&crate::Tls> {
-        self.tls.as_ref()
+    pub fn tls(&self) -> Option<&Tls> {
+        self.dialer.tls.as_ref()
     }
 
     /// A topic as brokers name it.

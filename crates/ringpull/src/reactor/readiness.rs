@@ -1,0 +1,227 @@
+//! An engine's turn over non-blocking sockets, which io_uring, epoll and the simulator share.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use super::{Engine, Net, Next, SocketId, Wanted, closed_by_peer};
+
+/// After this much from one socket, the other sockets and the engine's own work get their turn.
+const READ_PER_TURN_BYTES: usize = 256 * 1024;
+/// A write buffer that a burst has grown shrinks back to this.
+const KEPT_OUTPUT_BYTES: usize = 64 * 1024;
+
+/// Non-blocking sockets, known by number. After `WouldBlock`, the driver gives the engine a turn
+/// when the socket is ready.
+pub trait Sockets {
+    /// Begins to connect.
+    fn connect(&mut self, address: SocketAddr) -> io::Result<usize>;
+    /// Like [`io::Read::read`].
+    fn read(&mut self, socket: usize, buffer: &mut [u8]) -> io::Result<usize>;
+    /// Like [`io::Write::write`]. It would block while the socket connects.
+    fn write(&mut self, socket: usize, bytes: &[u8]) -> io::Result<usize>;
+    /// Closes the socket.
+    fn close(&mut self, socket: usize);
+}
+
+struct Stream {
+    /// The number that [`Sockets`] knows it by.
+    socket: usize,
+    wanted: Wanted,
+    /// What the kernel has had no room for yet.
+    unwritten: Vec<u8>,
+}
+
+/// Reads an engine's sockets and pushes the bytes up, and finishes the engine's writes.
+pub(crate) struct Pump {
+    streams: Table<Stream>,
+    scratch: Vec<u8>,
+}
+
+impl Default for Pump {
+    fn default() -> Self {
+        Self {
+            streams: Table(Vec::new()),
+            scratch: vec![0; READ_PER_TURN_BYTES],
+        }
+    }
+}
+
+impl Pump {
+    pub(crate) fn turn(
+        &mut self,
+        engine: &mut dyn Engine,
+        sockets: &mut dyn Sockets,
+        now: Duration,
+    ) -> Next {
+        let streams = &mut self.streams;
+        let mut net = Handle { streams, sockets };
+        if !engine.begin_turn(&mut net, now) {
+            return Next::Done;
+        }
+        let mut has_more = false;
+        for id in (0..net.streams.0.len()).map(SocketId) {
+            match net.serve(engine, id, &mut self.scratch) {
+                Ok(bytes) => has_more |= bytes >= READ_PER_TURN_BYTES,
+                Err(cause) => engine.on_error(&mut net, id, cause),
+            }
+        }
+        engine.end_turn(&mut net, now, has_more)
+    }
+}
+
+/// The [`Net`] of one turn.
+struct Handle<'a> {
+    streams: &'a mut Table<Stream>,
+    sockets: &'a mut dyn Sockets,
+}
+
+impl Handle<'_> {
+    /// Gives one socket its share of the turn. Returns how many bytes it had.
+    fn serve(
+        &mut self,
+        engine: &mut dyn Engine,
+        id: SocketId,
+        scratch: &mut [u8],
+    ) -> io::Result<usize> {
+        let Some(stream) = &mut self.streams.0[id.0] else {
+            return Ok(0);
+        };
+        let mut bytes = 0;
+        while bytes < READ_PER_TURN_BYTES {
+            let buffer = match stream.wanted {
+                Wanted::Any => &mut *scratch,
+                Wanted::AtMost(most) => &mut scratch[..most],
+                Wanted::InPlace => engine.landing(id),
+            };
+            debug_assert!(!buffer.is_empty());
+            let Some(len) = progress(self.sockets.read(stream.socket, buffer))? else {
+                break;
+            };
+            stream.wanted = match stream.wanted {
+                Wanted::InPlace => engine.on_landed(id, len)?,
+                _ => engine.on_data(id, &scratch[..len])?,
+            };
+            bytes += len;
+        }
+        write_some(self.sockets, stream.socket, &mut stream.unwritten)?;
+        Ok(bytes)
+    }
+}
+
+impl Net for Handle<'_> {
+    fn connect(&mut self, address: SocketAddr) -> io::Result<SocketId> {
+        Ok(SocketId(self.streams.insert(Stream {
+            socket: self.sockets.connect(address)?,
+            wanted: Wanted::Any,
+            unwritten: Vec::new(),
+        })))
+    }
+
+    fn write(&mut self, id: SocketId, buffer: &mut Vec<u8>) -> io::Result<()> {
+        let stream = self.streams.get(id.0)?;
+        if stream.unwritten.is_empty() {
+            write_some(self.sockets, stream.socket, buffer)?;
+            if !buffer.is_empty() {
+                std::mem::swap(buffer, &mut stream.unwritten);
+            }
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, id: SocketId) {
+        if let Some(stream) = self.streams.remove(id.0) {
+            self.sockets.close(stream.socket);
+        }
+    }
+}
+
+/// Takes as much off the front of `buffer` as the socket has room for.
+fn write_some(sockets: &mut dyn Sockets, socket: usize, buffer: &mut Vec<u8>) -> io::Result<()> {
+    let mut written = 0;
+    while written < buffer.len()
+        && let Some(len) = progress(sockets.write(socket, &buffer[written..]))?
+    {
+        written += len;
+    }
+    buffer.drain(..written);
+    if buffer.is_empty() {
+        buffer.shrink_to(KEPT_OUTPUT_BYTES);
+    }
+    Ok(())
+}
+
+/// `None` if the socket is not ready. Zero bytes mean that the peer closed it.
+fn progress(result: io::Result<usize>) -> io::Result<Option<usize>> {
+    match result {
+        Ok(0) => Err(closed_by_peer()),
+        Ok(len) => Ok(Some(len)),
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// The sockets of a driver that sleeps in the kernel.
+pub(super) trait Sleeper: Sockets {
+    /// An engine that stays busy never sleeps, so the kernel cannot say which sockets are ready.
+    /// Such a turn is *eager*: it tries them all. Any other reads only those reported ready.
+    fn set_eager(&mut self, is_eager: bool);
+
+    /// Waits up to `timeout` in a cheaper way than sleeping, if there is one. Returns whether an
+    /// eager turn is due.
+    fn linger(&mut self, _timeout: Duration) -> bool {
+        false
+    }
+}
+
+/// Gives the engine turns until it wants to sleep, and returns for how long, or `None` at its end.
+pub(super) fn run_until_idle(
+    engine: &mut dyn Engine,
+    pump: &mut Pump,
+    sockets: &mut impl Sleeper,
+    epoch: Instant,
+) -> Option<Duration> {
+    let mut is_eager = false;
+    loop {
+        sockets.set_eager(is_eager);
+        match pump.turn(engine, sockets, epoch.elapsed()) {
+            Next::Done => return None,
+            Next::Until(time) if sockets.linger(time.saturating_sub(epoch.elapsed())) => {}
+            Next::Until(time) if !is_eager => return Some(time.saturating_sub(epoch.elapsed())),
+            // An eager read does not ask the kernel for a wake-up, so an ordinary turn comes first.
+            Next::Until(_) => {
+                is_eager = false;
+                continue;
+            }
+            Next::Again => {}
+            Next::Pause(Duration::ZERO) => std::thread::yield_now(),
+            Next::Pause(pause) => std::thread::sleep(pause),
+        }
+        is_eager = true;
+    }
+}
+
+/// Entries by number. The lowest free number is given out next.
+pub(super) struct Table<T>(pub(super) Vec<Option<T>>);
+
+impl<T> Table<T> {
+    pub(super) fn vacant(&self) -> usize {
+        (self.0.iter().position(Option::is_none)).unwrap_or(self.0.len())
+    }
+
+    pub(super) fn insert(&mut self, entry: T) -> usize {
+        let index = self.vacant();
+        self.0.resize_with(self.0.len().max(index + 1), || None);
+        self.0[index] = Some(entry);
+        index
+    }
+
+    pub(super) fn get(&mut self, index: usize) -> io::Result<&mut T> {
+        let entry = self.0.get_mut(index).and_then(Option::as_mut);
+        entry.ok_or_else(|| io::ErrorKind::NotConnected.into())
+    }
+
+    pub(super) fn remove(&mut self, index: usize) -> Option<T> {
+        self.0.get_mut(index)?.take()
+    }
+}
