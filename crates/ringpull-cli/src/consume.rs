@@ -5,11 +5,7 @@ mod idle;
 mod output;
 mod run;
 
-use std::{
-    path::PathBuf,
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use ringpull::{
     Builder, Consumer, Error, Order, StartFrom,
@@ -28,7 +24,7 @@ use crate::{
     print::Format,
     stop::Stop,
     threads::ThreadArgs,
-    values::{self, FilterArgs, Start},
+    values::{self, FilterArgs},
 };
 
 /// The least and the most that a queue fetches beyond what is acknowledged, so that printing goes
@@ -60,8 +56,8 @@ pub(crate) struct Args {
     filter: FilterArgs,
 
     /// Where a group that is new to a topic starts: first, last, or an RFC 3339 time
-    #[arg(long, value_name = "WHERE", default_value = "last", value_parser = values::start)]
-    from: Start,
+    #[arg(long, value_name = "WHERE", default_value = "last", value_parser = ringpull::admin::parse_start)]
+    from: StartFrom,
 
     /// Exit after this many messages have been acknowledged
     #[arg(long, value_name = "N")]
@@ -246,19 +242,10 @@ fn builder(args: &Args, access: &Access) -> anyhow::Result<Builder> {
             Filter::Sql(condition) => builder.subscribe_sql(topic, &condition),
         };
     }
-    let start = match args.from {
-        Start::First => StartFrom::First,
-        Start::Last => StartFrom::Last,
-        Start::Time(time) => StartFrom::Timestamp(
-            time.duration_since(SystemTime::UNIX_EPOCH)?
-                .as_millis()
-                .try_into()?,
-        ),
-    };
     // A reader that pauses must not time our lines out, and commands have a time-out of their own.
     let builder = builder
         .consume_timeout(Duration::MAX)
-        .start_from(start)
+        .start_from(args.from)
         .drain_timeout(args.drain_timeout);
     Ok(args.membership.apply(args.threads.apply(builder)))
 }

@@ -7,19 +7,20 @@ use std::{
     io::Write,
     sync::mpsc::{self, SyncSender},
     thread,
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
 use anyhow::{Context, bail};
+use ringpull::StartFrom;
 use ringpull::admin::{self, Admin, Broker, Queue, Reader, Stored, Unreadable};
 use ringpull_core::unstable::wire::property;
 
 use self::search::Search;
 use crate::connect::ConnectArgs;
+use crate::print;
 use crate::print::{Format, Metadata, Printable, Printer};
 use crate::stop::Stop;
-use crate::values::{FilterArgs, Start};
-use crate::{print, values};
+use crate::values::FilterArgs;
 
 /// How soon a signal is noticed.
 const TICK: Duration = Duration::from_millis(100);
@@ -48,8 +49,8 @@ pub(crate) struct Args {
     scan: u64,
 
     /// Begin at first, last (the end), or an RFC 3339 time
-    #[arg(long, value_name = "WHERE", value_parser = values::start, conflicts_with = "last")]
-    from: Option<Start>,
+    #[arg(long, value_name = "WHERE", value_parser = admin::parse_start, conflicts_with = "last")]
+    from: Option<StartFrom>,
 
     /// Wait for new messages; implied by --from last
     #[arg(short, long)]
@@ -94,10 +95,10 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
             topic: args.topic.clone(),
             broker: broker.name,
             printer: Printer::for_stdout(args.format),
-            not_before: args.from.and_then(|from| match from {
-                Start::Time(time) => time.duration_since(SystemTime::UNIX_EPOCH).ok(),
-                _ => None,
-            }),
+            not_before_ms: match args.from {
+                Some(StartFrom::Timestamp(time_ms)) => time_ms,
+                _ => i64::MIN,
+            },
         };
         let sender = sender.clone();
         thread::Builder::new().spawn(move || source.read(&sender))?;
@@ -147,11 +148,11 @@ fn open(args: &Args, admin: &mut Admin, broker: &Broker) -> admin::Result<Reader
                 search.add_queue(admin.min_offset(address, &queue)?..end);
                 end
             }
-            Some(Start::First) => 0,
-            Some(Start::Last) => end,
+            Some(StartFrom::First) => 0,
             // 5.5 fails a search in a queue of batches that never had one.
-            Some(Start::Time(_)) if end == 0 => 0,
-            Some(Start::Time(time)) => admin.offset_before(address, &queue, time)?,
+            Some(StartFrom::Timestamp(_)) if end == 0 => 0,
+            Some(StartFrom::Timestamp(time)) => admin.offset_before(address, &queue, time)?,
+            Some(_) => end,
         };
         spans.push(start..end);
     }
@@ -168,7 +169,7 @@ fn open(args: &Args, admin: &mut Admin, broker: &Broker) -> admin::Result<Reader
         }
     }
 
-    let follow = args.follow || args.from == Some(Start::Last);
+    let follow = args.follow || args.from == Some(StartFrom::Last);
     let mut reader = connect(follow)?;
     for (span, id) in spans.into_iter().zip(0..) {
         reader.add(id, span.start..if follow { u64::MAX } else { span.end })?;
@@ -182,19 +183,16 @@ struct Source {
     broker: String,
     printer: Printer,
     /// Since the epoch. A search by time lands early.
-    not_before: Option<Duration>,
+    not_before_ms: i64,
 }
 
 impl Source {
     fn read(mut self, events: &SyncSender<Event>) {
-        let not_before_ms = self
-            .not_before
-            .map_or(i128::MIN, |time| time.as_millis() as i128);
         let mut is_heard = true;
         while is_heard && !self.reader.is_done() {
             let read = self.reader.read(|found| {
                 let event = match found {
-                    Ok(stored) if i128::from(stored.record.store_ms()) < not_before_ms => return,
+                    Ok(stored) if stored.record.store_ms() < self.not_before_ms => return,
                     Ok(stored) => {
                         let mut line = Vec::new();
                         let (topic, broker) = (&*self.topic, &*self.broker);

@@ -13,6 +13,7 @@ pub use self::progress::{Progress, progress};
 pub use self::reader::{Filter, Reader, Stored, Unreadable};
 pub use self::requests::{Admin, Group, Member, MemberReport, Subscription};
 pub use self::route::{Queue, Route};
+pub use crate::base::start::parse_start;
 pub use crate::reactor::uring::check_support as io_uring_support;
 pub use crate::transport::blocking::access::Access;
 pub use crate::transport::blocking::client::Response;

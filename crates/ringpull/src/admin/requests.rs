@@ -1,7 +1,7 @@
 //! The command's questions to brokers, one method each.
 
 use std::collections::{BTreeSet, HashMap};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use ringpull_core::unstable::wire::Request;
 use ringpull_core::unstable::wire::code::{request, response};
@@ -13,7 +13,6 @@ use crate::transport::blocking::access::Access;
 use crate::transport::blocking::client::{Client, REPLY_TIMEOUT, Response};
 use crate::transport::blocking::error::{Error, ErrorKind, Result};
 use crate::transport::blocking::route::{ask, look_up};
-use crate::transport::blocking::sends::epoch_ms;
 
 /// Lists the groups that subscribe to a topic or have offsets in it.
 const READERS_OF_TOPIC: i32 = 300;
@@ -192,15 +191,15 @@ impl Admin {
         offset_of(self.call(broker, Request::MaxOffset { topic, queue_id })?)
     }
 
-    /// An offset at, or shortly before, the first message stored at `time` or later.
+    /// An offset at, or shortly before, the first message stored at `time_ms` or later.
     ///
     /// Brokers answer with any one of the messages of a millisecond, or with the nearest, so this
     /// searches for the millisecond before. The caller drops the older messages.
-    pub fn offset_before(&mut self, broker: &str, queue: &Queue, time: SystemTime) -> Result<u64> {
+    pub fn offset_before(&mut self, broker: &str, queue: &Queue, time_ms: i64) -> Result<u64> {
         let request = Request::SearchOffset {
             topic: &self.access.topic(&queue.topic)?,
             queue_id: queue.id,
-            time_ms: (epoch_ms(time) - 1).max(0),
+            time_ms: (time_ms - 1).max(0),
         };
         // A queue of batches answers -1 if it has nothing as old.
         let answer = self.call(broker, request)?.success()?;

@@ -5,7 +5,7 @@ mod discreet;
 mod toml_file;
 
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use serde::de::Error as _;
@@ -186,19 +186,10 @@ impl TryFrom<String> for Start {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let since_epoch = |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).ok();
-        Ok(Self(match text.as_str() {
-            "first" => StartFrom::First,
-            "last" => StartFrom::Last,
-            _ => match humantime::parse_rfc3339(&text).ok().and_then(since_epoch) {
-                Some(time) => StartFrom::Timestamp(time.as_millis() as i64),
-                None => {
-                    return Err(format!(
-                        "{text:?} is not \"first\", \"last\" or a UTC time such as \"2026-01-31T08:00:00Z\""
-                    ));
-                }
-            },
-        }))
+        let start = crate::base::start::parse_start(&text);
+        start
+            .map(Self)
+            .map_err(|reason| format!("{text:?}: {reason}"))
     }
 }
 

@@ -86,5 +86,6 @@ pub(crate) fn place(
 pub(crate) fn pin_this_thread(cpu: usize) -> Result<(), Error> {
     let mut mask = CpuSet::new();
     mask.set(cpu);
-    sched_setaffinity(None, &mask).map_err(|error| Error::invalid("core", cpu, error))
+    sched_setaffinity(None, &mask)
+        .map_err(|error| Error::invalid_by("core", cpu, std::io::Error::from(error)))
 }

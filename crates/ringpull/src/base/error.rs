@@ -39,6 +39,8 @@ pub enum Error {
         value: String,
         /// What is wrong with it.
         reason: String,
+        /// The error that `reason` quotes, if another part of the program found the fault.
+        source: Option<Cause>,
     },
     /// A settings file cannot be loaded. The text gives the line's number, where one is at fault.
     #[error("cannot load the settings: {0}")]
@@ -107,6 +109,21 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether starting again with the same settings may succeed, with nothing mended by anyone.
+    ///
+    /// That holds for an outage of the name servers. Other errors need a change in the program, its
+    /// host or the brokers' configuration first, or describe a consumer that has already ended.
+    ///
+    /// ```
+    /// use ringpull::{Consumer, Message, Outcome};
+    ///
+    /// let started = Consumer::builder("no spaces").start(|_: &Message<'_>| Outcome::Ack);
+    /// assert!(started.is_err_and(|error| !error.is_retryable()));
+    /// ```
+    pub fn is_retryable(&self) -> bool {
+        matches!(self, Self::NameServerUnreachable(_))
+    }
+
     pub(crate) fn invalid(
         setting: &'static str,
         value: impl Display,
@@ -116,6 +133,21 @@ impl Error {
             setting,
             value: value.to_string(),
             reason: reason.to_string(),
+            source: None,
+        }
+    }
+
+    pub(crate) fn invalid_by(
+        setting: &'static str,
+        value: impl Display,
+        cause: impl Into<Box<AnyError>>,
+    ) -> Self {
+        let cause = Cause::new(cause);
+        Self::Invalid {
+            setting,
+            value: value.to_string(),
+            reason: cause.to_string(),
+            source: Some(cause),
         }
     }
 }

@@ -6,3 +6,6 @@ pub(crate) mod error;
 pub(crate) mod life;
 pub(crate) mod subscription;
 pub(crate) mod wake;
+
+#[cfg(any(feature = "admin", feature = "serde"))]
+pub(crate) mod start;

@@ -22,7 +22,7 @@ impl Subscription {
 
     /// Checks it, and gives the topic its namespace.
     pub(crate) fn resolve(self, namespace: &str) -> Result<Self, Error> {
-        let invalid_topic = |reason| Error::invalid("topic", &self.topic, reason);
+        let invalid_topic = |reason| Error::invalid_by("topic", &self.topic, reason);
         name::validate_topic(&self.topic).map_err(invalid_topic)?;
         let topic = in_namespace(namespace, &self.topic);
         name::validate_topic(&topic).map_err(invalid_topic)?;

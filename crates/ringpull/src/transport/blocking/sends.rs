@@ -1,7 +1,7 @@
 //! A producer's sends in flight to one broker: how many may be, and which are sent again.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, UNIX_EPOCH};
 use std::{io, thread};
 
 use ringpull_core::unstable::wire::code::response;
@@ -121,7 +121,7 @@ impl Sends {
             topic: &self.topic,
             queue_id: batch.queue_id,
             sys_flag: 0,
-            born_ms: epoch_ms(SystemTime::now()),
+            born_ms: UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64,
             flag: 0,
             properties: single.map_or(Properties::default(), |entry| entry.properties()),
             body: single.map_or(&batch.entries, |entry| entry.body()),
@@ -168,11 +168,4 @@ impl Sends {
         }
         self.client.flush()
     }
-}
-
-pub(crate) fn epoch_ms(time: SystemTime) -> i64 {
-    let since = time
-        .duration_since(SystemTime::UNIX_EPOCH)
-        .unwrap_or_default();
-    since.as_millis().try_into().unwrap_or(i64::MAX)
 }
