@@ -42,25 +42,30 @@ pub mod admin;
 mod api;
 mod base;
 mod control;
+mod delivery;
 mod handoff;
+mod mail;
 mod memory;
 mod observe;
 mod offset_file;
 mod pull_loop;
 mod reactor;
 mod runtime;
-#[doc(hidden)]
+#[cfg(feature = "testing")]
 pub mod testing;
 mod transport;
 
 pub use api::builder::Builder;
-pub use api::consumer::{Consumer, QueueEvent};
-pub use api::health::{Health, Monitor, Problem};
+pub use api::consumer::Consumer;
+pub use api::monitor::Monitor;
 pub use api::stream::Messages;
 pub use base::config::Driver;
 pub use base::error::{Cause, Error};
+pub use base::queue::MessageQueue;
+pub use control::placement::QueueEvent;
 pub use handoff::handler::{Batch, Handler, Outcome, Ticket};
-pub use handoff::message::{Message, MessageQueue};
+pub use handoff::message::Message;
+pub use observe::health::{Health, Problem};
 pub use observe::stats::{QueueStats, Stats};
 pub use observe::timing::{Histogram, Times};
 pub use offset_file::OffsetFileError;

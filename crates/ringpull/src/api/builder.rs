@@ -5,82 +5,47 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringpull_core::allocation::{Average, Strategy};
-use ringpull_core::unstable::{Millis, Settings};
+use ringpull_core::allocation::Strategy;
+use ringpull_core::{Order, StartFrom, Undeliverable};
 
-use crate::api::consumer::{Consumer, QueueEvent};
-use crate::api::stream::Messages;
-use crate::base::config::{Config, Driver};
+use super::consumer::Consumer;
+use super::stream::Messages;
+use crate::base::config::Driver;
+use crate::base::cpus::with_process_mask;
 use crate::base::error::Error;
 use crate::base::subscription::Subscription;
+use crate::base::time::millis;
 use crate::base::wake::off_thread;
+use crate::control::placement::QueueEvent;
+use crate::delivery::runner::{RunnerFactory, runner_factory};
 use crate::handoff::handler::{Handler, Outcome};
 use crate::handoff::message::Message;
-use crate::handoff::{RunnerFactory, runner_factory};
-use crate::transport::connection::Dialer;
+use crate::runtime::launch::launch;
+use crate::runtime::options::{Options, Placing};
 use crate::transport::credentials::Credentials;
-use ringpull_core::{Order, StartFrom, Undeliverable};
 
 /// The settings of a [`Consumer`]. They are checked together when it starts.
 #[derive(Clone)]
 #[must_use = "nothing is consumed until `start` is called"]
 pub struct Builder {
-    pub(crate) config: Config,
-    pub(crate) group: String,
-    pub(crate) subscriptions: Vec<Subscription>,
-    pub(crate) instance_name: Option<String>,
-    pub(crate) cores: Option<Vec<usize>>,
-    pub(crate) is_pinned: bool,
-    pub(crate) workers: Option<usize>,
-    pub(crate) is_inline: bool,
-    pub(crate) offset_dir: Option<PathBuf>,
-    pub(crate) java_offsets: Option<PathBuf>,
+    pub(crate) options: Options,
 }
 
-/// Longer than any process lives, and short enough to add to a time.
-pub(crate) fn millis(duration: Duration) -> Millis {
-    duration.as_millis().min(1 << 44) as Millis
+impl Consumer {
+    /// Begins the settings of a member of `group`.
+    pub fn builder(group: impl Into<String>) -> Builder {
+        let options = Options {
+            group: group.into(),
+            ..Options::default()
+        };
+        Builder { options }
+    }
 }
 
 impl Builder {
-    pub(crate) fn new(group: String) -> Self {
-        let config = Config {
-            machine: Settings::default(),
-            name_servers: Vec::new(),
-            namespace: String::new(),
-            dialer: Dialer::default(),
-            strategy: Arc::new(Average),
-            key_of: Arc::new(|message| message.sharding_key().map(str::as_bytes)),
-            listener: None,
-            driver: Driver::Auto,
-            cores: Vec::new(),
-            workers: 0,
-            spin: Duration::ZERO,
-            memory_budget: 64 << 20,
-            max_message_size: 16 << 20,
-            consume_timeout: Duration::from_secs(15 * 60),
-            retries_start: false,
-            traces: false,
-            #[cfg(feature = "metrics")]
-            metrics_interval: None,
-        };
-        Self {
-            config,
-            group,
-            subscriptions: Vec::new(),
-            instance_name: None,
-            cores: None,
-            is_pinned: true,
-            workers: None,
-            is_inline: false,
-            offset_dir: None,
-            java_offsets: None,
-        }
-    }
-
     /// Adds name servers: `host:port`, several separated by `;`. Without any, `NAMESRV_ADDR` is read.
     pub fn name_server(mut self, addresses: impl ToString) -> Self {
-        self.config.name_servers.push(addresses.to_string());
+        self.options.name_servers.push(addresses.to_string());
         self
     }
 
@@ -89,7 +54,8 @@ impl Builder {
     /// A likely mistake, such as `a,b`, `a*` or an SQL92 condition, fails the start: it would match
     /// nothing. If a tag really is written so, begin with `||`, as in `||a,b`.
     pub fn subscribe(mut self, topic: &str, tags: &str) -> Self {
-        self.subscriptions
+        self.options
+            .subscriptions
             .push(Subscription::new(topic, tags, false));
         self
     }
@@ -97,20 +63,21 @@ impl Builder {
     /// Subscribes with an SQL92 filter on properties. The broker needs `enablePropertyFilter`.
     /// A topic with `queue.type=BatchCQ` is refused, since the broker does not look into batches.
     pub fn subscribe_sql(mut self, topic: &str, expression: &str) -> Self {
-        self.subscriptions
+        self.options
+            .subscriptions
             .push(Subscription::new(topic, expression, true));
         self
     }
 
     /// Where a group that is new to a topic begins. The default is [`StartFrom::Last`].
     pub fn start_from(mut self, start: StartFrom) -> Self {
-        self.config.machine.start_from = start;
+        self.options.machine.start_from = start;
         self
     }
 
     /// Which messages of a queue may run together. The default is [`Order::Concurrent`].
     pub fn order(mut self, order: Order) -> Self {
-        self.config.machine.order = order;
+        self.options.machine.order = order;
         self
     }
 
@@ -137,33 +104,33 @@ impl Builder {
         mut self,
         key_of: impl for<'a> Fn(&Message<'a>) -> Option<&'a [u8]> + Send + Sync + 'static,
     ) -> Self {
-        self.config.key_of = Arc::new(key_of);
+        self.options.hooks.key_of = Arc::new(key_of);
         self.order(Order::PerKey)
     }
 
     /// Gives every message to every member, each of which keeps its offsets in a file.
     pub fn broadcast(mut self) -> Self {
-        self.config.machine.broadcast = true;
+        self.options.machine.broadcast = true;
         self
     }
 
     /// The directory of a broadcasting member's offset files, one for each cluster. The default is
     /// `ringpull` in the user's state directory (`XDG_STATE_HOME`).
     pub fn offset_dir(mut self, dir: impl Into<PathBuf>) -> Self {
-        self.offset_dir = Some(dir.into());
+        self.options.offset_dir = Some(dir.into());
         self
     }
 
     /// Takes positions from a Java member's `offsets.json`, for queues that have none yet. Once a
     /// start has found the file, it may be deleted.
     pub fn import_java_offsets(mut self, file: impl Into<PathBuf>) -> Self {
-        self.java_offsets = Some(file.into());
+        self.options.java_offsets = Some(file.into());
         self
     }
 
     /// How queues are shared out. All members must agree. The default is [`Average`], as in Java.
     pub fn strategy(mut self, strategy: impl Strategy + Send + Sync + 'static) -> Self {
-        self.config.strategy = Arc::new(strategy);
+        self.options.hooks.strategy = Arc::new(strategy);
         self
     }
 
@@ -173,26 +140,26 @@ impl Builder {
         mut self,
         listener: impl Fn(&QueueEvent) + Send + Sync + 'static,
     ) -> Self {
-        self.config.listener = Some(Arc::new(listener));
+        self.options.hooks.listener = Some(Arc::new(listener));
         self
     }
 
     /// Signs every request, for ACL 1.0 and 2.0. See also [`Consumer::set_credentials`].
     pub fn credentials(mut self, credentials: Credentials) -> Self {
-        self.config.dialer.credentials = Some(credentials);
+        self.options.hooks.dialer.credentials = Some(credentials);
         self
     }
 
     /// Encrypts every connection.
     #[cfg(feature = "tls")]
-    pub fn tls(mut self, tls: crate::Tls) -> Self {
-        self.config.dialer.tls = Some(tls);
+    pub fn tls(mut self, tls: crate::transport::tls::Tls) -> Self {
+        self.options.hooks.dialer.tls = Some(tls);
         self
     }
 
     /// Prefixes the group and the topics on the wire. Handlers see the bare names.
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
-        self.config.namespace = namespace.into();
+        self.options.namespace = namespace.into();
         self
     }
 
@@ -200,21 +167,21 @@ impl Builder {
     /// orderly member's locks back at once. It must differ between members on one host. By default
     /// the name is random.
     pub fn instance_name(mut self, name: impl Into<String>) -> Self {
-        self.instance_name = Some(name.into());
+        self.options.instance_name = Some(name.into());
         self
     }
 
     /// Runs one pull loop on each of these CPUs. By default one loop runs, on a CPU picked at random.
     /// Any CPU of the process's affinity mask will do, even if the starting thread is pinned.
     pub fn cores(mut self, cpus: impl IntoIterator<Item = usize>) -> Self {
-        self.cores = Some(cpus.into_iter().take(4096).collect());
+        self.options.cores = Some(cpus.into_iter().take(4096).collect());
         self
     }
 
     /// Whether loops are pinned to their CPUs. Switch it off where CPUs are shared. The one default
     /// loop is not pinned under a cgroup quota.
     pub fn pin(mut self, is_pinned: bool) -> Self {
-        self.is_pinned = is_pinned;
+        self.options.is_pinned = Some(is_pinned);
         self
     }
 
@@ -222,133 +189,133 @@ impl Builder {
     /// process may use, but at least 4 and at most 20. A single worker, like an inline handler,
     /// gets each queue's new messages in offset order, until a handler exceeds the consume time-out.
     pub fn workers(mut self, count: usize) -> Self {
-        (self.workers, self.is_inline) = (Some(count), false);
+        self.options.placing = Some(Placing::Workers(count));
         self
     }
 
     /// Runs handlers on the pull loops, for the lowest latency. They must not block, and have no
     /// time-out.
     pub fn inline(mut self) -> Self {
-        self.is_inline = true;
+        self.options.placing = Some(Placing::Inline);
         self
     }
 
     /// Keeps loops and workers polling for this long after a message instead of sleeping. That saves
     /// their wake-up time, and costs each a whole CPU meanwhile. The default is zero.
     pub fn spin(mut self, duration: Duration) -> Self {
-        self.config.spin = duration;
+        self.options.spin = duration;
         self
     }
 
     /// How pull loops wait for their sockets.
     pub fn driver(mut self, driver: Driver) -> Self {
-        self.config.driver = driver;
+        self.options.driver = driver;
         self
     }
 
     /// The memory for fetched messages, over all queues. The default is 64 MiB, the least 1 MiB.
     pub fn memory_budget(mut self, bytes: usize) -> Self {
-        self.config.memory_budget = bytes;
+        self.options.memory_budget = Some(bytes);
         self
     }
 
     /// The largest body, stored or expanded, that is delivered. The default is 16 MiB, the most
     /// 128 MiB. A larger one is [undeliverable](Self::undeliverable).
     pub fn max_message_size(mut self, bytes: usize) -> Self {
-        self.config.max_message_size = bytes;
+        self.options.max_message_size = Some(bytes);
         self
     }
 
     /// What happens to a record that is corrupt or too large. By default it is dead-lettered, and
     /// when broadcasting its queue stops.
     pub fn undeliverable(mut self, policy: Undeliverable) -> Self {
-        self.config.machine.undeliverable = Some(policy);
+        self.options.machine.undeliverable = Some(policy);
         self
     }
 
     /// The most messages that a pull asks for, 1,024 by default. The broker has a cap of its own.
     pub fn pull_batch(mut self, messages: u32) -> Self {
-        self.config.machine.pull_batch = messages;
+        self.options.machine.pull_batch = messages;
         self
     }
 
     /// A queue with this many unfinished messages is not pulled. The default is 1,024.
     pub fn max_buffered(mut self, messages: u64) -> Self {
-        self.config.machine.max_buffered = messages;
+        self.options.machine.max_buffered = messages;
         self
     }
 
     /// A queue is not pulled this many offsets beyond its oldest unfinished message, which bounds
     /// what a crash repeats. The default is 100,000.
     pub fn max_span(mut self, offsets: u64) -> Self {
-        self.config.machine.max_span = offsets;
+        self.options.machine.max_span = offsets;
         self
     }
 
     /// How often a failed message is retried before it is dead-lettered. The default is 16, and no
     /// limit for retries in place.
     pub fn max_retries(mut self, count: u32) -> Self {
-        self.config.machine.max_retries = Some(count);
+        self.options.machine.max_retries = Some(count);
         self
     }
 
     /// The pause before a retry in place, or before a released message comes again: 1 s by default.
     pub fn suspend(mut self, pause: Duration) -> Self {
-        self.config.machine.suspend_ms = millis(pause);
+        self.options.machine.suspend_ms = millis(pause);
         self
     }
 
     /// How long a handler may take, 15 minutes by default. Past it the worker is replaced, up to
     /// 16 at a time, and a concurrent message is retried. In the other orders its queue or key waits.
     pub fn consume_timeout(mut self, timeout: Duration) -> Self {
-        self.config.consume_timeout = timeout;
+        self.options.consume_timeout = Some(timeout);
         self
     }
 
     /// The least time between two commits of a queue, 100 ms by default.
     pub fn commit_interval(mut self, interval: Duration) -> Self {
-        self.config.machine.commit_interval_ms = millis(interval);
+        self.options.machine.commit_interval_ms = millis(interval);
         self
     }
 
     /// How long a queue that moves to another member waits for its started messages, and so how long
     /// the new owner waits for it. The default is 10 s.
     pub fn drain_timeout(mut self, timeout: Duration) -> Self {
-        self.config.machine.drain_timeout_ms = millis(timeout);
+        self.options.machine.drain_timeout_ms = millis(timeout);
         self
     }
 
     /// Whether concurrent members fence their queues, so that a handover repeats nothing. It is on by
     /// default, and needs no access right beyond the group's own.
     pub fn fenced_handover(mut self, is_fenced: bool) -> Self {
-        self.config.machine.fenced_handover = is_fenced;
+        self.options.machine.fenced_handover = is_fenced;
         self
     }
 
     /// The time between renewals of a queue lock, 10 s by default. A lock is trusted for three such
     /// periods, which must stay below the broker's `lockMaxLiveTime`.
     pub fn lock_renewal(mut self, period: Duration) -> Self {
-        self.config.machine.lock_renewal_ms = millis(period);
+        self.options.machine.lock_renewal_ms = millis(period);
         self
     }
 
     /// How long a broker may take to answer, 3 s by default. A name server gets a third of it.
     /// A longer one also extends the wait of `start` and `subscribe` for a verdict.
     pub fn request_timeout(mut self, timeout: Duration) -> Self {
-        self.config.machine.request_timeout_ms = millis(timeout);
+        self.options.machine.request_timeout_ms = millis(timeout);
         self
     }
 
     /// Lets `start` succeed while no name server is up. The consumer begins when one is.
     pub fn retry_start(mut self, retries: bool) -> Self {
-        self.config.retries_start = retries;
+        self.options.retries_start = retries;
         self
     }
 
     /// Sends a trace of every attempt to `RMQ_SYS_TRACE_TOPIC`, for `mqadmin queryMsgTraceById`. The
     /// broker needs `traceTopicEnable`. Traces that cannot be sent are dropped, with a warning.
     pub fn trace(mut self, traces: bool) -> Self {
-        self.config.traces = traces;
+        self.options.traces = traces;
         self
     }
 
@@ -356,12 +323,12 @@ impl Builder {
     /// own. The least is 10 ms. `docs/observability.md` lists the names.
     #[cfg(feature = "metrics")]
     pub fn publish_metrics(mut self, interval: Duration) -> Self {
-        self.config.metrics_interval = Some(interval);
+        self.options.metrics_interval = Some(interval);
         self
     }
 
-    /// Replaces the system's name look-up.
-    #[doc(hidden)]
+    /// Replaces the system's name look-up, for our own tests. Not part of the stable API.
+    #[cfg(feature = "testing")]
     pub fn resolver(
         mut self,
         resolve: impl Fn(&str, u16) -> std::io::Result<Vec<std::net::SocketAddr>>
@@ -369,7 +336,7 @@ impl Builder {
         + Sync
         + 'static,
     ) -> Self {
-        self.config.dialer.resolver = Arc::new(resolve);
+        self.options.hooks.dialer.resolver = Arc::new(resolve);
         self
     }
 
@@ -444,12 +411,13 @@ impl Builder {
     /// Starts consuming into a stream, on any runtime. The task that polls it takes the place of the
     /// workers, so neither [`workers`](Self::workers) nor [`inline`](Self::inline) may be set.
     pub async fn start_stream(self) -> Result<(Consumer, Messages), Error> {
-        if self.is_inline || self.workers.is_some() {
-            return Err(Error::invalid(
-                "setting",
-                if self.is_inline { "inline" } else { "workers" },
-                "a stream's messages run where it is polled",
-            ));
+        if let Some(placing) = self.options.placing {
+            let setting = match placing {
+                Placing::Inline => "inline",
+                Placing::Workers(_) => "workers",
+            };
+            let reason = "a stream's messages run where it is polled";
+            return Err(Error::invalid("setting", setting, reason));
         }
         let consumer = off_thread("ringpull-start", || self.workers(1).launch(None))
             .outcome()
@@ -459,19 +427,16 @@ impl Builder {
     }
 
     fn launch(self, factory: Option<RunnerFactory>) -> Result<Consumer, Error> {
-        let consumer =
-            crate::base::cpus::with_process_mask(|| crate::runtime::launch::launch(self, factory))?;
-        consumer.await_start()?;
-        Ok(consumer)
+        Consumer::await_start(with_process_mask(|| launch(&self.options, factory))?)
     }
 }
 
 impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Builder")
-            .field("group", &self.group)
-            .field("name_servers", &self.config.name_servers)
-            .field("subscriptions", &self.subscriptions)
+            .field("group", &self.options.group)
+            .field("name_servers", &self.options.name_servers)
+            .field("subscriptions", &self.options.subscriptions)
             .finish_non_exhaustive()
     }
 }

@@ -2,7 +2,7 @@
 
 pub(crate) mod builder;
 pub(crate) mod consumer;
-pub(crate) mod health;
+pub(crate) mod monitor;
 #[cfg(feature = "serde")]
 pub(crate) mod settings;
 pub(crate) mod stream;

@@ -4,20 +4,29 @@ use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{Ordering, fence};
 use std::task::{Context, Poll, Waker};
 
 use futures_core::{FusedStream, Stream};
 
 use crate::base::wake::Sleeper;
 use crate::handoff::handler::{Batch, Ticket};
-use crate::handoff::{Job, Stage};
-use crate::runtime::shared::Shared;
+use crate::handoff::job::Job;
+use crate::handoff::pool::Pool;
+use crate::handoff::state::Stage;
+use crate::runtime::handles::Runtime;
 
-/// The pool's one slot.
+/// The stream is the pool's only worker.
 const WORKER: u16 = 0;
-/// A stream that is always ready would keep other tasks off its thread.
+/// A stream that is always ready would keep other tasks off its thread, so it gives way this often.
 const YIELD_EVERY: u32 = 1024;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum StreamState {
+    Awake,
+    /// It has found no job, and armed its doorbell.
+    Asleep,
+    Ended,
+}
 
 /// The messages of a consumer, from [`Builder::start_stream`](crate::Builder::start_stream).
 ///
@@ -52,29 +61,29 @@ const YIELD_EVERY: u32 = 1024;
 /// ```
 #[must_use = "the consumer leaves its group when the stream is dropped"]
 pub struct Messages {
-    shared: Arc<Shared>,
+    runtime: Arc<Runtime>,
+    /// The runtime's, one step closer for each message.
+    pool: Arc<Pool>,
     sleeper: Sleeper,
     job: Option<Job>,
-    is_asleep: bool,
-    has_ended: bool,
+    state: StreamState,
     /// Messages since the task last gave way.
     streak: u32,
 }
 
 impl Messages {
-    pub(crate) fn new(shared: Arc<Shared>) -> Self {
-        let sleeper = Sleeper::default();
-        shared
-            .pool
-            .sit(WORKER, Waker::from(Arc::new(sleeper.alarm())));
-        // There is nobody to call for help.
-        shared.pool.note_pace(false);
+    pub(crate) fn new(runtime: Arc<Runtime>) -> Self {
+        let (sleeper, pool) = (Sleeper::default(), runtime.pool.clone());
+        let waker = Waker::from(Arc::new(sleeper.alarm()));
+        pool.roster().set_waker(WORKER, waker);
+        // Slow handlers make the pool wake more workers, and there are no others.
+        pool.roster().set_quick(true);
         Self {
-            shared,
+            runtime,
+            pool,
             sleeper,
             job: None,
-            is_asleep: false,
-            has_ended: false,
+            state: StreamState::Awake,
             streak: 0,
         }
     }
@@ -93,17 +102,15 @@ impl Messages {
                 }
                 self.finish_job();
             }
-            let job = self.shared.pool.take(usize::MAX)?;
-            job.reply().is_streaming.store(true, Ordering::Relaxed);
+            let job = self.pool.take(usize::MAX)?;
+            job.reply().streaming.begin();
             self.job = Some(job);
         }
     }
 
     fn finish_job(&mut self) {
         if let Some(job) = self.job.take() {
-            // An answer that saw the flag set is visible to the loop that this wakes.
-            job.reply().is_streaming.store(false, Ordering::SeqCst);
-            fence(Ordering::SeqCst);
+            job.reply().streaming.end();
             job.finish();
         }
     }
@@ -134,39 +141,44 @@ impl Stream for Messages {
             context.waker().wake_by_ref();
             return Poll::Pending;
         }
-        while !this.shared.pool.is_closed() {
-            if std::mem::take(&mut this.is_asleep) {
-                this.shared.pool.stay_awake(WORKER);
+        while !this.pool.roster().is_closed() {
+            if this.state == StreamState::Asleep {
+                this.state = StreamState::Awake;
+                this.pool.roster().stay_awake(WORKER);
             }
             if let Some(ticket) = this.claim() {
                 this.streak += 1;
                 return Poll::Ready(Some(ticket));
             }
-            (this.streak, this.is_asleep) = (0, true);
+            (this.streak, this.state) = (0, StreamState::Asleep);
             this.sleeper.register(context);
-            if this.shared.pool.may_sleep(WORKER) {
+            if this
+                .pool
+                .roster()
+                .may_sleep(WORKER, || this.pool.has_jobs())
+            {
                 return Poll::Pending;
             }
         }
         this.finish_job();
-        (this.streak, this.has_ended) = (0, true);
+        (this.streak, this.state) = (0, StreamState::Ended);
         Poll::Ready(None)
     }
 }
 
 impl FusedStream for Messages {
     fn is_terminated(&self) -> bool {
-        self.has_ended
+        self.state == StreamState::Ended
     }
 }
 
 impl Drop for Messages {
-    /// Otherwise the member would keep queues that nobody reads.
+    /// Leaves the group, since the member would otherwise keep queues that nobody reads.
     fn drop(&mut self) {
         self.finish_job();
-        if self.shared.life.is_running() {
-            self.shared
-                .leave(self.shared.config.machine.drain_timeout_ms);
+        if self.runtime.life.phase().is_unattended() {
+            self.runtime
+                .leave(self.runtime.config.machine.drain_timeout_ms);
         }
     }
 }
@@ -174,7 +186,7 @@ impl Drop for Messages {
 impl fmt::Debug for Messages {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Messages")
-            .field("group", &self.shared.identity.group)
+            .field("group", &self.runtime.config.identity.group)
             .finish_non_exhaustive()
     }
 }

@@ -1,14 +1,10 @@
 //! A consumer's settings, checked, as its threads read them.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use ringpull_core::allocation::Strategy;
-use ringpull_core::unstable::Settings;
+use ringpull_core::unstable::{Identity, Settings};
 
-use crate::api::consumer::QueueEvent;
-use crate::handoff::message::Message;
-use crate::transport::connection::Dialer;
+use super::subscription::Subscription;
 
 /// How a pull loop waits for its sockets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,29 +20,26 @@ pub enum Driver {
     Epoll,
 }
 
-pub(crate) type KeyFunction = Arc<dyn for<'a> Fn(&Message<'a>) -> Option<&'a [u8]> + Send + Sync>;
-pub(crate) type Listener = Arc<dyn Fn(&QueueEvent) + Send + Sync>;
-
-#[derive(Clone)]
+/// What `Options::check` makes of a builder. Every value is within its bounds, and every name has
+/// its namespace. Nothing writes it once threads run.
 pub(crate) struct Config {
+    /// The settings that the core's machines read.
     pub(crate) machine: Settings,
+    pub(crate) identity: Identity<String>,
+    /// Those that the consumer starts with.
+    pub(crate) subscriptions: Vec<Subscription>,
+    /// One `host:port` each.
     pub(crate) name_servers: Vec<String>,
     pub(crate) namespace: String,
-    pub(crate) dialer: Dialer,
-    pub(crate) strategy: Arc<dyn Strategy + Send + Sync>,
-    pub(crate) key_of: KeyFunction,
-    pub(crate) listener: Option<Listener>,
     pub(crate) driver: Driver,
     /// One entry for each loop: its CPU, or `None` if it is not pinned.
     pub(crate) cores: Vec<Option<usize>>,
-    /// Zero means inline.
-    pub(crate) workers: usize,
+    /// How many workers there are, or `None` if handlers run inline, on the loops.
+    pub(crate) workers: Option<usize>,
     pub(crate) spin: Duration,
     pub(crate) memory_budget: usize,
     pub(crate) max_message_size: usize,
     pub(crate) consume_timeout: Duration,
     pub(crate) retries_start: bool,
     pub(crate) traces: bool,
-    #[cfg(feature = "metrics")]
-    pub(crate) metrics_interval: Option<Duration>,
 }

@@ -157,3 +157,7 @@ impl From<OffsetFileError> for Error {
         Self::OffsetFile(Arc::new(error))
     }
 }
+
+pub(crate) fn failed(error: impl Display) -> Error {
+    Error::Failed(error.to_string())
+}

@@ -4,7 +4,10 @@ pub(crate) mod config;
 pub(crate) mod cpus;
 pub(crate) mod error;
 pub(crate) mod life;
+pub(crate) mod queue;
 pub(crate) mod subscription;
+pub(crate) mod sync;
+pub(crate) mod time;
 pub(crate) mod wake;
 
 #[cfg(any(feature = "admin", feature = "serde"))]

@@ -2,7 +2,7 @@
 
 use ringpull_core::unstable::{filter, name, wire};
 
-use crate::base::error::Error;
+use super::error::Error;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Subscription {
@@ -21,7 +21,7 @@ impl Subscription {
     }
 
     /// Checks it, and gives the topic its namespace.
-    pub(crate) fn resolve(self, namespace: &str) -> Result<Self, Error> {
+    pub(crate) fn resolve(&self, namespace: &str) -> Result<Self, Error> {
         let invalid_topic = |reason| Error::invalid_by("topic", &self.topic, reason);
         name::validate_topic(&self.topic).map_err(invalid_topic)?;
         let topic = in_namespace(namespace, &self.topic);

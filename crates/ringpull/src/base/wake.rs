@@ -10,9 +10,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, Weak, mpsc};
 use std::task::{Context, Poll, Wake, Waker};
 
-use crate::base::error::Error;
-use crate::runtime::launch::failed;
-use crate::runtime::shared::lock;
+use super::error::{Error, failed};
+use super::sync::lock;
 
 /// The wakers that wait to be dropped by one thread. `None` once that thread has ended, and with
 /// it any executor that a drop could race with.
@@ -106,7 +105,7 @@ impl Drop for Sleeper {
     }
 }
 
-/// The side of whoever has news. It may go to any thread.
+/// The side that wakes the task. It may go to any thread.
 #[derive(Clone)]
 pub(crate) struct Alarm(Weak<Place>);
 

@@ -1,24 +1,24 @@
 //! The control thread's connections: one to each name server, and one to each broker's replica.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use ringpull_core::unstable::group::{Body, Peer};
-use ringpull_core::unstable::wire::Header;
-use ringpull_core::unstable::wire::code::response;
-use ringpull_core::unstable::{Group, Host, Millis, NEVER};
+use ringpull_core::unstable::wire::Request;
+use ringpull_core::unstable::{Host, Millis, NEVER, Unsent};
 
-use super::Control;
-use super::operator::DirectRequest;
 use crate::reactor::{Net, SocketId};
-use crate::transport::address::explain_route_refusal;
-use crate::transport::codec::{Headers, Piece};
-use crate::transport::connection::Link;
+use crate::transport::connection::{Dialer, Link};
+use crate::transport::credentials::Credentials;
 
-/// The longest JSON token that is waited for.
-const MAX_TOKEN_BYTES: usize = 1024 * 1024;
+/// An operator's request to consume one message, whose record is still coming.
+pub(super) struct DirectRequest {
+    pub(super) opaque: i32,
+    pub(super) broker: String,
+}
 
-/// Who reads the present body.
-enum Incoming {
+/// Who reads the body that is arriving.
+pub(super) enum BodyReader {
     Group(Box<Body<Host>>),
     Record(DirectRequest),
 }
@@ -27,137 +27,112 @@ pub(super) struct PeerLink {
     pub(super) link: Link,
     /// Why this name server's last answer on the connection was of no use.
     pub(super) refusal: Option<String>,
-    body: Option<Incoming>,
-    /// The bytes of that body that its reader has not taken yet.
-    unread: Vec<u8>,
+    /// The reader of the present body, and the bytes that it has not taken yet.
+    pub(super) body: Option<(BodyReader, Vec<u8>)>,
 }
 
-impl PeerLink {
-    pub(super) fn new(address: &str) -> Self {
-        Self {
+pub(super) struct Links {
+    dialer: Dialer,
+    links: BTreeMap<Peer, PeerLink>,
+    /// Links to addresses that left the route, to be closed at the next flush.
+    dropped: Vec<PeerLink>,
+}
+
+impl Links {
+    pub(super) fn new(dialer: Dialer, name_servers: &[String]) -> Self {
+        let mut links = Self {
+            dialer,
+            links: BTreeMap::new(),
+            dropped: Vec::new(),
+        };
+        for (index, address) in (0..).zip(name_servers) {
+            links.set_address(Peer::NameServer(index), Some(address));
+        }
+        links
+    }
+
+    pub(super) fn set_credentials(&mut self, credentials: Credentials) {
+        self.dialer.credentials = Some(credentials);
+    }
+
+    /// Gives a peer a new link, or none.
+    pub(super) fn set_address(&mut self, peer: Peer, address: Option<&str>) {
+        self.dropped.extend(self.links.remove(&peer));
+        let link = address.map(|address| PeerLink {
             link: Link::new(address),
             refusal: None,
             body: None,
-            unread: Vec::new(),
+        });
+        self.links.extend(link.map(|link| (peer, link)));
+    }
+
+    pub(super) fn get(&mut self, peer: Peer) -> Option<&mut PeerLink> {
+        self.links.get_mut(&peer)
+    }
+
+    /// `None` for a link that has left the route, and waits for `flush` to close it.
+    pub(super) fn of(&mut self, socket: SocketId) -> Option<(Peer, &mut PeerLink)> {
+        let mut links = self.links.iter_mut();
+        links.find_map(|(peer, it)| (it.link.socket() == Some(socket)).then_some((*peer, it)))
+    }
+
+    pub(super) fn send(
+        &mut self,
+        peer: Peer,
+        opaque: Option<i32>,
+        request: &Request<'_>,
+    ) -> Result<(), Unsent> {
+        let link = &mut self.links.get_mut(&peer).ok_or(Unsent)?.link;
+        link.send(&self.dialer, opaque, request)
+    }
+
+    /// Returns when to be called again at the latest. A link that fails is closed, and reported.
+    pub(super) fn flush(
+        &mut self,
+        net: &mut dyn Net,
+        now: Millis,
+        mut on_close: impl FnMut(Peer),
+    ) -> Millis {
+        for mut dropped in self.dropped.drain(..) {
+            dropped.close(net, &io::Error::other("the route changed"), now);
         }
+        let flush = |(peer, it): (&Peer, &mut PeerLink)| {
+            it.link
+                .flush(net, &self.dialer, now)
+                .unwrap_or_else(|error| {
+                    it.close(net, &error, now);
+                    on_close(*peer);
+                    now
+                })
+        };
+        self.links.iter_mut().map(flush).fold(NEVER, Millis::min)
+    }
+
+    pub(super) fn address(&self, peer: Peer) -> String {
+        let address = self.links.get(&peer).map_or("", |it| it.link.address());
+        address.escape_debug().to_string()
+    }
+
+    /// A peer's address, and why it has not answered.
+    pub(super) fn describe(&self, peer: Peer) -> String {
+        let cause = self.links.get(&peer).map_or("it left the route", |it| {
+            it.refusal.as_deref().unwrap_or(it.link.last_error())
+        });
+        format!("{}: {cause}", self.address(peer))
+    }
+
+    pub(super) fn describe_name_servers(&self) -> String {
+        let servers = self
+            .links
+            .keys()
+            .filter(|it| matches!(it, Peer::NameServer(_)));
+        Vec::from_iter(servers.map(|&peer| self.describe(peer))).join("; ")
     }
 }
 
-impl Control {
-    pub(super) fn receive(&mut self, socket: SocketId, bytes: &[u8]) -> io::Result<()> {
-        let Some((_, link)) = self.link_of(socket) else {
-            return Ok(());
-        };
-        let (mut codec, now) = (link.link.lend_codec(), self.effects.now);
-        let decoded = codec.decode(bytes, Headers::Full, |piece| self.take_piece(socket, piece));
-        if let Some((_, link)) = self.link_of(socket) {
-            link.link.return_codec(codec, now);
-        }
-        decoded
-    }
-
-    pub(super) fn close_socket(&mut self, net: &mut dyn Net, socket: SocketId, cause: &io::Error) {
-        if let Some((peer, _)) = self.link_of(socket) {
-            self.close_link(net, peer, cause);
-        }
-    }
-
-    /// Any frame may change a route, and so drop a link. Its socket stays until `flush_links`.
-    fn link_of(&mut self, socket: SocketId) -> Option<(Peer, &mut PeerLink)> {
-        let mut links = self.effects.links.iter_mut();
-        links.find_map(|(peer, link)| (link.link.socket() == Some(socket)).then_some((*peer, link)))
-    }
-
-    /// Returns when to be called again at the latest.
-    pub(super) fn flush_links(&mut self, net: &mut dyn Net) -> Millis {
-        let (now, mut next) = (self.effects.now, NEVER);
-        for mut dropped in self.effects.dropped_links.drain(..) {
-            dropped
-                .link
-                .close(net, &io::Error::other("the route changed"), now);
-        }
-        for peer in Vec::from_iter(self.effects.links.keys().copied()) {
-            let Some(link) = self.effects.links.get_mut(&peer) else {
-                continue;
-            };
-            next = next.min(
-                link.link
-                    .flush(net, &self.effects.dialer, now)
-                    .unwrap_or_else(|error| {
-                        self.close_link(net, peer, &error);
-                        now
-                    }),
-            );
-        }
-        next
-    }
-
-    fn take_piece(&mut self, socket: SocketId, piece: Piece<'_>) -> io::Result<()> {
-        let Some((peer, link)) = self.link_of(socket) else {
-            return Ok(());
-        };
-        let (body, mut unread) = (link.body.take(), std::mem::take(&mut link.unread));
-        let body = match (piece, body) {
-            (Piece::Header(header, body_len), _) => self.handle_header(peer, header, body_len),
-            (Piece::Body(bytes), Some(mut body)) => {
-                unread.extend_from_slice(bytes);
-                if let Incoming::Group(body) = &mut body {
-                    let mut rest = &unread[..];
-                    (self.group).handle_body_part(body, &mut rest, &mut self.effects);
-                    if rest.len() > MAX_TOKEN_BYTES {
-                        return Err(io::Error::other("a JSON string exceeds 1 MiB"));
-                    }
-                    unread.drain(..unread.len() - rest.len());
-                }
-                Some(body)
-            }
-            (Piece::End, Some(Incoming::Group(mut body))) => {
-                (self.group).handle_body_end(self.effects.now, &mut body, &mut self.effects);
-                return Ok(());
-            }
-            (Piece::End, Some(Incoming::Record(request))) => {
-                self.consume_directly(peer, request, &unread);
-                return Ok(());
-            }
-            _ => return Ok(()),
-        };
-        if let Some((_, link)) = self.link_of(socket) {
-            (link.body, link.unread) = (body, unread);
-        }
-        Ok(())
-    }
-
-    fn handle_header(
-        &mut self,
-        peer: Peer,
-        header: &Header<'_>,
-        body_len: usize,
-    ) -> Option<Incoming> {
-        if !header.is_response() && !Group::<Host>::understands(header.code()) {
-            return self
-                .serve_operator(peer, header, body_len)
-                .map(Incoming::Record);
-        }
-        let printable = |c: char| if c.is_control() { ' ' } else { c };
-        self.effects.remark = header.remark().chars().take(300).map(printable).collect();
-        if let (Peer::NameServer(_), Some(link)) = (peer, self.effects.links.get_mut(&peer)) {
-            link.refusal = match header.code() {
-                response::SUCCESS | response::TOPIC_NOT_FOUND => None,
-                code => Some(explain_route_refusal(code, &self.effects.remark)),
-            };
-            self.effects.remark = link.refusal.clone().unwrap_or_default();
-        }
-        let body = self
-            .group
-            .handle_header(self.effects.now, peer, header, &mut self.effects);
-        body.map(|body| Incoming::Group(Box::new(body)))
-    }
-
-    fn close_link(&mut self, net: &mut dyn Net, peer: Peer, cause: &io::Error) {
-        if let Some(link) = self.effects.links.get_mut(&peer) {
-            link.link.close(net, cause, self.effects.now);
-            (link.refusal, link.body, link.unread) = (None, None, Vec::new());
-        }
-        self.group.handle_disconnect(peer);
+impl PeerLink {
+    pub(super) fn close(&mut self, net: &mut dyn Net, cause: &io::Error, now: Millis) {
+        self.link.close(net, cause, now);
+        (self.refusal, self.body) = (None, None);
     }
 }

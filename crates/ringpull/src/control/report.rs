@@ -1,18 +1,23 @@
-//! Turns what the group machine reports into errors and log lines.
+//! Turns what the group machine reports into log lines, errors and the phases of the consumer.
 
-use ringpull_core::unstable::group::{Event, Peer, Refusal};
-use ringpull_core::unstable::{Group, MAX_BROKERS, MAX_MEMBERS, MAX_QUEUES, Millis, wire};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use ringpull_core::unstable::group::{Event, Refusal};
+use ringpull_core::unstable::{Group, Host, MAX_BROKERS, MAX_MEMBERS, MAX_QUEUES, Millis, wire};
 use tracing::{error, info, warn};
 
-use super::effects::GroupEffects;
+use super::links::Links;
+use crate::base::config::Config;
 use crate::base::error::Error;
-use ringpull_core::unstable::Host;
+use crate::base::life::Phase;
 
 /// A condition that stands is logged again after this long.
 const REPEAT_WARNING_MS: Millis = 600_000;
 const MAX_REMEMBERED_WARNINGS: usize = 1024;
 const SQL_ON_BATCHES: &str = "the topic has queue.type=BatchCQ, where the broker would skip whole batches without looking at their messages; filter by tags, or in the handler";
 
+/// A refusal that has yet to be matched with whoever waits for it.
 pub(super) struct Refused {
     /// `None` if the topic's route is what stands in the way.
     refusal: Option<Refusal>,
@@ -81,25 +86,103 @@ fn explain(error: wire::Error) -> String {
     }
 }
 
-impl GroupEffects {
-    pub(super) fn tell_user(&mut self, event: Event<'_>) {
+pub(super) struct Reporter {
+    config: Arc<Config>,
+    /// How far the machine's reports have brought the consumer: from `Joining` to `Stopped`.
+    phase: Phase,
+    /// Once it is leaving: the queues that were given up with messages that will be repeated.
+    unclean: Option<Vec<String>>,
+    /// The remark of the present reply, for the report that may follow.
+    remark: String,
+    refusals: Vec<Refused>,
+    /// Warnings about standing conditions that have been given lately.
+    warned: BTreeSet<String>,
+    warned_until: Millis,
+    has_warned_of_fence: bool,
+}
+
+impl Reporter {
+    pub(super) fn new(config: Arc<Config>) -> Self {
+        Self {
+            config,
+            phase: Phase::Joining { is_awaited: true },
+            unclean: None,
+            remark: String::new(),
+            refusals: Vec::new(),
+            warned: BTreeSet::new(),
+            warned_until: 0,
+            has_warned_of_fence: false,
+        }
+    }
+
+    pub(super) fn phase(&self) -> &Phase {
+        &self.phase
+    }
+
+    /// Ends the consumer at the end of this turn, unless it has an outcome already.
+    pub(super) fn stop(&mut self, outcome: Result<(), Error>) {
+        self.phase.advance(Phase::Stopped(outcome));
+    }
+
+    pub(super) fn begin_leaving(&mut self) {
+        self.unclean.get_or_insert_default();
+    }
+
+    pub(super) fn note_unclean(&mut self, problem: String) {
+        if let Some(problems) = &mut self.unclean {
+            problems.push(problem);
+        }
+    }
+
+    pub(super) fn set_remark(&mut self, remark: String) {
+        self.remark = remark;
+    }
+
+    pub(super) fn take_refusals(&mut self) -> Vec<Refused> {
+        std::mem::take(&mut self.refusals)
+    }
+
+    /// Every queue of every loop meets the same refusal, so only the first is logged.
+    pub(super) fn warn_of_fence(&mut self, code: i32, remark: &str) {
+        if !std::mem::replace(&mut self.has_warned_of_fence, true) {
+            warn!(
+                code,
+                "the handover fence is refused, so a rebalance may repeat messages: {remark}"
+            );
+        }
+    }
+
+    pub(super) fn report(&mut self, event: Event<'_>, links: &Links, now: Millis) {
+        if now >= self.warned_until {
+            self.warned_until = now + REPEAT_WARNING_MS;
+            self.warned.clear();
+        }
         match event {
             Event::Started => {
-                let identity = &self.shared.identity;
+                let identity = &self.config.identity;
                 info!(
                     group = identity.group,
                     client_id = identity.client_id,
                     "started"
                 );
-                self.has_started = true;
+                self.phase.advance(Phase::Running);
             }
-            Event::NoNameServer => self.lack_name_server(),
+            Event::NoNameServer => {
+                let error = Error::NameServerUnreachable(links.describe_name_servers());
+                if self.config.retries_start {
+                    warn!("{error}; waiting for one");
+                    self.phase.advance(Phase::Joining { is_awaited: false });
+                } else {
+                    self.stop(Err(error));
+                }
+            }
+
             Event::Failed {
                 peer,
                 request,
                 code: None,
             } => {
-                let server = self.describe(peer);
+                let server = links.describe(peer);
                 warn!(
                     request,
                     "a server is unreachable, and will be tried again: {server}"
@@ -111,7 +194,7 @@ impl GroupEffects {
                 code: Some(code),
             } => {
                 warn!(
-                    server = self.address(peer),
+                    server = links.address(peer),
                     request, code, "a request was refused, and will be made again: {}", self.remark
                 );
             }
@@ -123,7 +206,7 @@ impl GroupEffects {
                 let why = explain(error);
                 self.warn_once(format!(
                     "the {request} from {} is not used: {why}",
-                    self.address(peer)
+                    links.address(peer)
                 ));
             }
             Event::Refused { refusal, topic } => {
@@ -154,7 +237,7 @@ impl GroupEffects {
             }
             Event::ListedTwice { broker } => warn!(
                 broker,
-                client_id = self.shared.identity.client_id,
+                client_id = self.config.identity.client_id,
                 "our client id is listed twice, so we take both shares; unless an old connection is about to expire, give each member its own instance name"
             ),
             Event::Mismatch {
@@ -176,7 +259,10 @@ impl GroupEffects {
             Event::Full { topic, table } => self.warn_once(format!(
                 "part of {topic:?} is not read: the limit on {table:?} is reached"
             )),
-            Event::Left => self.has_left = true,
+            Event::Left => self.stop(match self.unclean.as_deref() {
+                None | Some([]) => Ok(()),
+                Some(problems) => Err(Error::UncleanShutdown(problems.join("; "))),
+            }),
         }
     }
 
@@ -187,22 +273,6 @@ impl GroupEffects {
         }
     }
 
-    pub(super) fn describe_name_servers(&self) -> String {
-        let servers = (0..self.shared.config.name_servers.len() as u8)
-            .map(|index| self.describe(Peer::NameServer(index)));
-        servers.collect::<Vec<_>>().join("; ")
-    }
-
-    fn lack_name_server(&mut self) {
-        let error = Error::NameServerUnreachable(self.describe_name_servers());
-        if self.shared.config.retries_start {
-            warn!("{error}; waiting for one");
-            self.starts_anyway = true;
-        } else {
-            self.shared.stop(Err(error));
-        }
-    }
-
     fn warn_once(&mut self, text: String) {
         if self.is_fresh(&text) {
             warn!("{text}");
@@ -210,24 +280,7 @@ impl GroupEffects {
     }
 
     fn is_fresh(&mut self, text: &str) -> bool {
-        if self.now >= self.warned_until {
-            self.warned_until = self.now + REPEAT_WARNING_MS;
-            self.warned.clear();
-        }
         self.warned.len() < MAX_REMEMBERED_WARNINGS
             && self.warned.insert(text.chars().take(500).collect())
-    }
-
-    fn address(&self, peer: Peer) -> String {
-        self.links.get(&peer).map_or_else(String::new, |peer| {
-            peer.link.address().escape_debug().to_string()
-        })
-    }
-
-    fn describe(&self, peer: Peer) -> String {
-        let cause = self.links.get(&peer).map_or("it left the route", |peer| {
-            peer.refusal.as_deref().unwrap_or(peer.link.last_error())
-        });
-        format!("{}: {cause}", self.address(peer))
     }
 }

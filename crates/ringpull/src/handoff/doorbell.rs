@@ -4,7 +4,7 @@ use super::sync::{AtomicU8, Ordering, fence};
 
 const AWAKE: u8 = 0;
 
-/// How much it takes to wake a sleeper, and how much a piece of news weighs.
+/// How much it takes to wake a sleeper, and how much a reason to wake it weighs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Urgency {
     /// It can wait for the sleeper's next timer.
@@ -18,7 +18,7 @@ pub(crate) enum Urgency {
 pub(crate) struct Doorbell(AtomicU8);
 
 impl Doorbell {
-    /// Asks to be woken for news of at least this urgency.
+    /// Asks to be woken for a reason of at least this urgency.
     pub(crate) fn arm(&self, least: Urgency) {
         self.0.swap(least as u8, Ordering::SeqCst);
         fence(Ordering::SeqCst);

@@ -1,15 +1,17 @@
-//! Whether a message of a tenure starts, or does not.
+//! Decides, while a queue is being given up, which of its messages may still start.
 //!
-//! While a queue is not being given up, a claim at a reply's [`Cursor`] is enough. To give it up,
-//! the loop diverts every cursor to the [`Gate`], passes for what was claimed until then, and closes.
+//! Usually a claim at a reply's [`Cursor`] is all that a message needs to start. To give the queue
+//! up, the loop diverts every cursor to the [`Gate`], passes the gate on behalf of what was claimed
+//! until then, and closes it.
 
 use super::sync::{AtomicU64, Ordering};
 
-/// Offsets are Java longs, so the top bit is free.
+/// Sequence numbers stay below 2^63, so the top bit is free.
 const CLOSED: u64 = 1 << 63;
 const DIVERTED: u64 = 1 << 63;
 
-/// The next entry of a reply that workers share.
+/// The next entry of a reply that workers share. Workers add to it, and the loop diverts it. Only
+/// the order of those steps on this one word matters, so they are `Relaxed`.
 #[derive(Debug, Default)]
 pub(crate) struct Cursor(AtomicU64);
 
@@ -55,16 +57,19 @@ impl Cursor {
     }
 }
 
-/// Holds the offset after the highest message started. Closing freezes that, so what may still
-/// start is exactly what lies below a message that did, and a commit there repeats nothing.
+/// Holds the sequence number after the highest message started. Closing freezes that, so what may
+/// still start is exactly what lies below a message that did, and a commit there repeats nothing.
+///
+/// Workers pass it, and the loop closes or shuts it. Passing releases and shutting acquires, so the
+/// loop sees every message that got through as started.
 #[derive(Debug, Default)]
 pub(crate) struct Gate(AtomicU64);
 
 impl Gate {
-    /// Asks to start messages below `end`. Returns the offset below which they may.
+    /// Asks to start messages below `end`. Returns the number below which they may.
     #[inline]
     pub(crate) fn pass(&self, end: u64) -> u64 {
-        // A closed gate is larger than any offset, so this leaves it as it is.
+        // A closed gate is larger than any sequence number, so this leaves it as it is.
         let before = self.0.fetch_max(end & !CLOSED, Ordering::AcqRel);
         if before & CLOSED == 0 {
             u64::MAX
@@ -73,7 +78,7 @@ impl Gate {
         }
     }
 
-    /// Returns the offset below which messages may still start.
+    /// Returns the number below which messages may still start.
     pub(crate) fn close(&self) -> u64 {
         self.0.fetch_or(CLOSED, Ordering::AcqRel) & !CLOSED
     }

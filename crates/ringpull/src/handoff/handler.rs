@@ -3,13 +3,14 @@
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use ringpull_core::unstable::wire::operator::TraceResult;
 
-use crate::handoff::message::Message;
-use crate::handoff::{Entry, SharedReply, Snapshot, Stage, Urgency};
+use super::doorbell::Urgency;
+use super::message::Message;
+use super::reply::{Entry, SharedReply};
+use super::state::{Snapshot, Stage};
 
 /// A handler's answer for a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,19 +65,13 @@ fn time_and_trace(reply: &SharedReply, index: usize, began: Option<Instant>, out
     if let Some(probe) = reply.probe.as_ref().filter(|probe| probe.index == index) {
         probe.note_answer(reply.record(&reply.entries[index]).born_ms());
     }
-    if let Some(began) = began.filter(|_| outcome != Outcome::Release)
-        && let Some(tracer) = &reply.tenure().tracer
-    {
+    if let Some(began) = began.filter(|_| outcome != Outcome::Release) {
         let result = if outcome == Outcome::Ack {
             TraceResult::Success
         } else {
             TraceResult::Failed
         };
-        tracer.note(
-            &Message::new(reply, &reply.entries[index]),
-            began.elapsed(),
-            result,
-        );
+        Message::new(reply, &reply.entries[index]).trace(began.elapsed(), result);
     }
 }
 
@@ -156,7 +151,7 @@ impl<'a> Batch<'a> {
             first: range.start,
             entries: &reply.entries[range],
             worker,
-            began: reply.tenure().tracer.as_ref().map(|_| Instant::now()),
+            began: reply.tenure().tracer().map(|_| Instant::now()),
         }
     }
 
@@ -340,7 +335,7 @@ impl Drop for Ticket {
             .is_some()
         {
             observe(&self.reply, self.index, self.began, self.outcome);
-            if self.outcome != Outcome::Ack || !self.reply.is_streaming.load(Ordering::SeqCst) {
+            if self.outcome != Outcome::Ack || !self.reply.streaming.is_on() {
                 self.reply.announce(self.outcome.urgency());
             }
         }

@@ -4,20 +4,20 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use super::doorbell::Urgency;
 use super::gate::{Cursor, Gate};
-use super::{Entry, SharedReply, Stage, Urgency};
+use super::reply::{Entry, SharedReply};
+use super::state::Stage;
 
+/// Which messages of its reply a job covers.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Reach {
     /// Any unclaimed message. Several workers may hold such a job for one reply.
     Shared,
     /// The messages from `next` on, until one is not acknowledged.
-    InOrder {
-        tolerates_tickets: bool,
-    },
+    InOrder { tolerates_tickets: bool },
     /// The message at `next`.
     One,
-    Spent,
 }
 
 pub(crate) struct Job {
@@ -26,7 +26,8 @@ pub(crate) struct Job {
     next: u32,
     /// Where the last claim began.
     previous: u32,
-    is_exclusive: bool,
+    /// Nothing more can be claimed: its one message was, or the gate has refused one.
+    is_spent: bool,
 }
 
 /// A shared job that is claimed one message at a time, with all that a claim touches at hand.
@@ -47,9 +48,10 @@ impl<'a> Singles<'a> {
             self.cursor.claim(1)
         };
         let entry = self.entries.get(claim.index())?;
-        // Marked first: a loop that shuts the gate must see all that got through as started.
+        // The message is marked before it asks the gate, so that a loop which then shuts the gate
+        // sees it as started and waits for it.
         entry.state.set(stage);
-        if !claim.needs_gate() || entry.offset < self.gate.pass(entry.offset + 1) {
+        if !claim.needs_gate() || entry.sequence < self.gate.pass(entry.sequence + 1) {
             return Some((claim.index(), entry));
         }
         entry.state.set(Stage::Waiting);
@@ -58,38 +60,29 @@ impl<'a> Singles<'a> {
 }
 
 impl Job {
-    pub(crate) fn shared(reply: Arc<SharedReply>) -> Self {
+    fn new(reply: Arc<SharedReply>, reach: Reach, next: usize) -> Self {
         Self {
             reply,
-            reach: Reach::Shared,
-            next: 0,
-            previous: 0,
-            is_exclusive: false,
+            reach,
+            next: next as u32,
+            previous: next as u32,
+            is_spent: false,
         }
+    }
+
+    pub(crate) fn shared(reply: Arc<SharedReply>) -> Self {
+        Self::new(reply, Reach::Shared, 0)
     }
 
     /// With `tolerates_tickets`, a message need only be handed over for the next to start.
     pub(crate) fn in_order(reply: Arc<SharedReply>, from: usize, tolerates_tickets: bool) -> Self {
         reply.is_running.store(true, Ordering::Relaxed);
-        let (next, reach) = (from as u32, Reach::InOrder { tolerates_tickets });
-        Self {
-            reply,
-            reach,
-            next,
-            previous: next,
-            is_exclusive: true,
-        }
+        Self::new(reply, Reach::InOrder { tolerates_tickets }, from)
     }
 
     pub(crate) fn one(reply: Arc<SharedReply>, index: usize) -> Self {
         reply.entries[index].state.set(Stage::Queued);
-        Self {
-            reply,
-            reach: Reach::One,
-            next: index as u32,
-            previous: 0,
-            is_exclusive: false,
-        }
+        Self::new(reply, Reach::One, index)
     }
 
     #[inline]
@@ -106,10 +99,10 @@ impl Job {
 
     #[inline]
     pub(crate) fn singles(&self) -> Option<Singles<'_>> {
-        (self.reach == Reach::Shared).then(|| Singles {
+        (self.reach == Reach::Shared && !self.is_spent).then(|| Singles {
             cursor: &self.reply.cursor,
             entries: &self.reply.entries,
-            gate: &self.reply.tenure().gate,
+            gate: self.reply.tenure().gate(),
         })
     }
 
@@ -125,6 +118,9 @@ impl Job {
     }
 
     fn claim_run(&mut self, most: usize, worker: u16) -> Option<Range<usize>> {
+        if self.is_spent {
+            return None;
+        }
         let mut needs_gate = true;
         let range = match self.reach {
             Reach::Shared => {
@@ -135,30 +131,29 @@ impl Job {
             }
             Reach::InOrder { tolerates_tickets } => self.next_in_order(most, tolerates_tickets)?,
             Reach::One => {
-                self.reach = Reach::Spent;
+                self.is_spent = true;
                 self.next as usize..self.next as usize + 1
             }
-            Reach::Spent => return None,
         };
         let entries = self.reply.entries.get(range.clone())?;
-        let end = entries.last()?.offset + 1;
-        // Marked first, as for a single message.
+        let end = entries.last()?.sequence + 1;
+        // They are marked before they ask the gate, for the reason given in `Singles::claim`.
         entries
             .iter()
             .for_each(|entry| entry.state.set(Stage::Running(worker)));
         let limit = if needs_gate {
-            self.reply.tenure().gate.pass(end)
+            self.reply.tenure().gate().pass(end)
         } else {
             end
         };
         if end <= limit {
             return Some(range);
         }
-        let allowed = entries.partition_point(|entry| entry.offset < limit);
+        let allowed = entries.partition_point(|entry| entry.sequence < limit);
         entries[allowed..]
             .iter()
             .for_each(|entry| entry.state.set(Stage::Waiting));
-        self.reach = Reach::Spent;
+        self.is_spent = true;
         (allowed > 0).then(|| range.start..range.start + allowed)
     }
 
@@ -188,9 +183,9 @@ impl Job {
         Some(start..end)
     }
 
-    /// Tells the loop what came of it.
+    /// Ends the job, and tells the loop to collect its outcomes.
     pub(crate) fn finish(self) {
-        if self.is_exclusive {
+        if matches!(self.reach, Reach::InOrder { .. }) {
             self.reply.is_running.store(false, Ordering::Release);
         }
         self.reply.announce(Urgency::Routine);

@@ -1,83 +1,17 @@
-//! A message as a handler sees it, and the queue that it came from.
+//! A message as a handler sees it.
 
 use std::borrow::Cow;
 use std::fmt;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use ringpull_core::unstable::name::{RETRY_PREFIX, without_namespace};
+use ringpull_core::unstable::wire::operator::TraceResult;
 use ringpull_core::unstable::wire::{Properties, Record, property};
 
-use crate::handoff::{Entry, SharedReply};
-
-/// One queue of a topic on one broker. Cloning it is cheap.
-#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct MessageQueue(Arc<Names>);
-
-#[derive(PartialEq, Eq, Hash, PartialOrd, Ord)]
-struct Names {
-    wire_topic: Box<str>,
-    broker: Box<str>,
-    id: u32,
-    topic: Box<str>,
-    namespace: Box<str>,
-}
-
-impl MessageQueue {
-    pub(crate) fn new(namespace: &str, wire_topic: &str, broker: &str, id: u32) -> Self {
-        let (topic, namespace) = (
-            without_namespace(namespace, wire_topic).into(),
-            namespace.into(),
-        );
-        Self(Arc::new(Names {
-            wire_topic: wire_topic.into(),
-            broker: broker.into(),
-            id,
-            topic,
-            namespace,
-        }))
-    }
-
-    /// The topic, without its namespace. Retried messages come from the group's `%RETRY%` topic.
-    pub fn topic(&self) -> &str {
-        &self.0.topic
-    }
-
-    /// The broker's name.
-    pub fn broker(&self) -> &str {
-        &self.0.broker
-    }
-
-    /// The queue's number on that broker.
-    pub fn id(&self) -> u32 {
-        self.0.id
-    }
-
-    /// The topic as the broker knows it.
-    pub(crate) fn wire_topic(&self) -> &str {
-        &self.0.wire_topic
-    }
-}
-
-/// Writes `topic/broker/id`.
-impl fmt::Display for MessageQueue {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}/{}/{}",
-            self.topic(),
-            self.broker().escape_debug(),
-            self.id()
-        )
-    }
-}
-
-impl fmt::Debug for MessageQueue {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
+use super::reply::{Entry, SharedReply};
+use crate::base::queue::MessageQueue;
 
 /// A view of one message in the buffer that it was received in. Properties are parsed on request.
 #[derive(Clone, Copy)]
@@ -100,26 +34,26 @@ impl<'a> Message<'a> {
 
     /// The topic that the message was sent to, without its namespace, also when it is retried.
     pub fn topic(&self) -> &'a str {
-        let names = &self.queue().0;
-        let original = names
-            .wire_topic
+        let queue = self.queue();
+        let original = queue
+            .wire_topic()
             .starts_with(RETRY_PREFIX)
             .then(|| self.property(property::RETRY_TOPIC));
-        original.flatten().map_or(&names.topic, |topic| {
-            without_namespace(&names.namespace, topic)
+        original.flatten().map_or(queue.topic(), |topic| {
+            without_namespace(queue.namespace(), topic)
         })
     }
 
     /// The queue that the message was read from.
     #[inline]
     pub fn queue(&self) -> &'a MessageQueue {
-        &self.reply.tenure().queue
+        self.reply.tenure().queue()
     }
 
     /// The message's position in that queue.
     #[inline]
     pub fn queue_offset(&self) -> u64 {
-        self.entry.offset
+        self.entry.sequence
     }
 
     /// The id that the producer gave, which stays the same across retries. Without one, it is the
@@ -171,11 +105,7 @@ impl<'a> Message<'a> {
     /// How many attempts have failed before this one.
     #[inline]
     pub fn reconsume_times(&self) -> u32 {
-        self.entry
-            .reconsume_times
-            .load(Ordering::Relaxed)
-            .max(0)
-            .unsigned_abs()
+        self.raw_reconsume_times().max(0).unsigned_abs()
     }
 
     /// The number that the producer's application set.
@@ -201,6 +131,28 @@ impl<'a> Message<'a> {
     /// The address of the broker that stored it.
     pub fn store_host(&self) -> SocketAddr {
         self.record().store_host()
+    }
+
+    /// Notes an attempt for the consume trace, if tracing is on and the producer did not opt out.
+    #[cold]
+    pub(crate) fn trace(&self, spent: Duration, result: TraceResult) {
+        if let Some(tracer) = self.reply.tenure().tracer()
+            && self.property(property::TRACE_ON) != Some("false")
+        {
+            tracer.note(
+                &self.id(),
+                self.raw_properties(),
+                self.reconsume_times(),
+                spent,
+                result,
+            );
+        }
+    }
+
+    /// The count as it was stored, which a producer can make negative.
+    #[inline]
+    pub(crate) fn raw_reconsume_times(&self) -> i32 {
+        self.entry.reconsume_times.load(Ordering::Relaxed)
     }
 
     pub(crate) fn record(&self) -> Record<'a> {

@@ -6,55 +6,76 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering};
 
 use bytes::BytesMut;
 use crossbeam_utils::CachePadded;
+use ringpull_core::unstable::Millis;
 use ringpull_core::unstable::wire::{Layout, PlainRecord, Record};
 
+use super::doorbell::Urgency;
 use super::gate::{Cursor, Gate};
-use super::state::State;
-use super::{Mailbox, Urgency};
-use crate::handoff::message::MessageQueue;
+use super::inbox::Inbox;
+use super::signal;
+use super::signal::{Flag, Streaming};
+use super::state::{Stage, State};
+use crate::base::queue::MessageQueue;
+use crate::memory::buffers::Buffer;
 use crate::observe::timing::Probe;
 use crate::observe::trace::Tracer;
-use crate::pull_loop::LoopCommand;
 
 /// What handlers share with the loop for as long as it owns a queue without a break.
 pub(crate) struct Tenure {
-    pub(crate) gate: CachePadded<Gate>,
-    pub(crate) queue: MessageQueue,
-    pub(crate) tracer: Option<Arc<Tracer>>,
-    slot: u16,
-    home: Arc<Mailbox<LoopCommand>>,
-    /// The slot is in the mailbox's news, or about to be looked at.
-    is_announced: AtomicBool,
+    gate: CachePadded<Gate>,
+    queue: MessageQueue,
+    tracer: Option<Arc<Tracer>>,
+    /// The queue's place in its loop, or `None` for a message that belongs to no queue there.
+    slot: Option<u16>,
+    inbox: Arc<Inbox>,
+    /// Raised while the slot is among the inbox's completions, or about to be looked at.
+    has_completions: Flag,
 }
 
 impl Tenure {
     pub(crate) fn new(
         queue: MessageQueue,
-        slot: u16,
-        home: Arc<Mailbox<LoopCommand>>,
+        slot: Option<u16>,
+        inbox: Arc<Inbox>,
         tracer: Option<Arc<Tracer>>,
-    ) -> Self {
-        Self {
-            tracer,
+    ) -> Arc<Self> {
+        Arc::new(Self {
             gate: CachePadded::default(),
             queue,
+            tracer,
             slot,
-            home,
-            is_announced: AtomicBool::new(false),
-        }
+            inbox,
+            has_completions: Flag::default(),
+        })
     }
 
-    /// The loop calls this before it looks at the replies.
+    #[inline]
+    pub(crate) fn gate(&self) -> &Gate {
+        &self.gate
+    }
+
+    #[inline]
+    pub(crate) fn queue(&self) -> &MessageQueue {
+        &self.queue
+    }
+
+    #[inline]
+    pub(crate) fn tracer(&self) -> Option<&Tracer> {
+        self.tracer.as_deref()
+    }
+
+    /// The loop calls this before it looks at the replies, so that later outcomes are announced.
     pub(crate) fn begin_collecting(&self) {
-        self.is_announced.swap(false, Ordering::AcqRel);
+        self.has_completions.lower();
     }
 }
 
-/// A range of a reply's reply, or of its decompressed bodies.
+/// A range of a reply's buffer, or of its decompressed bodies.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Span {
     start: u32,
-    /// The top bit says that it lies in the decompressed bodies, which keeps an entry to one cache line.
+    /// The top bit says that it lies among the decompressed bodies. A field for that would push an
+    /// entry beyond one cache line.
     len: u32,
 }
 
@@ -84,23 +105,27 @@ impl Span {
 /// One message: a record, or an entry of an inner batch.
 #[derive(Debug, Default)]
 pub(crate) struct Entry {
-    pub(crate) offset: u64,
+    /// Identifies the delivery. The engine chooses it: the numbers ascend within a tenure, and may
+    /// have gaps. A pull loop takes the queue offset.
+    pub(crate) sequence: u64,
     pub(crate) record_at: u32,
     pub(crate) layout: Layout,
     pub(crate) body: Span,
     pub(crate) properties: Span,
     pub(crate) flag: i32,
     pub(crate) state: State,
+    /// Written by the loop before it begins an attempt. `state` publishes it, so it is `Relaxed`.
     pub(crate) reconsume_times: AtomicI32,
-    /// When a sweep first saw this attempt started, in wrapping milliseconds, or 0.
-    pub(crate) seen_started_at: AtomicU32,
+    /// When a sweep first saw this attempt started, in wrapping milliseconds with the lowest bit set,
+    /// or 0 if none has. Only the loop touches it.
+    seen_started_at: AtomicU32,
 }
 
 impl Entry {
     /// A message of the record at `at`, with its own flag, body and properties.
     #[inline]
     pub(crate) fn new(
-        offset: u64,
+        sequence: u64,
         record: Record<'_>,
         at: usize,
         (flag, body, properties): (i32, Span, Span),
@@ -108,7 +133,7 @@ impl Entry {
         let (record_at, layout, reconsume_times) =
             (at as u32, record.layout(), record.reconsume_times().into());
         Self {
-            offset,
+            sequence,
             record_at,
             layout,
             body,
@@ -119,11 +144,30 @@ impl Entry {
         }
     }
 
+    /// Makes the message ready for another attempt.
+    pub(crate) fn begin_attempt(&self, reconsume_times: i32) {
+        self.reconsume_times
+            .store(reconsume_times, Ordering::Relaxed);
+        self.seen_started_at.store(0, Ordering::Relaxed);
+        self.state.begin_attempt();
+    }
+
+    /// Each sweep calls this for a started message. Returns true whenever another `timeout_ms` have
+    /// passed since the first call.
+    pub(crate) fn is_overdue(&self, now: Millis, timeout_ms: u32) -> bool {
+        let (stamp, seen) = (now as u32 | 1, self.seen_started_at.load(Ordering::Relaxed));
+        let is_overdue = seen != 0 && stamp.wrapping_sub(seen) >= timeout_ms;
+        if seen == 0 || is_overdue {
+            self.seen_started_at.store(stamp, Ordering::Relaxed);
+        }
+        is_overdue
+    }
+
     /// The message of the plain record at `at`.
     #[inline]
     pub(crate) fn plain(record: PlainRecord, at: usize) -> Self {
         Self {
-            offset: record.queue_offset,
+            sequence: record.queue_offset,
             record_at: at as u32,
             layout: record.layout,
             body: Span::new(at, record.layout.body_range(), false),
@@ -135,25 +179,28 @@ impl Entry {
     }
 }
 
+/// The loop writes the plain fields while it is the only owner. From then on they are read-only,
+/// and the threads meet in the atomic ones.
 #[derive(Default)]
 pub(crate) struct SharedReply {
-    /// Always as long as its capacity, so that a socket can read into it. See `filled`.
+    /// Always as long as its capacity, so that a socket can read into it. The first `filled` bytes
+    /// are the reply.
     pub(crate) buffer: BytesMut,
     pub(crate) filled: usize,
     /// Decompressed bodies.
     pub(crate) decompressed: Vec<u8>,
-    /// In offset order.
+    /// By ascending sequence number.
     pub(crate) entries: Vec<Entry>,
     /// Set before the reply is shared.
     pub(crate) tenure: Option<Arc<Tenure>>,
     /// What the memory budget was charged for it.
     pub(crate) charged: usize,
     pub(crate) cursor: Cursor,
-    /// A job that runs the entries in order is out.
-    pub(crate) is_running: AtomicBool,
-    pub(crate) has_completions: AtomicBool,
-    /// A stream is working through it, and announces acknowledgements when it moves on.
-    pub(crate) is_streaming: AtomicBool,
+    /// A job that runs the entries in order is out. The loop sets it before it offers the job, and
+    /// the worker clears it with `Release`, so a loop that finds it clear sees every outcome.
+    pub(super) is_running: AtomicBool,
+    pub(crate) has_completions: Flag,
+    pub(crate) streaming: Streaming,
     pub(crate) probe: Option<Probe>,
 }
 
@@ -187,28 +234,73 @@ impl SharedReply {
     /// Whether a message of it is timed, or all are traced.
     #[inline]
     pub(crate) fn is_observed(&self) -> bool {
-        self.probe.is_some() || self.tenure().tracer.is_some()
+        self.probe.is_some() || self.tenure().tracer().is_some()
     }
 
-    /// The memory that it holds.
-    pub(crate) fn footprint(&self) -> usize {
-        let index = self.entries.capacity() * size_of::<Entry>();
-        size_of::<Self>() + self.buffer.capacity() + self.decompressed.capacity() + index
+    pub(crate) fn is_running(&self) -> bool {
+        self.is_running.load(Ordering::Acquire)
+    }
+
+    /// Whether [`copy_entry`](Self::copy_entry) can take the entry, which needs a record to itself.
+    pub(crate) fn can_copy(&self, entry: &Entry) -> bool {
+        !entry.body.is_decompressed() && !self.record(entry).is_inner_batch()
+    }
+
+    /// Appends a parked message of another reply, with its record.
+    pub(crate) fn copy_entry(&mut self, from: &Self, entry: &Entry) {
+        let (record, at) = (from.record(entry), self.filled);
+        self.filled += record.size();
+        self.buffer[at..self.filled].copy_from_slice(record.as_bytes());
+        let span = |range| Span::new(at, range, false);
+        let content = (
+            entry.flag,
+            span(record.body_range()),
+            span(record.properties_range()),
+        );
+        let copy = Entry::new(entry.sequence, record, at, content);
+        copy.state.set(Stage::Parked);
+        self.entries.push(copy);
     }
 
     /// Tells the loop that states have changed.
     pub(crate) fn announce(&self, urgency: Urgency) {
         let tenure = self.tenure();
-        // If the flag was set, the loop has yet to clear it, and sees our writes when it does.
-        let is_known = self.has_completions.swap(true, Ordering::AcqRel);
-        if !is_known
-            && !tenure.is_announced.swap(true, Ordering::AcqRel)
-            && !tenure.home.announce(tenure.slot)
-        {
-            tenure.is_announced.store(false, Ordering::Release);
+        let push = || {
+            tenure
+                .slot
+                .is_none_or(|slot| tenure.inbox.push_completion(slot))
+        };
+        let is_first = signal::announce(&self.has_completions, &tenure.has_completions, push);
+        // An earlier, routine announcement may have left the loop asleep.
+        if is_first || urgency == Urgency::Urgent {
+            tenure.inbox.ring(urgency);
         }
-        if !is_known || urgency == Urgency::Urgent {
-            tenure.home.ring(urgency);
+    }
+}
+
+impl Buffer for SharedReply {
+    fn with_capacity(capacity: usize) -> Self {
+        Self {
+            buffer: BytesMut::zeroed(capacity),
+            ..Self::default()
         }
+    }
+
+    fn clear(&mut self) -> usize {
+        let old = std::mem::take(self);
+        (self.buffer, self.decompressed, self.entries) =
+            (old.buffer, old.decompressed, old.entries);
+        self.decompressed.clear();
+        self.entries.clear();
+        self.buffer.len()
+    }
+
+    fn footprint(&self) -> usize {
+        let index = self.entries.capacity() * size_of::<Entry>();
+        size_of::<Self>() + self.buffer.capacity() + self.decompressed.capacity() + index
+    }
+
+    fn charged(&mut self) -> &mut usize {
+        &mut self.charged
     }
 }

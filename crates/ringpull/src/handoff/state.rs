@@ -9,7 +9,7 @@ pub(crate) enum Stage {
     Waiting,
     /// Not started, and the subject of a job of its own.
     Queued,
-    /// With the handler of the worker in this slot.
+    /// With the handler of this worker.
     Running(u16),
     /// Answered for by a ticket.
     Deferred,
@@ -18,9 +18,9 @@ pub(crate) enum Stage {
     Retry(u8),
     DeadLetter,
     Released,
-    /// Failed, and in the queue machine's hands.
+    /// Failed and collected. The engine will deliver it again, or forget it.
     Parked,
-    /// Of no further concern.
+    /// Finished and collected.
     Done,
 }
 
@@ -77,6 +77,9 @@ impl Snapshot {
     }
 }
 
+/// The loop writes it while the message is waiting or answered for, and the claiming thread from
+/// the claim to the answer. Writes release and reads acquire, so each side sees all that the other
+/// did during its turn.
 #[derive(Debug, Default)]
 pub(crate) struct State(AtomicU32);
 
@@ -98,11 +101,12 @@ impl State {
     }
 
     /// For a started delivery, where an answer and a time-out compete. Only one of them wins.
+    /// It is `SeqCst` because a ticket reads `Streaming` next.
     #[inline]
     pub(crate) fn advance(&self, from: Snapshot, stage: Stage) -> Option<Snapshot> {
         let to = from.with(stage);
         self.0
-            .compare_exchange(from.0, to.0, Ordering::AcqRel, Ordering::Acquire)
+            .compare_exchange(from.0, to.0, Ordering::SeqCst, Ordering::Acquire)
             .ok()
             .map(|_| to)
     }

@@ -2,13 +2,19 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-/// Many queues would otherwise each get less than one reply.
+/// With many queues an even share is smaller than one reply, so a share is never below this.
 const MIN_SHARE_BYTES: usize = 1024 * 1024;
 
-/// The last quarter is kept for replies that were asked for before the rest ran out.
+/// Pulls are withheld once three quarters are used. The last quarter is kept for the replies that
+/// were asked for by then.
+///
+/// Both counts guard no other memory, and a stale one only delays or admits one pull, so every
+/// access is `Relaxed`.
 pub(crate) struct Budget {
     limit: usize,
+    /// Written by every loop.
     used: AtomicUsize,
+    /// How many queues share the budget. Written by the control thread.
     queues: AtomicUsize,
 }
 

@@ -1,4 +1,4 @@
-//! Expands compressed bodies, within a limit: no codec tells its output size up front.
+//! Decompresses bodies, within a limit: no codec tells its output size up front.
 
 mod lz4;
 #[cfg(test)]
@@ -13,7 +13,7 @@ use zstd::zstd_safe::zstd_sys::ZSTD_ErrorCode::{
 };
 use zstd::zstd_safe::{DCtx, get_error_name, is_error_kind};
 
-/// A body could not be expanded.
+/// A body could not be decompressed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum DecompressError {
     #[error("the body expands to more than {limit} bytes")]
@@ -38,7 +38,7 @@ pub(crate) struct Decompressor {
 }
 
 impl Decompressor {
-    /// Appends the decompressed bodies of `input`, at most `limit` bytes, to `out`. After an error `out`
+    /// Decompresses `input` onto the end of `out`, up to `limit` bytes. After an error `out`
     /// has its former content.
     pub(crate) fn decompress(
         &mut self,

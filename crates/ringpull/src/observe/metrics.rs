@@ -1,6 +1,6 @@
-//! Copies a consumer's snapshot to the `metrics` facade, on a thread that handles no messages.
+//! Copies a consumer's statistics to the `metrics` facade, on a thread that handles no messages.
 
-mod member;
+pub(crate) mod member;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,17 +8,18 @@ use std::time::Duration;
 
 use metrics::{Label, Unit, counter, describe_counter, describe_gauge, gauge};
 
-pub(crate) use self::member::Member;
-use crate::api::health::Health;
-use crate::handoff::message::MessageQueue;
-use crate::observe::stats::{Counts, QueueMetrics, QueueStats};
-use crate::observe::timing::Times;
-use crate::runtime::shared::{Shared, lock};
+use self::member::Member;
+use super::health::Health;
+use super::registry::Registry;
+use super::stats::{Counts, QueueMetrics, QueueStats};
+use super::timing::Times;
+use crate::base::life::Life;
+use crate::base::queue::MessageQueue;
 
 const QUANTILES: [(&str, f64); 4] = [("0.5", 0.5), ("0.9", 0.9), ("0.99", 0.99), ("1", 1.0)];
 
 struct Exporter<'a> {
-    shared: &'a Shared,
+    registry: &'a Registry,
     member: Member,
     /// The queues of the last round, and what has been counted for them.
     queues: BTreeMap<MessageQueue, (Arc<QueueMetrics>, Counts)>,
@@ -26,23 +27,29 @@ struct Exporter<'a> {
 }
 
 /// Returns after a last round when the consumer has stopped.
-pub(crate) fn export_until_stopped(shared: &Shared, member: Member, interval: Duration) {
+pub(crate) fn export_until_stopped(
+    registry: &Registry,
+    life: &Life,
+    health: impl Fn() -> Health,
+    member: Member,
+    interval: Duration,
+) {
     let mut exporter = Exporter {
-        shared,
+        registry,
         member,
         queues: BTreeMap::new(),
-        times: shared.recorder.read(),
+        times: registry.stats().times,
     };
     loop {
         // In every round, since the recorder may be installed after we have started.
         describe();
-        let has_stopped = shared.life.stage().outcome.is_some();
+        let has_stopped = life.phase().outcome().is_some();
         exporter.export_queues(has_stopped);
-        exporter.export_consumer();
+        exporter.export_consumer(&health());
         if has_stopped {
             return;
         }
-        drop(shared.life.wait(interval, |stage| stage.outcome.is_some()));
+        life.await_stop(interval);
     }
 }
 
@@ -84,12 +91,12 @@ fn describe() {
 }
 
 impl Exporter<'_> {
-    fn export_consumer(&mut self) {
-        let (shared, labels) = (self.shared, || self.member.labels());
-        gauge!("ringpull_ready", labels()).set(u8::from(Health::of(shared).is_ready()));
+    fn export_consumer(&mut self, health: &Health) {
+        let (stats, labels) = (self.registry.stats(), || self.member.labels());
+        gauge!("ringpull_ready", labels()).set(u8::from(health.is_ready()));
         gauge!("ringpull_queues", labels()).set(self.queues.len() as f64);
-        gauge!("ringpull_memory_bytes", labels()).set(shared.budget.used() as f64);
-        let (now, before) = (shared.recorder.read(), &self.times);
+        gauge!("ringpull_memory_bytes", labels()).set(stats.memory_used as f64);
+        let (now, before) = (stats.times, &self.times);
         for (stage, recent) in [
             ("pull", now.pull.since(&before.pull)),
             ("wait", now.wait.since(&before.wait)),
@@ -108,9 +115,8 @@ impl Exporter<'_> {
     }
 
     fn export_queues(&mut self, has_stopped: bool) {
-        let queue_metrics: Vec<_> = lock(&self.shared.queue_metrics).values().cloned().collect();
         let mut former = std::mem::take(&mut self.queues);
-        for metrics in queue_metrics {
+        for metrics in self.registry.queues() {
             let counted = match former.remove(&metrics.queue) {
                 Some((known, counted)) if Arc::ptr_eq(&known, &metrics) => counted,
                 Some((earlier, counted)) => {
@@ -120,7 +126,7 @@ impl Exporter<'_> {
                 None => Counts::default(),
             };
             let counted = self.count(&metrics, counted);
-            let stats = QueueStats::new(&metrics, self.shared.epoch.elapsed());
+            let stats = QueueStats::new(&metrics, self.registry.epoch().elapsed());
             self.set_gauges(&metrics.queue, Some(&stats).filter(|_| !has_stopped));
             if !has_stopped {
                 self.queues

@@ -3,13 +3,15 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use Stall::{BadReply, Halted, Refused, Unreachable};
+use ringpull_core::Stall;
 use ringpull_core::unstable::Millis;
 use ringpull_core::unstable::pull::Faults;
 
-use crate::handoff::message::MessageQueue;
-use crate::observe::timing::{QueueRecorder, Recorder, Times};
-use crate::runtime::shared::{Shared, lock};
-use ringpull_core::Stall;
+use super::health::Problem;
+use super::timing::{QueueRecorder, Recorder, Times};
+use crate::base::queue::MessageQueue;
+use crate::base::sync::lock;
 
 /// Totals since the queue was assigned.
 #[derive(Clone, Copy, Debug, Default)]
@@ -43,7 +45,7 @@ pub(crate) struct QueueSnapshot {
     pub(crate) counts: Counts,
 }
 
-/// Where a loop leaves a queue's snapshot. It never waits for a reader.
+/// Where a queue's loop leaves its numbers, for any thread to read. Only that loop writes.
 pub(crate) struct QueueMetrics {
     pub(crate) queue: MessageQueue,
     pub(crate) assigned_at: Millis,
@@ -69,6 +71,7 @@ impl QueueMetrics {
         }
     }
 
+    /// Returns false if a reader is in the way, since a loop must never wait for one.
     pub(crate) fn try_write(&self, snapshot: QueueSnapshot) -> bool {
         self.snapshot
             .try_lock()
@@ -78,6 +81,27 @@ impl QueueMetrics {
 
     pub(crate) fn read(&self) -> QueueSnapshot {
         *lock(&self.snapshot)
+    }
+
+    /// Adds what is wrong with the queue. Waiting for handlers or for memory is not a fault.
+    pub(crate) fn add_problems(&self, problems: &mut Vec<Problem>) {
+        let (QueueSnapshot { stall, faults, .. }, queue) = (self.read(), || self.queue.clone());
+        if let Some(stall @ (Unreachable | Refused(_) | BadReply | Halted(_))) = stall {
+            problems.push(Problem::Queue(queue(), stall));
+        }
+        // An unreachable broker fails commits and copies too, and is reported only once.
+        if faults.commits && stall != Some(Unreachable) {
+            problems.push(Problem::CommitsFail(
+                queue(),
+                lock(&self.commit_failure).clone(),
+            ));
+        }
+        if faults.copies && stall != Some(Unreachable) {
+            problems.push(Problem::CopiesFail(
+                queue(),
+                lock(&self.copy_failure).clone(),
+            ));
+        }
     }
 }
 
@@ -122,22 +146,6 @@ pub struct QueueStats {
     pub undeliverable: u64,
     /// Messages that this member sent to the group's dead-letter topic.
     pub dead_lettered: u64,
-}
-
-impl Stats {
-    pub(crate) fn gather(shared: &Shared) -> Self {
-        let now = shared.epoch.elapsed();
-        let mut queues: Vec<_> = lock(&shared.queue_metrics)
-            .values()
-            .map(|metrics| QueueStats::new(metrics, now))
-            .collect();
-        queues.sort_by(|a, b| a.queue.cmp(&b.queue));
-        Self {
-            queues,
-            memory_used: shared.budget.used(),
-            times: shared.recorder.read(),
-        }
-    }
 }
 
 impl QueueStats {

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use ringpull_core::unstable::Millis;
 
-use crate::runtime::shared::lock;
+use crate::base::sync::lock;
 
 /// Longer times are recorded as this.
 const LONGEST_MICROS: u64 = 7 * 24 * 3600 * 1_000_000;
@@ -256,12 +256,14 @@ impl Stopwatch {
     }
 }
 
-/// The sampled message of a reply.
+/// The sampled message of a reply. The loop makes it, and whichever thread handles that message
+/// writes the rest.
 pub(crate) struct Probe {
     pub(crate) index: usize,
     weight: u64,
     arrived: Instant,
     started: OnceLock<Instant>,
+    /// Keeps later attempts from being recorded. It orders nothing, so it is `Relaxed`.
     is_recorded: AtomicBool,
     recorder: Arc<QueueRecorder>,
 }

@@ -6,11 +6,10 @@ use std::time::{Duration, Instant, SystemTime};
 
 use crossbeam_queue::ArrayQueue;
 use ringpull_core::unstable::wire::operator::{TRACE_TOPIC, Trace, TraceResult};
-use ringpull_core::unstable::wire::property;
+use ringpull_core::unstable::wire::{Properties, property};
 
-use crate::base::error::Error;
-use crate::handoff::message::Message;
-use crate::runtime::shared::{Shared, lock};
+use crate::base::life::Life;
+use crate::base::sync::lock;
 use crate::transport::blocking::access::Access;
 use crate::transport::blocking::error;
 use crate::transport::blocking::producer::{Outgoing, Producer};
@@ -31,6 +30,8 @@ struct Noted {
     records: Vec<u8>,
 }
 
+/// Any thread that answers for a message writes to it. The two counts order nothing, so they are
+/// `Relaxed`.
 pub(crate) struct Tracer {
     group: String,
     attempt_prefix: u64,
@@ -58,26 +59,30 @@ impl Tracer {
     }
 
     #[cold]
-    pub(crate) fn note(&self, message: &Message<'_>, spent: Duration, result: TraceResult) {
-        if message.property(property::TRACE_ON) == Some("false") {
-            return;
-        }
+    pub(crate) fn note(
+        &self,
+        message_id: &str,
+        properties: Properties<'_>,
+        reconsume_times: u32,
+        spent: Duration,
+        result: TraceResult,
+    ) {
         let started_at = SystemTime::UNIX_EPOCH
             .elapsed()
             .unwrap_or_default()
             .saturating_sub(spent);
         let attempt = self.attempts.fetch_add(1, Ordering::Relaxed);
         let mut noted = Noted {
-            message_id: message.id().into_owned(),
+            message_id: message_id.to_owned(),
             records: Vec::new(),
         };
         let trace = Trace {
             group: &self.group,
-            region: message.property(property::REGION),
+            region: properties.get_str(property::REGION),
             attempt_id: &format!("{:016X}{attempt:X}", self.attempt_prefix),
-            message_id: &noted.message_id,
-            keys: message.property(property::KEYS),
-            reconsume_times: message.reconsume_times(),
+            message_id,
+            keys: properties.get_str(property::KEYS),
+            reconsume_times,
             started_at: started_at.as_millis() as i64,
             spent_ms: u32::try_from(spent.as_millis())
                 .unwrap_or(u32::MAX)
@@ -92,72 +97,57 @@ impl Tracer {
     }
 
     /// Sends what is noted until the consumer has stopped.
-    pub(crate) fn serve(&self, shared: &Shared) -> Result<(), Error> {
-        let mut access = Access::checked(
-            shared.config.name_servers.clone(),
-            shared.config.dialer.clone(),
-        );
+    pub(crate) fn serve(&self, life: &Life, mut access: Access) {
         let (mut producer, mut warned_at, mut cause) = (None, None::<Instant>, None);
         loop {
-            let is_last = shared
-                .life
-                .wait(SEND_INTERVAL, |stage| stage.outcome.is_some())
-                .outcome
-                .is_some();
+            let is_last = life.await_stop(SEND_INTERVAL).is_some();
             if let Some(credentials) = lock(&self.new_credentials).take() {
                 (access, producer) = (access.with_credentials(credentials), None);
             }
-            if let Err(error) = self.send_waiting(&access, &mut producer) {
-                (producer, cause) = (None, Some(error));
+            let round =
+                Vec::from_iter(std::iter::from_fn(|| self.waiting.pop()).take(WAITING_TRACES));
+            if !round.is_empty()
+                && let Err(error) = send(&round, &access, &mut producer)
+            {
+                self.dropped
+                    .fetch_add(round.len() as u64, Ordering::Relaxed);
+                (producer, cause) = (None, Some(error.to_string()));
             }
             if warned_at.is_none_or(|at| at.elapsed() > WARNING_INTERVAL)
                 && let dropped @ 1.. = self.dropped.swap(0, Ordering::Relaxed)
             {
                 warned_at = Some(Instant::now());
-                let cause = cause
-                    .take()
-                    .map_or("too many or too long".to_owned(), |error| error.to_string());
+                let cause = cause.take().unwrap_or("too many or too long".to_owned());
                 tracing::warn!(dropped, "consume traces were dropped: {cause}");
             }
             if is_last {
-                return Ok(());
+                return;
             }
         }
     }
+}
 
-    fn send_waiting(&self, access: &Access, producer: &mut Option<Producer>) -> error::Result<()> {
-        let round: Vec<_> = std::iter::from_fn(|| self.waiting.pop())
-            .take(WAITING_TRACES)
-            .collect();
-        if round.is_empty() {
-            return Ok(());
+/// Packs the traces into as few messages as will hold them. It connects if there is no producer.
+fn send(round: &[Noted], access: &Access, producer: &mut Option<Producer>) -> error::Result<()> {
+    let producer = match producer {
+        Some(producer) => producer,
+        None => producer.insert(Producer::new(access, TRACE_TOPIC)?),
+    };
+    let (mut body, mut keys) = (Vec::new(), String::new());
+    for (index, noted) in round.iter().enumerate() {
+        body.extend_from_slice(&noted.records);
+        keys.extend([&noted.message_id, " "]);
+        if keys.len() > KEYS_PER_MESSAGE_BYTES
+            || body.len() > BODY_PER_MESSAGE_BYTES
+            || index + 1 == round.len()
+        {
+            producer.send(&Outgoing {
+                keys: keys.trim_end(),
+                ..Outgoing::new(&body)
+            })?;
+            body.clear();
+            keys.clear();
         }
-        let mut send = || {
-            let producer = match producer {
-                Some(producer) => producer,
-                None => producer.insert(Producer::new(access, TRACE_TOPIC)?),
-            };
-            let (mut body, mut keys) = (Vec::new(), String::new());
-            for (index, noted) in round.iter().enumerate() {
-                body.extend_from_slice(&noted.records);
-                keys.extend([&noted.message_id, " "]);
-                if keys.len() > KEYS_PER_MESSAGE_BYTES
-                    || body.len() > BODY_PER_MESSAGE_BYTES
-                    || index + 1 == round.len()
-                {
-                    producer.send(&Outgoing {
-                        keys: keys.trim_end(),
-                        ..Outgoing::new(&body)
-                    })?;
-                    body.clear();
-                    keys.clear();
-                }
-            }
-            producer.flush()
-        };
-        send().inspect_err(|_| {
-            self.dropped
-                .fetch_add(round.len() as u64, Ordering::Relaxed);
-        })
     }
+    producer.flush()
 }

@@ -4,7 +4,7 @@
 //! a crash at any point leaves a whole copy. `.cluster` says whose positions they are.
 
 mod cluster;
-mod directory;
+pub(crate) mod directory;
 mod format;
 mod java;
 pub(crate) mod store;
@@ -19,7 +19,6 @@ use std::{
 };
 
 use self::cluster::Cluster;
-pub(crate) use self::directory::OffsetDirectory;
 
 const CLUSTER_EXTENSION: &str = "cluster";
 /// Far above the 150 KiB that 1,600 queues take in Java's layout.

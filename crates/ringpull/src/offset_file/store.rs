@@ -2,19 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 
 use ringpull_core::unstable::Unsent;
 use ringpull_core::unstable::wire::code::response;
 use ringpull_core::unstable::wire::{Reply, Request};
 
+use super::directory::OffsetDirectory;
 use crate::base::error::Error;
-use crate::control::ControlCommand;
-use crate::handoff::Mailbox;
-use crate::handoff::message::MessageQueue;
-use crate::offset_file::OffsetDirectory;
-use crate::pull_loop::LoopCommand;
-use crate::runtime::shared::{Shared, lock};
+use crate::base::queue::MessageQueue;
+use crate::base::sync::lock;
+use crate::mail::{ControlCommand, LoopCommand, Mailbox};
 use crate::transport::address::split_host_port;
 
 /// Beyond this, queues try again a little later.
@@ -25,8 +23,7 @@ const ADDRESS_BYTES_MAX: usize = 260;
 /// Who gets the answer to a question.
 pub(crate) enum Asker {
     Loop(Arc<Mailbox<LoopCommand>>),
-    /// Weak, because the store itself is shared state.
-    Control(Weak<Shared>),
+    Control(Arc<Mailbox<ControlCommand>>),
 }
 
 enum Ask {
@@ -57,18 +54,11 @@ impl Question {
             ..Reply::default()
         };
         match self.asker {
-            Asker::Loop(mailbox) => mailbox.post(LoopCommand::Stored {
-                opaque: self.opaque,
-                reply,
-                detail: failure.unwrap_or_default().to_owned(),
-            }),
-            Asker::Control(shared) => {
-                if let Some(shared) = shared.upgrade() {
-                    shared
-                        .control
-                        .post(ControlCommand::Stored(self.opaque, reply));
-                }
+            Asker::Loop(mailbox) => {
+                let remark = failure.unwrap_or_default().to_owned();
+                mailbox.post(LoopCommand::Stored(self.opaque, reply, remark));
             }
+            Asker::Control(mailbox) => mailbox.post(ControlCommand::Stored(self.opaque, reply)),
         }
     }
 }
@@ -76,12 +66,15 @@ impl Question {
 /// The last address of each broker's replicas, by which the cluster's file is recognised.
 type Brokers = Arc<Mutex<BTreeMap<(u16, u8), String>>>;
 
+/// The engines' end of the store.
+#[derive(Clone)]
 pub(crate) struct OffsetStore {
     /// `None` ends the thread.
     sender: SyncSender<Option<Question>>,
     brokers: Brokers,
 }
 
+/// The end of the store that its thread serves.
 pub(crate) struct Questions {
     receiver: Receiver<Option<Question>>,
     brokers: Brokers,
@@ -133,7 +126,7 @@ impl OffsetStore {
 
 impl Questions {
     /// Answers what is waiting from a table, as [`Questions::serve`] does from a file.
-    #[cfg(feature = "simulation")]
+    #[cfg(feature = "testing")]
     pub(crate) fn answer(&self, offsets: &mut BTreeMap<MessageQueue, u64>) {
         for question in self.receiver.try_iter().flatten() {
             if let Ask::Commit(offset) = question.ask {

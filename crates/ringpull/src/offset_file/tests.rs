@@ -1,6 +1,7 @@
 use proptest::prelude::*;
 use tempfile::{TempDir, tempdir};
 
+use super::directory::OffsetDirectory;
 use super::*;
 
 const VERSION_1: &str = include_str!("../../tests/fixtures/offsets-v1");

@@ -1,29 +1,18 @@
-//! From the bytes of a reply to the index of its messages: checked, expanded and unpacked.
+//! From the bytes of a reply to the index of its messages: checked, decompressed and unpacked.
 
-use std::ops::ControlFlow::{self, Break, Continue};
+use std::ops::ControlFlow;
+use std::ops::ControlFlow::{Break, Continue};
 
-use ringpull_core::unstable::pull::unpack::{self, Unpacked};
-use ringpull_core::unstable::pull::{Context, Ending};
+use ringpull_core::unstable::pull::{Context, Ending, unpack};
 use ringpull_core::unstable::wire::{PlainRecord, Properties, Record, RecordHead};
-use ringpull_core::unstable::{Queue, wire};
+use ringpull_core::unstable::{Host, Queue, wire};
 
-use super::queue::QueueEffects;
-use crate::handoff::{Entry, SharedReply, Span};
-use crate::memory::decompress::{DecompressError, Decompressor};
-use ringpull_core::unstable::Host;
+use super::effects::QueueEffects;
+use crate::handoff::body::{Defect, checked_body, index};
+use crate::handoff::reply::{Entry, SharedReply};
 
 /// A small reply can expand to gigabytes. What lies beyond this is pulled again.
 const DECOMPRESSED_PER_REPLY: usize = 4 * 1024 * 1024;
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Defect {
-    #[error(transparent)]
-    Record(#[from] unpack::Defect),
-    #[error("it is a batch of several messages")]
-    Batch,
-    #[error(transparent)]
-    Decompress(#[from] DecompressError),
-}
 
 pub(super) struct Intake<'a, 'b> {
     pub(super) machine: &'a mut Queue<Host>,
@@ -52,7 +41,7 @@ impl Intake<'_, '_> {
                 Ok(record) => record,
                 Err(wire::Error::RecordTruncated) if is_cut => return self.cut_record(rest),
                 Err(error) => {
-                    self.effects.hub.detail = error.to_string();
+                    self.effects.outer.reporter.set_detail(error.to_string());
                     return Ending::Malformed;
                 }
             };
@@ -62,7 +51,7 @@ impl Intake<'_, '_> {
             at += record.size();
             let is_spent = || {
                 decompressed.len()
-                    >= DECOMPRESSED_PER_REPLY.min(self.effects.shared.budget.headroom())
+                    >= DECOMPRESSED_PER_REPLY.min(self.effects.outer.buffers.budget().headroom())
             };
             if !decompressed.is_empty() && at < *filled && is_spent() {
                 return Ending::Cut;
@@ -80,7 +69,7 @@ impl Intake<'_, '_> {
     fn plain_run(&mut self, buffer: &[u8], mut at: usize, entries: &mut Vec<Entry>) -> usize {
         let (mut run, limit) = (
             self.machine.plain_run(self.context),
-            self.effects.shared.config.max_message_size,
+            self.effects.config.max_message_size,
         );
         let first = entries.len();
         let mut last_at = at;
@@ -109,12 +98,12 @@ impl Intake<'_, '_> {
         decompressed: &mut Vec<u8>,
         entries: &mut Vec<Entry>,
     ) -> ControlFlow<Ending> {
-        let limit = self.effects.shared.config.max_message_size;
+        let limit = self.effects.config.max_message_size;
         let checked = checked_body(
             record,
             at,
             limit,
-            &mut self.effects.hub.decompressor,
+            &mut self.effects.outer.decompressor,
             decompressed,
         );
         let unpacked = checked.and_then(|span| {
@@ -141,7 +130,7 @@ impl Intake<'_, '_> {
     #[cold]
     fn cut_record(&mut self, start: &[u8]) -> Ending {
         if let Ok(head) = RecordHead::parse(start)
-            && head.body_len > self.effects.shared.config.max_message_size
+            && head.body_len > self.effects.config.max_message_size
         {
             let defect = unpack::Defect::TooLarge(head.body_len).into();
             let _ = self.refuse(start, Properties::default(), &defect);
@@ -166,57 +155,7 @@ impl Intake<'_, '_> {
         self.machine.refuse(self.context, (&head, properties), self.effects, |effects, offset| {
             let queue = &effects.spec.queue;
             tracing::error!(%queue, offset, commit_log_offset, ?policy, "a record cannot be delivered: {defect}");
-            effects.deliveries.counts.undeliverable += 1;
+            effects.deliveries.counts().undeliverable += 1;
         })
     }
-}
-
-/// The entry of a message of the record at `at`, whose whole body lies at `body`.
-#[inline]
-fn index(record: Record<'_>, at: usize, body: Span, message: Unpacked<'_>) -> Entry {
-    let within = |range| Span::new(body.range().start, range, body.is_decompressed());
-    let whole = [body, Span::new(at, record.properties_range(), false)];
-    let [body, properties] = message.ranges.map_or(whole, |ranges| ranges.map(within));
-    Entry::new(message.offset, record, at, (message.flag, body, properties))
-}
-
-/// Where the body of the record at `at` lies, once it is checked and expanded.
-#[inline]
-fn checked_body(
-    record: Record<'_>,
-    at: usize,
-    limit: usize,
-    decompressor: &mut Decompressor,
-    decompressed: &mut Vec<u8>,
-) -> Result<Span, Defect> {
-    let Some(codec) = unpack::check(record, limit)? else {
-        return Ok(Span::new(at, record.body_range(), false));
-    };
-    let start = decompressed.len();
-    decompressor.decompress(codec, record.body(), decompressed, limit)?;
-    Ok(Span::new(0, start..decompressed.len(), true))
-}
-
-/// A reply of one record that came by no pull.
-pub(crate) fn single_reply(record: Record<'_>, limit: usize) -> Result<SharedReply, Defect> {
-    if record.is_inner_batch() {
-        return Err(Defect::Batch);
-    }
-    let mut reply = SharedReply {
-        buffer: record.as_bytes().into(),
-        filled: record.size(),
-        ..SharedReply::default()
-    };
-    let body = checked_body(
-        record,
-        0,
-        limit,
-        &mut Decompressor::default(),
-        &mut reply.decompressed,
-    )?;
-    let messages = unpack::messages(record, record.body())?;
-    reply
-        .entries
-        .extend(messages.map(|message| index(record, 0, body, message)));
-    Ok(reply)
 }

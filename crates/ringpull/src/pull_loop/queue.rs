@@ -1,123 +1,100 @@
-//! One queue on a loop: its machine, its deliveries, and the effects between the two.
+//! One queue on a loop: its machine, its deliveries, and what passes between the two.
+//!
+//! A delivery's sequence number is its queue offset.
 
 use std::sync::Arc;
 
-use ringpull_core::unstable::pull::{Body, Context, Effects, Ending, Event, Uncopied};
-use ringpull_core::unstable::wire::{
-    Content, Extent, RecordHead, Reply, Request, RetryCopy, Subscription, TopicKind,
-};
-use ringpull_core::unstable::{MASTER, Millis, NEVER, Queue, QueueKey, Unsent};
+use ringpull_core::unstable::pull::{Body, Context, Disposition, Ending, Failure};
+use ringpull_core::unstable::wire::{RecordHead, Reply, Subscription};
+use ringpull_core::unstable::{Host, Millis, Queue};
+use ringpull_core::{Order, Stall};
 
-use super::Hub;
-use super::buffers::Unshared;
-use super::deliveries::{Deliveries, Outcomes};
+use super::effects::{LoopEffects, QueueEffects};
+use super::incoming::Payload;
 use super::intake::Intake;
 use super::prefetch::prefetch;
-use crate::control::ControlCommand;
-use crate::handoff::Tenure;
-use crate::handoff::message::{Message, MessageQueue};
-use crate::observe::stats::QueueMetrics;
-use crate::offset_file::store::Asker;
-use crate::runtime::shared::Shared;
-use ringpull_core::unstable::Host;
-
-/// A broker closes the connection on a frame of over 16 MiB. This leaves room for the header.
-const MAX_COPY_BYTES: usize = 15 << 20;
-
-/// Which queue a queue serves, and under which filter.
-pub(crate) struct QueueSpec {
-    pub(crate) key: QueueKey,
-    pub(crate) slot: u16,
-    pub(crate) queue: MessageQueue,
-    pub(crate) expression: String,
-    pub(crate) is_sql: bool,
-    pub(crate) version: i64,
-    pub(crate) kind: TopicKind,
-    pub(crate) metrics: Arc<QueueMetrics>,
-}
-
-/// The records of a reply, as far as they were kept.
-#[derive(Default)]
-pub(super) struct Payload {
-    pub(super) reply: Option<Unshared>,
-    pub(super) is_cut: bool,
-}
+use super::schedule::{Load, Schedule};
+use crate::base::config::Config;
+use crate::delivery::deliveries::Deliveries;
+use crate::delivery::order::{KeyFunction, OrderState};
+use crate::delivery::outcomes::Outcomes;
+use crate::handoff::message::Message;
+use crate::handoff::reply::Tenure;
+use crate::handoff::state::Stage;
+use crate::mail::QueueSpec;
+use crate::observe::stats::{Counts, QueueSnapshot};
 
 pub(super) struct OwnedQueue {
-    pub(super) machine: Queue<Host>,
-    pub(super) spec: QueueSpec,
-    pub(super) deliveries: Deliveries,
+    machine: Queue<Host>,
+    config: Arc<Config>,
+    spec: QueueSpec,
+    deliveries: Deliveries,
+    /// How many queues of the retry topic the group reads on this broker, if that is known.
+    retry_queues: Option<u32>,
     /// Replies that came before their turn, by `opaque`.
     held: Vec<(i32, Payload)>,
     /// The size of the last reply, which the next is likely to have too.
-    pub(super) reply_bytes: usize,
+    reply_bytes: usize,
     /// The average size of that reply's records.
-    pub(super) record_bytes: usize,
-    /// The earliest of its entries among the loop's timers.
-    pub(super) wake_at: Millis,
-    pub(super) schedule: ScheduleState,
+    record_bytes: usize,
     /// The lowest unfinished offset, and since when it is that.
-    pub(super) oldest: Option<(u64, Millis)>,
-}
-
-/// Which of the loop's lists and counts include a queue.
-#[derive(Default)]
-pub(super) struct ScheduleState {
-    pub(super) is_dirty: bool,
-    pub(super) is_busy: bool,
-    pub(super) is_starved: bool,
-    /// Its turn for memory has come.
-    pub(super) is_fed: bool,
-    pub(super) has_backlog: bool,
-    pub(super) pulls_in_flight: usize,
-    pub(super) awaits_handlers: bool,
-}
-
-pub(super) struct QueueEffects<'a> {
-    pub(super) spec: &'a QueueSpec,
-    pub(super) deliveries: &'a mut Deliveries,
-    pub(super) hub: &'a mut Hub,
-    pub(super) shared: &'a Shared,
-    /// A pull below this offset does not wait for a message.
-    known_end: Option<u64>,
+    oldest: Option<(u64, Millis)>,
 }
 
 impl OwnedQueue {
-    pub(super) fn new(spec: QueueSpec) -> Self {
+    pub(super) fn new(config: Arc<Config>, spec: QueueSpec, key_of: &KeyFunction) -> Self {
         Self {
             machine: Queue::new(spec.slot),
+            deliveries: Deliveries::new(OrderState::new(config.machine.order, key_of)),
+            config,
             spec,
-            deliveries: Deliveries::default(),
+            retry_queues: None,
             held: Vec::new(),
             reply_bytes: 0,
             record_bytes: 0,
-            wake_at: NEVER,
-            schedule: ScheduleState::default(),
             oldest: None,
         }
     }
 
-    /// Lends the machine with all that it acts through.
+    pub(super) fn broker(&self) -> u16 {
+        self.spec.key.broker
+    }
+
+    pub(super) fn reply_bytes(&self) -> usize {
+        self.reply_bytes
+    }
+
+    pub(super) fn has_deliveries(&self) -> bool {
+        !self.deliveries.is_empty()
+    }
+
+    /// Its slot has been assigned again, to the same queue or another.
+    pub(super) fn respecify(&mut self, spec: QueueSpec) {
+        (self.spec, *self.deliveries.counts()) = (spec, Counts::default());
+    }
+
+    /// See [`LoopCommand::RetryQueues`](crate::mail::LoopCommand::RetryQueues).
+    pub(super) fn set_retry_queues(&mut self, by_broker: &[(u16, u32)]) {
+        let ours = by_broker.iter().find(|it| it.0 == self.broker());
+        self.retry_queues = ours.map(|&(_, queues)| queues);
+    }
+
+    /// Lends the machine, with what it may read and what it acts through.
     pub(super) fn drive<T>(
         &mut self,
-        hub: &mut Hub,
-        shared: &Shared,
+        outer: &mut LoopEffects,
         act: impl FnOnce(&mut Queue<Host>, &Context<'_>, &mut QueueEffects<'_>) -> T,
     ) -> T {
-        let (spec, identity) = (&self.spec, &shared.identity);
+        let (config, spec) = (&*self.config, &self.spec);
         let context = Context {
-            now: hub.now,
-            settings: &shared.config.machine,
-            client_id: &identity.client_id,
-            group: &identity.group,
-            retry_topic: &identity.retry_topic,
+            now: outer.now,
+            settings: &config.machine,
+            client_id: &config.identity.client_id,
+            group: &config.identity.group,
+            retry_topic: &config.identity.retry_topic,
             kind: spec.kind,
             queue_id: spec.key.id,
-            retry_queues: hub
-                .retry_queues
-                .get(usize::from(spec.key.broker))
-                .copied()
-                .flatten(),
+            retry_queues: self.retry_queues,
             subscription: Subscription {
                 topic: spec.queue.wire_topic(),
                 expression: &spec.expression,
@@ -125,29 +102,16 @@ impl OwnedQueue {
                 version: spec.version,
             },
             broker: spec.queue.broker(),
-            replicas: hub.links.replicas(spec.key.broker),
+            replicas: outer.links.replicas(spec.key.broker),
         };
-        let known_end = self.machine.known_end();
-        act(
-            &mut self.machine,
-            &context,
-            &mut QueueEffects {
-                spec,
-                deliveries: &mut self.deliveries,
-                hub,
-                shared,
-                known_end,
-            },
-        )
-    }
-
-    /// The memory that counts against this queue's share.
-    pub(super) fn bytes(&self) -> usize {
-        let held = self
-            .held
-            .iter()
-            .filter_map(|(_, payload)| payload.reply.as_ref());
-        self.deliveries.bytes + held.map(Unshared::charged).sum::<usize>()
+        let mut effects = QueueEffects {
+            outer,
+            config,
+            spec,
+            deliveries: &mut self.deliveries,
+            known_end: self.machine.known_end(),
+        };
+        act(&mut self.machine, &context, &mut effects)
     }
 
     pub(super) fn handle_reply(
@@ -155,245 +119,198 @@ impl OwnedQueue {
         opaque: i32,
         reply: &Reply,
         payload: Payload,
-        hub: &mut Hub,
-        shared: &Shared,
+        outer: &mut LoopEffects,
     ) {
-        prefetch::<QueueMetrics>(&self.spec.metrics);
+        let metrics = &*self.spec.metrics;
+        prefetch(metrics);
         self.deliveries
-            .tenure
-            .as_deref()
-            .into_iter()
-            .for_each(prefetch);
-        hub.stopwatch
-            .note_reply(opaque, &self.spec.metrics.recorder);
+            .tenure()
+            .inspect(|it| prefetch::<Tenure>(it));
+        outer.stopwatch.note_reply(opaque, &metrics.recorder);
         if reply.next_offset.is_some() {
-            self.deliveries.counts.pulled_at = hub.now;
+            self.deliveries.counts().pulled_at = outer.now;
         }
-        match self.drive(hub, shared, |machine, context, effects| {
+        match self.drive(outer, |machine, context, effects| {
             machine.handle_reply(context, opaque, reply, effects)
         }) {
-            Body::Ignore => payload.discard(hub, shared),
+            Body::Ignore => payload.discard(&mut outer.buffers),
             Body::Hold => self.held.push((opaque, payload)),
             Body::Facts(mut reader) => {
-                let facts = reader
-                    .feed(&mut &hub.small_body[..])
-                    .ok()
-                    .and(reader.facts());
-                payload.discard(hub, shared);
-                self.drive(hub, shared, |machine, context, effects| {
+                let facts = reader.feed(&mut payload.bytes()).ok().and(reader.facts());
+                payload.discard(&mut outer.buffers);
+                self.drive(outer, |machine, context, effects| {
                     machine.handle_facts(context, opaque, facts, effects)
                 });
             }
             Body::FirstRecord => {
-                if let Some(head) = payload.first_record(hub, shared) {
-                    self.drive(hub, shared, |machine, context, effects| {
+                let head = RecordHead::parse(payload.bytes());
+                payload.discard(&mut outer.buffers);
+                if let Ok(head) = head {
+                    self.drive(outer, |machine, context, effects| {
                         machine.handle_first_record(context.now, opaque, &head, effects)
                     });
                 }
             }
-            Body::Records => self.accept(payload, hub, shared),
+            Body::Records => self.accept(payload, outer),
         }
         while !self.held.is_empty()
             && let Some(opaque) = self.machine.next_held()
         {
             let index = self.held.iter().position(|(held, _)| *held == opaque);
             let payload = index.map(|index| self.held.swap_remove(index).1);
-            self.accept(payload.unwrap_or_default(), hub, shared);
+            self.accept(payload.unwrap_or_default(), outer);
         }
     }
 
-    /// Frees the early replies that the machine no longer wants, and returns whether there were any.
-    pub(super) fn drop_unwanted(&mut self, hub: &mut Hub, shared: &Shared) -> bool {
-        let before = self.held.len();
-        let unwanted = self
-            .held
-            .extract_if(.., |(opaque, _)| !self.machine.holds(*opaque));
-        unwanted.for_each(|(_, payload)| payload.discard(hub, shared));
-        self.held.len() < before
-    }
-
-    pub(super) fn collect(
-        &mut self,
-        everywhere: bool,
-        outcomes: &mut Outcomes,
-        hub: &mut Hub,
-        shared: &Shared,
-    ) -> bool {
-        self.deliveries.collect(everywhere, outcomes, hub, shared);
-        let has_outcomes = !outcomes.finished.is_empty() || !outcomes.failed.is_empty();
-        if has_outcomes {
-            self.deliveries.counts.consumed_at = hub.now;
-        }
-        let tenure = self.machine.tenure();
-        outcomes
-            .finished
-            .drain(..)
-            .for_each(|offsets| self.machine.handle_finished(tenure, offsets));
-        for failure in outcomes.failed.drain(..) {
-            self.drive(hub, shared, |machine, context, effects| {
-                machine.handle_failure(context, tenure, failure, effects)
-            });
-        }
-        has_outcomes
-    }
-
-    fn accept(&mut self, mut payload: Payload, hub: &mut Hub, shared: &Shared) {
-        self.drive(hub, shared, |machine, context, effects| {
-            let ending = match &mut payload.reply {
-                Some(reply) if !shared.is_paused() => Intake {
-                    machine,
-                    context,
-                    effects,
-                }
-                .unpack(reply.get(), payload.is_cut),
+    /// Unpacks the records of the reply that is next in line, and hands its messages on.
+    fn accept(&mut self, mut payload: Payload, outer: &mut LoopEffects) {
+        let is_paused = outer.mail.is_paused();
+        self.drive(outer, |machine, context, effects| {
+            let mut intake = Intake {
+                machine,
+                context,
+                effects,
+            };
+            let ending = match &mut payload.records {
+                Some(records) if !is_paused => intake.unpack(records.get_mut(), payload.is_cut),
+                // To the machine, records that are dropped are a reply cut short. It pulls them again.
                 _ => Ending::Cut,
             };
             machine.end_reply(context, ending, effects);
         });
-        let Some(mut unshared) = payload.reply else {
+        let Some(mut records) = payload.records else {
             return;
         };
-        let reply = unshared.get();
+        let reply = records.get_mut();
+        let messages = reply.entries.len();
         self.reply_bytes = reply.filled + reply.decompressed.len();
-        if reply.entries.is_empty() {
-            return hub.buffers.put(unshared, &shared.budget);
+        if messages == 0 {
+            return outer.buffers.put(records);
         }
-        self.record_bytes = reply.filled / reply.entries.len();
-        reply.tenure.clone_from(&self.deliveries.tenure);
-        reply.probe =
-            hub.stopwatch
-                .probe(hub.now, reply.entries.len(), &self.spec.metrics.recorder);
-        self.deliveries
-            .add(unshared.share(&shared.budget), hub, shared);
+        self.record_bytes = reply.filled / messages;
+        reply.tenure = self.deliveries.tenure().cloned();
+        reply.probe = (outer.stopwatch).probe(outer.now, messages, &self.spec.metrics.recorder);
+        outer.new_messages += messages;
+        let reply = outer.buffers.share(records);
+        self.deliveries.add(reply, &mut outer.jobs);
     }
-}
 
-impl Payload {
-    pub(super) fn discard(self, hub: &mut Hub, shared: &Shared) {
-        if let Some(reply) = self.reply {
-            hub.buffers.put(reply, &shared.budget);
+    /// Gives handlers' answers to the machine, and returns whether there were any.
+    pub(super) fn collect(
+        &mut self,
+        everywhere: bool,
+        outcomes: &mut Outcomes,
+        outer: &mut LoopEffects,
+    ) -> bool {
+        (self.deliveries).collect(everywhere, outcomes, &mut outer.jobs, &mut outer.buffers);
+        if outcomes.is_empty() {
+            return false;
         }
-    }
-
-    /// A reply that the budget had no room for left its first bytes in the hub.
-    fn first_record(mut self, hub: &mut Hub, shared: &Shared) -> Option<RecordHead> {
-        let head = match self.reply.as_mut().map(Unshared::get) {
-            Some(reply) => RecordHead::parse(&reply.buffer[..reply.filled]),
-            None => RecordHead::parse(&hub.small_body),
-        };
-        self.discard(hub, shared);
-        head.ok()
-    }
-}
-
-impl Effects for QueueEffects<'_> {
-    fn send(&mut self, replica: u8, opaque: i32, request: &Request<'_>) -> Result<(), Unsent> {
-        let link = self
-            .hub
-            .links
-            .get(self.spec.key.broker, replica)
-            .ok_or(Unsent)?;
-        link.send(&self.hub.dialer, Some(opaque), request)?;
-        if let Request::Pull {
-            hold_ms, offset, ..
-        } = *request
-            && (hold_ms == 0 || Some(offset) < self.known_end)
-        {
-            self.hub.stopwatch.note_pull(self.hub.now, opaque);
+        self.deliveries.counts().consumed_at = outer.now;
+        let tenure = self.machine.tenure();
+        for offsets in outcomes.finished.drain(..) {
+            self.machine.handle_finished(tenure, offsets);
         }
-        Ok(())
-    }
-
-    fn ask_local_store(&mut self, opaque: i32, request: &Request<'_>) -> Result<(), Unsent> {
-        let store = self.shared.offset_store.as_ref().ok_or(Unsent)?;
-        let asker = Asker::Loop(self.hub.mailbox.clone());
-        store.ask(&self.spec.queue, opaque, request, asker)
-    }
-
-    fn send_copy(&mut self, opaque: i32, copy: &RetryCopy<'_>) -> Result<(), Uncopied> {
-        let (reply, index) = self
-            .deliveries
-            .find(copy.origin.offset)
-            .ok_or(Uncopied::NotHeld)?;
-        let message = Message::new(reply, &reply.entries[index]);
-        let record = message.record();
-        // A whole record goes as it was stored, since it might exceed the broker's limit expanded.
-        let (body, sys_flag) = match record.is_inner_batch() {
-            true => (message.body(), 0),
-            false => (record.body(), record.sys_flag()),
-        };
-        if body.len() > MAX_COPY_BYTES && copy.extent != Extent::Notice {
-            return Err(Uncopied::TooLarge);
+        for (offset, stage) in outcomes.failed.drain(..) {
+            // An earlier failure may have ended the tenure, and dropped the message.
+            if let Some(failure) = self
+                .deliveries
+                .message(offset)
+                .map(|it| failure(&it, stage))
+            {
+                self.drive(outer, |machine, context, effects| {
+                    machine.handle_failure(context, tenure, failure, effects)
+                });
+            }
         }
-        let content = Some(Content {
-            record,
-            flag: message.flag(),
-            body,
-            properties: message.raw_properties(),
-            sys_flag,
+        true
+    }
+
+    /// Finds what nobody announces: progress within a long job, and attempts that take too long.
+    /// Returns whether the machine should be polled.
+    pub(super) fn sweep(&mut self, outcomes: &mut Outcomes, outer: &mut LoopEffects) -> bool {
+        if self.config.workers.is_some() {
+            (self.deliveries).enforce_timeout(outer.now, self.config.consume_timeout);
+        }
+        let has_outcomes = self.collect(true, outcomes, outer);
+        self.deliveries.copy_stragglers(&mut outer.buffers);
+        has_outcomes || self.machine.stall().is_some()
+    }
+
+    /// Lets the machine do what is due, within what `schedule` allows, and tells it the result.
+    pub(super) fn poll(&mut self, schedule: &mut Schedule, outer: &mut LoopEffects) {
+        let (slot, now) = (self.spec.slot, outer.now);
+        let held = self.held.iter().filter_map(|(_, it)| it.records.as_ref());
+        let bytes = self.deliveries.bytes() + held.map(|it| it.get().charged).sum::<usize>();
+        let (budget, is_paused) = (outer.buffers.budget(), outer.mail.is_paused());
+        let allowance = schedule.allowance(slot, is_paused, bytes, self.reply_bytes, budget);
+        self.machine.set_limits(schedule.limits(self.record_bytes));
+        let mut wake_at = self.drive(outer, |machine, context, effects| {
+            machine.poll(context, allowance, effects)
         });
-        let request = Request::RetryCopy(&RetryCopy { content, ..*copy });
-        let link = self.hub.links.get(self.spec.key.broker, MASTER);
-        let link = link.ok_or(Uncopied::Unsent)?;
-        if link.is_congested() {
-            return Err(Uncopied::Busy);
+        for (_, payload) in self.held.extract_if(.., |it| !self.machine.holds(it.0)) {
+            payload.discard(&mut outer.buffers);
+            // That memory may be what the machine is waiting for.
+            wake_at = wake_at.min(now + 1);
         }
-        link.send(&self.hub.dialer, Some(opaque), &request)
-            .map_err(|_| Uncopied::Unsent)
-    }
-
-    fn suspect(&mut self, replica: u8, since: Millis) {
-        if let Some(link) = self.hub.links.get(self.spec.key.broker, replica) {
-            link.suspect(since);
+        self.deliveries.dispatch_in_order(&mut outer.jobs);
+        if !self.write_snapshot(now) {
+            wake_at = wake_at.min(now + 1);
         }
+        let (stall, end) = (self.machine.stall(), self.machine.known_end());
+        let is_behind = self
+            .machine
+            .progress()
+            .is_some_and(|it| Some(it.cursor()) < end);
+        let needs_answers = self.config.machine.order != Order::Concurrent
+            || matches!(
+                stall,
+                Some(Stall::Backlog | Stall::BudgetSpent | Stall::Draining)
+            );
+        let load = Load {
+            backlogged: (stall.is_none() && is_behind).into(),
+            pulls_in_flight: self.machine.pulls_in_flight(),
+            awaiting_handlers: (self.has_deliveries() && needs_answers).into(),
+        };
+        schedule.update(slot, wake_at, self.has_deliveries(), load);
     }
 
-    fn open(&mut self, _tenure: u32) {
-        let tenure = Tenure::new(
-            self.spec.queue.clone(),
-            self.spec.slot,
-            self.hub.mailbox.clone(),
-            self.shared.tracer.clone(),
-        );
-        self.deliveries
-            .restart(Some(Arc::new(tenure)), self.hub, self.shared);
+    /// Returns false if a reader was in the way.
+    fn write_snapshot(&mut self, now: Millis) -> bool {
+        let progress = self.machine.progress();
+        let lowest = progress.and_then(|progress| progress.lowest());
+        if lowest != self.oldest.map(|(offset, _)| offset) {
+            self.oldest = lowest.map(|offset| (offset, now));
+        }
+        self.spec.metrics.try_write(QueueSnapshot {
+            committed: self.machine.committed(),
+            finished: progress.map(|progress| progress.committable()),
+            lag: self.machine.lag(),
+            faults: self.machine.faults(),
+            cursor: progress.map(|progress| progress.cursor()),
+            end: self.machine.known_end(),
+            in_flight: progress.map_or(0, |progress| progress.len()),
+            bytes: self.deliveries.bytes(),
+            oldest: self.oldest,
+            stall: self.machine.stall(),
+            locked_at: self.machine.locked_at(),
+            counts: *self.deliveries.counts(),
+        })
     }
+}
 
-    fn drain_started(&mut self) -> u64 {
-        self.deliveries.drain_started()
-    }
-
-    fn abort(&mut self) {
-        self.deliveries.abort();
-    }
-
-    fn is_quiet(&self) -> bool {
-        self.deliveries.is_quiet(self.shared.config.machine.order)
-    }
-
-    fn redeliver(&mut self, offset: u64, reconsume_times: i32) {
-        self.deliveries
-            .redeliver(offset, reconsume_times, self.hub, self.shared);
-    }
-
-    fn forget(&mut self, offset: u64) {
-        self.deliveries.forget(offset, self.hub, self.shared);
-    }
-
-    fn released(&mut self) {
-        self.deliveries.restart(None, self.hub, self.shared);
-        self.shared
-            .control
-            .post(ControlCommand::Released(self.spec.key, self.spec.slot));
-    }
-
-    fn want_heartbeat(&mut self) {
-        self.shared
-            .control
-            .post(ControlCommand::HeartbeatWanted(self.spec.key.broker));
-    }
-
-    fn report(&mut self, event: Event) {
-        super::report::report(&event, self);
+/// What the machine must know of a message that a handler's answer left in `stage`.
+fn failure(message: &Message<'_>, stage: Stage) -> Failure {
+    let record = message.record();
+    Failure {
+        offset: message.queue_offset(),
+        commit_log_offset: (!record.is_inner_batch()).then(|| record.commit_log_offset()),
+        reconsume_times: message.raw_reconsume_times(),
+        disposition: match stage {
+            Stage::Retry(level) => Disposition::Retry(level),
+            Stage::DeadLetter => Disposition::DeadLetter,
+            _ => Disposition::Release,
+        },
+        body_bytes: message.body().len() as u32,
     }
 }

@@ -1,4 +1,5 @@
-//! Starts the threads, and wires the parts together.
+//! Checks the settings, wires the parts together, and starts and stops the threads.
 
+pub(crate) mod handles;
 pub(crate) mod launch;
-pub(crate) mod shared;
+pub(crate) mod options;

@@ -1,26 +1,26 @@
 //! The handoff without a pull loop, for the benchmarks. Not part of the stable API.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
+use ringpull_core::unstable::Millis;
 use ringpull_core::unstable::wire::Record;
-use ringpull_core::unstable::{Identity, Millis};
 
 use crate::api::consumer::Consumer;
 use crate::api::stream::Messages;
 use crate::base::error::Error;
+use crate::base::queue::MessageQueue;
+use crate::delivery::runner::{Runner, runner_factory};
 use crate::handoff::handler::Outcome;
-use crate::handoff::message::{Message, MessageQueue};
-use crate::handoff::{
-    Entry, Job, Runner, SharedReply, Span, Stage, Tenure, runner_factory, spawn_worker,
-};
-use crate::observe::timing::{QueueRecorder, Stopwatch};
-use crate::runtime::launch::failed;
-use crate::runtime::shared::Shared;
+use crate::handoff::job::Job;
+use crate::handoff::message::Message;
+use crate::handoff::reply::{Entry, SharedReply, Span, Tenure};
+use crate::handoff::state::Stage;
+use crate::observe::timing::{QueueRecorder, Recorder, Stopwatch};
+use crate::runtime::handles::Runtime;
 
 /// One reply that is offered again and again.
 pub struct Handoff {
-    shared: Arc<Shared>,
+    runtime: Arc<Runtime>,
     reply: Arc<SharedReply>,
     runner: Box<dyn Runner>,
     stopwatch: Stopwatch,
@@ -35,46 +35,35 @@ fn acknowledge(message: &Message<'_>) -> Outcome {
 impl Handoff {
     /// The reply holds `record` this many times, at least once.
     pub fn new(record: Record<'_>, messages: u64) -> Result<Self, Error> {
-        let mut config = Consumer::builder("bench").config;
-        (config.cores, config.workers) = (vec![None], 1);
-        let shared = Arc::new(Shared::new(
-            config,
-            Identity::new("bench", "bench").map_err(failed)?,
-            None,
-        ));
-        shared.pool.add_worker();
+        let builder = Consumer::builder("bench").name_server("127.0.0.1:9876");
+        let runtime = Runtime::new(builder.workers(1).options.check()?, None);
+        runtime.pool.roster().add();
         let content = (0, Span::new(0, record.body_range(), false), Span::default());
         let queue = MessageQueue::new("", "bench", "broker-a", 0);
-        let reply = SharedReply {
-            buffer: record.as_bytes().into(),
-            entries: (0..messages)
-                .map(|offset| Entry::new(offset, record, 0, content))
-                .collect(),
-            tenure: Some(Arc::new(Tenure::new(
-                queue,
-                0,
-                shared.loops[0].clone(),
-                None,
-            ))),
-            ..SharedReply::default()
-        };
+        let mut reply = SharedReply::default();
+        reply.buffer = record.as_bytes().into();
+        reply
+            .entries
+            .extend((0..messages).map(|sequence| Entry::new(sequence, record, 0, content)));
+        let inbox = runtime.mail.loops[0].inbox().clone();
+        reply.tenure = Some(Tenure::new(queue, Some(0), inbox, None));
         Ok(Self {
             reply: Arc::new(reply),
             runner: runner_factory(|| acknowledge)(),
             stopwatch: Stopwatch::default(),
-            recorder: QueueRecorder::new(&shared.recorder),
-            shared,
+            recorder: QueueRecorder::new(&Recorder::new()),
+            runtime,
         })
     }
 
-    /// Gives the one slot to a worker thread.
+    /// Gives the one worker's place to a worker thread.
     pub fn spawn_worker(&self) -> Result<(), Error> {
-        spawn_worker(&self.shared, &runner_factory(|| acknowledge), 0)
+        self.runtime.spawn_worker(runner_factory(|| acknowledge), 0)
     }
 
-    /// Gives the one slot to a stream.
+    /// Gives the one worker's place to a stream.
     pub fn stream(&self) -> Messages {
-        Messages::new(self.shared.clone())
+        Messages::new(self.runtime.clone())
     }
 
     /// Offers the reply, once the last round has let go of it. With a time, it may be sampled.
@@ -92,27 +81,23 @@ impl Handoff {
             self.stopwatch
                 .probe(now, reply.entries.len(), &self.recorder)
         });
-        assert!(
-            self.shared
-                .pool
-                .offer(Job::shared(self.reply.clone()))
-                .is_ok()
-        );
-        self.shared.pool.call_worker();
+        let job = Job::shared(self.reply.clone());
+        assert!(self.runtime.pool.offer(job).is_ok());
+        self.runtime.pool.roster().call_worker();
     }
 
     /// Does a worker's part on this thread.
     pub fn work(&mut self) {
-        while let Some(job) = self.shared.pool.take(1) {
-            self.runner.run(job, 0, &self.shared.pool);
+        while let Some(job) = self.runtime.pool.take(1) {
+            self.runner.run(job, 0, self.runtime.pool.roster());
         }
     }
 
-    /// Takes the news, and returns whether every message is acknowledged.
+    /// Takes the completion, and returns whether every message is acknowledged.
     pub fn collect(&self) -> bool {
-        self.shared.loops[0].take_completion();
+        self.runtime.mail.loops[0].inbox().take_completion();
         self.reply.tenure().begin_collecting();
-        self.reply.has_completions.swap(false, Ordering::AcqRel)
+        self.reply.has_completions.lower()
             && self
                 .reply
                 .entries
@@ -123,6 +108,6 @@ impl Handoff {
 
 impl Drop for Handoff {
     fn drop(&mut self) {
-        self.shared.stop(Ok(()));
+        self.runtime.stop(Ok(()));
     }
 }

@@ -1,5 +1,4 @@
-//! What the simulator and the benches need.
+//! What our own simulator and benchmarks need. Not part of the stable API.
 
 pub mod handoff_bench;
-#[cfg(feature = "simulation")]
 pub mod simulation;

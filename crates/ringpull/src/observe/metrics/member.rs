@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use metrics::Label;
 
-use crate::runtime::shared::lock;
+use crate::base::sync::lock;
 
 /// The group and the name of each consumer that is publishing.
 static IN_USE: Mutex<BTreeSet<(String, String)>> = Mutex::new(BTreeSet::new());

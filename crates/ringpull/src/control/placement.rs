@@ -1,0 +1,114 @@
+//! Which loop holds which queue, and telling the user when one comes or goes.
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use ringpull_core::unstable::wire::Subscription;
+use ringpull_core::unstable::{Assignment, Millis};
+
+use crate::base::queue::MessageQueue;
+use crate::mail::{LoopCommand, Mail, QueueSpec};
+use crate::memory::budget::Budget;
+use crate::observe::registry::Registry;
+
+/// A change in the queues that this member reads.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum QueueEvent {
+    /// The queue is in our share. Its messages follow once the previous owner has let go.
+    Assigned(MessageQueue),
+    /// The queue has been drained, committed and given up.
+    Revoked(MessageQueue),
+}
+
+pub(crate) type Listener = Arc<dyn Fn(&QueueEvent) + Send + Sync>;
+
+pub(crate) struct Placement {
+    mail: Arc<Mail>,
+    registry: Arc<Registry>,
+    budget: Arc<Budget>,
+    listener: Option<Listener>,
+    /// The loop of each slot that has been used.
+    loop_of: BTreeMap<u16, usize>,
+    /// How many queues each loop holds.
+    loads: Vec<usize>,
+}
+
+impl Placement {
+    pub(crate) fn new(
+        mail: Arc<Mail>,
+        registry: Arc<Registry>,
+        budget: Arc<Budget>,
+        listener: Option<Listener>,
+    ) -> Self {
+        Self {
+            loads: vec![0; mail.loops.len()],
+            mail,
+            registry,
+            budget,
+            listener,
+            loop_of: BTreeMap::new(),
+        }
+    }
+
+    /// Gives a queue to the loop that holds the fewest. One that we have had before returns to its
+    /// loop, which may still get a reply about it.
+    pub(super) fn assign(
+        &mut self,
+        assignment: &Assignment,
+        subscription: Subscription<'_>,
+        queue: MessageQueue,
+        now: Millis,
+    ) {
+        let Assignment { slot, key, .. } = *assignment;
+        if assignment.is_new_to_slot {
+            let least_loaded = (0..self.loads.len()).min_by_key(|&index| self.loads[index]);
+            self.loop_of.insert(slot, least_loaded.unwrap_or(0));
+        }
+        self.count(slot, 1);
+        let spec = QueueSpec {
+            key,
+            slot,
+            queue: queue.clone(),
+            expression: subscription.expression.to_owned(),
+            is_sql: subscription.sql,
+            version: subscription.version,
+            kind: assignment.kind,
+            metrics: self.registry.add(slot, queue.clone(), now),
+        };
+        self.announce(&QueueEvent::Assigned(queue));
+        self.tell(slot, LoopCommand::Assign(*assignment, spec));
+    }
+
+    pub(super) fn released(&mut self, slot: u16) {
+        if let Some(metrics) = self.registry.remove(slot) {
+            self.count(slot, -1);
+            self.announce(&QueueEvent::Revoked(metrics.queue.clone()));
+        }
+    }
+
+    /// Sends a command to the loop of the queue in `slot`.
+    pub(super) fn tell(&self, slot: u16, command: LoopCommand) {
+        debug_assert!(self.loop_of.contains_key(&slot), "it was never assigned");
+        if let Some(&index) = self.loop_of.get(&slot) {
+            self.mail.loops[index].post(command);
+        }
+    }
+
+    fn count(&mut self, slot: u16, change: isize) {
+        if let Some(&index) = self.loop_of.get(&slot) {
+            self.loads[index] = self.loads[index].saturating_add_signed(change);
+        }
+        self.budget.set_queues(self.loads.iter().sum());
+    }
+
+    fn announce(&self, event: &QueueEvent) {
+        tracing::debug!(?event, "our share changed");
+        if let Some(listener) = &self.listener
+            && catch_unwind(AssertUnwindSafe(|| listener(event))).is_err()
+        {
+            tracing::error!(?event, "the queue listener panicked");
+        }
+    }
+}

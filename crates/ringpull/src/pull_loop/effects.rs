@@ -1,0 +1,186 @@
+//! A queue machine's effects: requests onto links, and its decisions onto the queue's deliveries.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use ringpull_core::unstable::pull::{Effects, Event, Uncopied};
+use ringpull_core::unstable::wire::{Content, Extent, Request, RetryCopy};
+use ringpull_core::unstable::{MASTER, Millis, Unsent};
+
+use super::links::Links;
+use super::report::Reporter;
+use crate::base::config::Config;
+use crate::delivery::deliveries::Deliveries;
+use crate::handoff::job::Job;
+use crate::handoff::reply::{SharedReply, Tenure};
+use crate::mail::{ControlCommand, LoopCommand, Mail, Mailbox, QueueSpec};
+use crate::memory::budget::Budget;
+use crate::memory::buffers::Buffers;
+use crate::memory::decompress::Decompressor;
+use crate::observe::timing::Stopwatch;
+use crate::observe::trace::Tracer;
+use crate::offset_file::store::{Asker, OffsetStore};
+use crate::transport::connection::Dialer;
+
+/// A broker closes the connection on a frame of over 16 MiB. This leaves room for the header.
+const MAX_COPY_BYTES: usize = 15 << 20;
+
+/// The parts of a loop that its machines act on. Only code that drives a machine takes the whole.
+pub(crate) struct LoopEffects {
+    /// The time of the present turn.
+    pub(super) now: Millis,
+    pub(super) links: Links,
+    pub(super) buffers: Buffers<SharedReply>,
+    pub(super) decompressor: Decompressor,
+    pub(super) stopwatch: Stopwatch,
+    pub(super) reporter: Reporter,
+    /// Jobs that have not been dispatched yet.
+    pub(super) jobs: VecDeque<Job>,
+    /// How many messages the present turn has brought.
+    pub(super) new_messages: usize,
+    pub(super) mailbox: Arc<Mailbox<LoopCommand>>,
+    pub(super) mail: Arc<Mail>,
+    offset_store: Option<OffsetStore>,
+    tracer: Option<Arc<Tracer>>,
+}
+
+impl LoopEffects {
+    /// For the loop with this index.
+    pub(crate) fn new(
+        index: usize,
+        mail: Arc<Mail>,
+        dialer: Dialer,
+        budget: Arc<Budget>,
+        offset_store: Option<OffsetStore>,
+        tracer: Option<Arc<Tracer>>,
+    ) -> Self {
+        Self {
+            now: 0,
+            links: Links::new(dialer),
+            buffers: Buffers::new(budget),
+            decompressor: Decompressor::default(),
+            stopwatch: Stopwatch::default(),
+            reporter: Reporter::new(mail.control.clone()),
+            jobs: VecDeque::new(),
+            new_messages: 0,
+            mailbox: mail.loops[index].clone(),
+            mail,
+            offset_store,
+            tracer,
+        }
+    }
+}
+
+/// The loop's effects, for the length of one call of one queue's machine.
+pub(super) struct QueueEffects<'a> {
+    pub(super) outer: &'a mut LoopEffects,
+    pub(super) config: &'a Config,
+    pub(super) spec: &'a QueueSpec,
+    pub(super) deliveries: &'a mut Deliveries,
+    /// The broker answers a pull below this offset at once, so such a pull can be timed.
+    pub(super) known_end: Option<u64>,
+}
+
+impl Effects for QueueEffects<'_> {
+    fn send(&mut self, replica: u8, opaque: i32, request: &Request<'_>) -> Result<(), Unsent> {
+        let (outer, spec) = (&mut *self.outer, self.spec);
+
+        outer
+            .links
+            .send(spec.key.broker, replica, opaque, request)?;
+        if let Request::Pull {
+            hold_ms, offset, ..
+        } = *request
+            && (hold_ms == 0 || Some(offset) < self.known_end)
+        {
+            outer.stopwatch.note_pull(outer.now, opaque);
+        }
+        Ok(())
+    }
+
+    fn ask_local_store(&mut self, opaque: i32, request: &Request<'_>) -> Result<(), Unsent> {
+        let store = self.outer.offset_store.as_ref().ok_or(Unsent)?;
+        let asker = Asker::Loop(self.outer.mailbox.clone());
+        store.ask(&self.spec.queue, opaque, request, asker)
+    }
+
+    fn send_copy(&mut self, opaque: i32, copy: &RetryCopy<'_>) -> Result<(), Uncopied> {
+        let message = self.deliveries.message(copy.origin.offset);
+        let message = message.ok_or(Uncopied::NotHeld)?;
+        let record = message.record();
+        // A whole record goes as it was stored: decompressed, it might exceed the broker's limit.
+        let (body, sys_flag) = match record.is_inner_batch() {
+            true => (message.body(), 0),
+            false => (record.body(), record.sys_flag()),
+        };
+        if body.len() > MAX_COPY_BYTES && copy.extent != Extent::Notice {
+            return Err(Uncopied::TooLarge);
+        }
+        let content = Some(Content {
+            record,
+            flag: message.flag(),
+            body,
+            properties: message.raw_properties(),
+            sys_flag,
+        });
+        let request = Request::RetryCopy(&RetryCopy { content, ..*copy });
+        let (links, broker) = (&mut self.outer.links, self.spec.key.broker);
+        let index = links.find(broker, MASTER).map_err(|_| Uncopied::Unsent)?;
+        if links.at(index).link.is_congested() {
+            return Err(Uncopied::Busy);
+        }
+        let sent = links.send(broker, MASTER, opaque, &request);
+        sent.map_err(|Unsent| Uncopied::Unsent)
+    }
+
+    fn suspect(&mut self, replica: u8, since: Millis) {
+        if let Ok(index) = self.outer.links.find(self.spec.key.broker, replica) {
+            self.outer.links.at(index).link.suspect(since);
+        }
+    }
+
+    fn open(&mut self, _tenure: u32) {
+        let (outer, queue) = (&mut *self.outer, self.spec.queue.clone());
+        let (inbox, tracer) = (outer.mailbox.inbox().clone(), outer.tracer.clone());
+        let tenure = Tenure::new(queue, Some(self.spec.slot), inbox, tracer);
+        self.deliveries.restart(Some(tenure), &mut outer.buffers);
+    }
+
+    fn drain_started(&mut self) -> u64 {
+        self.deliveries.drain_started()
+    }
+
+    fn abort(&mut self) {
+        self.deliveries.abort();
+    }
+
+    fn is_quiet(&self) -> bool {
+        self.deliveries.is_quiet()
+    }
+
+    fn redeliver(&mut self, offset: u64, reconsume_times: i32) {
+        let jobs = &mut self.outer.jobs;
+        self.deliveries.redeliver(offset, reconsume_times, jobs);
+    }
+
+    fn forget(&mut self, offset: u64) {
+        let LoopEffects { jobs, buffers, .. } = self.outer;
+        self.deliveries.forget(offset, jobs, buffers);
+    }
+
+    fn released(&mut self) {
+        self.deliveries.restart(None, &mut self.outer.buffers);
+        let command = ControlCommand::Released(self.spec.key, self.spec.slot);
+        self.outer.mail.control.post(command);
+    }
+
+    fn want_heartbeat(&mut self) {
+        let command = ControlCommand::HeartbeatWanted(self.spec.key.broker);
+        self.outer.mail.control.post(command);
+    }
+
+    fn report(&mut self, event: Event) {
+        let (outer, deliveries) = (&mut *self.outer, &mut *self.deliveries);
+        (outer.reporter).report(&event, outer.now, self.spec, deliveries, &outer.links);
+    }
+}

@@ -1,0 +1,206 @@
+//! A consumer's settings as the user gave them, their defaults, and the check that yields a `Config`.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ringpull_core::allocation::{Average, Strategy};
+use ringpull_core::unstable::{FENCE_MARKER, Identity, MAX_TOPICS, Settings, name};
+
+use crate::base::config::{Config, Driver};
+use crate::base::cpus;
+use crate::base::error::{Error, failed};
+use crate::base::subscription::{Subscription, in_namespace};
+use crate::base::time::millis;
+use crate::control::placement::Listener;
+use crate::delivery::order::KeyFunction;
+use crate::handoff::pool::MAX_WORKERS;
+use crate::transport::address::parse_name_servers;
+use crate::transport::connection::Dialer;
+
+const MAX_NAME_SERVERS: usize = 32;
+
+/// Where handlers run.
+#[derive(Clone, Copy)]
+pub(crate) enum Placing {
+    Workers(usize),
+    Inline,
+}
+
+/// The user's code and secrets. They need no check, and each goes only to the part that uses it.
+#[derive(Clone)]
+pub(crate) struct Hooks {
+    pub(crate) dialer: Dialer,
+    pub(crate) strategy: Arc<dyn Strategy + Send + Sync>,
+    pub(crate) key_of: KeyFunction,
+    pub(crate) listener: Option<Listener>,
+}
+
+impl Default for Hooks {
+    fn default() -> Self {
+        Self {
+            dialer: Dialer::default(),
+            strategy: Arc::new(Average),
+            key_of: Arc::new(|message| message.sharding_key().map(str::as_bytes)),
+            listener: None,
+        }
+    }
+}
+
+/// What the builder's methods write. `None` stands for a default that `check` fills in.
+#[derive(Clone, Default)]
+pub(crate) struct Options {
+    pub(crate) hooks: Hooks,
+    pub(crate) machine: Settings,
+    pub(crate) group: String,
+    pub(crate) subscriptions: Vec<Subscription>,
+    pub(crate) name_servers: Vec<String>,
+    pub(crate) namespace: String,
+    pub(crate) instance_name: Option<String>,
+    pub(crate) driver: Driver,
+    pub(crate) cores: Option<Vec<usize>>,
+    pub(crate) is_pinned: Option<bool>,
+    pub(crate) placing: Option<Placing>,
+    pub(crate) spin: Duration,
+    pub(crate) memory_budget: Option<usize>,
+    pub(crate) max_message_size: Option<usize>,
+    pub(crate) consume_timeout: Option<Duration>,
+    pub(crate) retries_start: bool,
+    pub(crate) traces: bool,
+    pub(crate) metrics_interval: Option<Duration>,
+    pub(crate) offset_dir: Option<PathBuf>,
+    pub(crate) java_offsets: Option<PathBuf>,
+}
+
+impl Options {
+    pub(crate) fn check(&self) -> Result<Config, Error> {
+        let (namespace, machine) = (&self.namespace, self.machine);
+        if !namespace.is_empty() {
+            name::validate_namespace(namespace)
+                .map_err(|reason| Error::invalid("namespace", namespace, reason))?;
+        }
+        let group = in_namespace(namespace, &self.group);
+        for name in [&self.group, &group] {
+            name::validate_group(name).map_err(|reason| Error::invalid("group", name, reason))?;
+        }
+        // The group's retry topic takes one place.
+        let (topics, most_topics) = (self.subscriptions.iter(), MAX_TOPICS - 1);
+        within("number of topics", topics.len(), 0..=most_topics)?;
+        let subscriptions = topics.map(|it| it.resolve(namespace));
+        let budget = self.memory_budget.unwrap_or(64 << 20);
+        let size = self.max_message_size.unwrap_or(16 << 20);
+        let timeout = self.consume_timeout.unwrap_or(Duration::from_secs(15 * 60));
+        let config = Config {
+            machine,
+            subscriptions: subscriptions.collect::<Result<_, _>>()?,
+            name_servers: self.name_servers()?,
+            namespace: namespace.clone(),
+            workers: match self.placing {
+                None => Some(cpus::parallelism().clamp(4, 20)),
+                Some(Placing::Workers(count)) => Some(within("workers", count, 1..=MAX_WORKERS)?),
+                Some(Placing::Inline) => None,
+            },
+            cores: cpus::place(self.cores.as_deref(), self.is_pinned.unwrap_or(true))?,
+            driver: choose_driver(self.driver)?,
+            memory_budget: within("memory_budget", budget, 1 << 20..=usize::MAX / 2)?,
+            max_message_size: within("max_message_size", size, 1..=128 << 20)?,
+            identity: Identity::new(&client_id(self.instance_name.as_deref())?, &group)
+                .map_err(failed)?,
+            consume_timeout: timeout,
+            spin: self.spin,
+            retries_start: self.retries_start,
+            traces: self.traces,
+        };
+        within("consume_timeout in ms", millis(timeout), 1..=u64::MAX)?;
+        if let Some(interval) = self.metrics_interval {
+            within("publish_metrics in ms", millis(interval), 10..=u64::MAX)?;
+        }
+        within("pull_batch", machine.pull_batch, 1..=65_535)?;
+        within("max_buffered", machine.max_buffered, 1..=u64::MAX)?;
+        within("max_span", machine.max_span, 1..=u64::MAX)?;
+        within("suspend in ms", machine.suspend_ms, 1..=u64::MAX)?;
+        within("lock_renewal in ms", machine.lock_renewal_ms, 100..=20_000)?;
+        let request_timeout = machine.request_timeout_ms;
+        within("request_timeout in ms", request_timeout, 100..=600_000)?;
+        match self.offset_dir.as_ref().or(self.java_offsets.as_ref()) {
+            Some(path) if !machine.broadcast => {
+                let reason = "only a broadcasting consumer keeps offsets in a file";
+                Err(Error::invalid("offset path", path.display(), reason))
+            }
+            _ => Ok(config),
+        }
+    }
+
+    fn name_servers(&self) -> Result<Vec<String>, Error> {
+        let listed = match self.name_servers.is_empty() {
+            true => std::env::var("NAMESRV_ADDR")
+                .map_err(|_| Error::invalid("name server", "", "give one, or set NAMESRV_ADDR"))?,
+            false => self.name_servers.join(";"),
+        };
+        let servers = parse_name_servers(&listed)
+            .map_err(|reason| Error::invalid("name server", &listed, reason))?;
+        within(
+            "number of name servers",
+            servers.len(),
+            1..=MAX_NAME_SERVERS,
+        )?;
+        Ok(servers)
+    }
+}
+
+fn within<T: PartialOrd + Display>(
+    setting: &'static str,
+    value: T,
+    range: RangeInclusive<T>,
+) -> Result<T, Error> {
+    let reason = match range.into_inner() {
+        (least, _) if value < least => format!("the least is {least}"),
+        (_, most) if value > most => format!("the most is {most}"),
+        _ => return Ok(value),
+    };
+    Err(Error::invalid(setting, value, reason))
+}
+
+fn choose_driver(driver: Driver) -> Result<Driver, Error> {
+    let named = std::env::var("RINGPULL_DRIVER").unwrap_or_default();
+    match (driver, named.as_str()) {
+        (Driver::Auto, "io_uring") => Ok(Driver::IoUring),
+        (Driver::Auto, "epoll") => Ok(Driver::Epoll),
+        (Driver::Auto, named) if !matches!(named, "" | "auto") => Err(Error::invalid(
+            "RINGPULL_DRIVER",
+            named,
+            "it is auto, io_uring or epoll",
+        )),
+        _ => Ok(driver),
+    }
+}
+
+/// Containers may share an address, a host name and a pid, so the default name is random.
+fn client_id(instance: Option<&str>) -> Result<String, Error> {
+    use std::hash::{BuildHasher, RandomState};
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
+    let instance = match instance {
+        Some(name) if (1..=100).contains(&name.len()) && name.chars().all(is_plain) => {
+            name.to_owned()
+        }
+        Some(name) => {
+            return Err(Error::invalid(
+                "instance name",
+                name,
+                "use 1 to 100 letters, digits, '-', '_' or '.'",
+            ));
+        }
+        None => format!(
+            "{}-{:012x}",
+            std::process::id(),
+            RandomState::new().hash_one(()) >> 16
+        ),
+    };
+    let host = rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .replace(|c| !is_plain(c), "_");
+    Ok(format!("{host}{FENCE_MARKER}{instance}"))
+}
