@@ -61,6 +61,7 @@ pub use api::monitor::Monitor;
 pub use api::stream::Messages;
 pub use base::config::Driver;
 pub use base::error::{Cause, Error};
+pub use base::offset_error::OffsetFileError;
 pub use base::queue::MessageQueue;
 pub use control::placement::QueueEvent;
 pub use handoff::handler::{Batch, Handler, Outcome, Ticket};
@@ -68,7 +69,6 @@ pub use handoff::message::Message;
 pub use observe::health::{Health, Problem};
 pub use observe::stats::{QueueStats, Stats};
 pub use observe::timing::{Histogram, Times};
-pub use offset_file::OffsetFileError;
 pub use ringpull_core::allocation;
 #[doc(inline)]
 pub use ringpull_core::{Order, Stall, StartFrom, Undeliverable};

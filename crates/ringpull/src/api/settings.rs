@@ -166,15 +166,15 @@ impl<'de> Deserialize<'de> for Time {
     }
 }
 
-struct Size(ByteSize);
+/// One that does not fit becomes the largest, which the start then refuses.
+struct Size(usize);
 
 impl<'de> Deserialize<'de> for Size {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let explain =
             |_| D::Error::custom("expected a number of bytes, or a size such as \"16 MiB\"");
-        ByteSize::deserialize(deserializer)
-            .map(Self)
-            .map_err(explain)
+        let size = ByteSize::deserialize(deserializer).map_err(explain)?;
+        Ok(Self(size.as_u64().try_into().unwrap_or(usize::MAX)))
     }
 }
 
@@ -221,12 +221,12 @@ impl Settings {
         set!(std::convert::identity => cores, pin, workers, pull_batch, max_buffered, max_span, max_retries);
         set!(std::convert::identity => fenced_handover, retry_start, trace);
         set!(Into::into => order, driver, undeliverable, credentials);
-        set!(Time::get => spin, suspend, consume_timeout, commit_interval, drain_timeout);
-        set!(Time::get => lock_renewal, request_timeout);
-        set!(Size::get => memory_budget, max_message_size);
-        set!(Start::get => start_from);
+        set!(|it: Time| it.0 => spin, suspend, consume_timeout, commit_interval, drain_timeout);
+        set!(|it: Time| it.0 => lock_renewal, request_timeout);
+        set!(|it: Size| it.0 => memory_budget, max_message_size);
+        set!(|it: Start| it.0 => start_from);
         #[cfg(feature = "metrics")]
-        set!(Time::get => publish_metrics);
+        set!(|it: Time| it.0 => publish_metrics);
         #[cfg(feature = "tls")]
         if let Some(files) = &self.tls {
             builder = builder.tls(files.load()?);
@@ -259,25 +259,6 @@ impl Settings {
     }
 }
 
-impl Size {
-    /// The start refuses a size that is too large.
-    fn get(self) -> usize {
-        usize::try_from(self.0.as_u64()).unwrap_or(usize::MAX)
-    }
-}
-
-impl Time {
-    fn get(self) -> Duration {
-        self.0
-    }
-}
-
-impl Start {
-    fn get(self) -> StartFrom {
-        self.0
-    }
-}
-
 impl From<Keys> for Credentials {
     fn from(keys: Keys) -> Self {
         let credentials = Self::new(keys.access_key, keys.secret_key);
@@ -290,7 +271,7 @@ impl From<Keys> for Credentials {
 
 #[cfg(feature = "tls")]
 impl TlsFiles {
-    fn load(&self) -> Result<crate::Tls, String> {
+    fn load(&self) -> Result<crate::transport::tls::Tls, String> {
         use crate::transport::tls::Tls;
         let read = |path: &PathBuf| {
             std::fs::read(path).map_err(|error| match path.to_string_lossy() {

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use crate::offset_file::OffsetFileError;
+use super::offset_error::OffsetFileError;
 
 pub(crate) type AnyError = dyn std::error::Error + Send + Sync;
 

@@ -4,6 +4,7 @@ pub(crate) mod config;
 pub(crate) mod cpus;
 pub(crate) mod error;
 pub(crate) mod life;
+pub(crate) mod offset_error;
 pub(crate) mod queue;
 pub(crate) mod subscription;
 pub(crate) mod sync;

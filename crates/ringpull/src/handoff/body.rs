@@ -5,7 +5,8 @@ use ringpull_core::unstable::pull::unpack::Unpacked;
 use ringpull_core::unstable::wire::Record;
 
 use super::reply::{Entry, SharedReply, Span};
-use crate::memory::decompress::{DecompressError, Decompressor};
+use crate::memory::decompress::Decompressor;
+use crate::memory::decompress::output::DecompressError;
 
 /// Why a record cannot be delivered.
 #[derive(Debug, thiserror::Error)]

@@ -9,8 +9,10 @@ use std::path::{Path, PathBuf};
 use std::{env, mem};
 
 use super::cluster::Cluster;
-use super::{CLUSTER_EXTENSION, OffsetFile, OffsetFileError, Positions};
+use super::positions::Positions;
+use super::{CLUSTER_EXTENSION, OffsetFile};
 use super::{format, java, load, read_bounded, refused, sync_dir};
+use crate::base::offset_error::OffsetFileError;
 
 #[derive(Debug)]
 pub(crate) struct OffsetDirectory {

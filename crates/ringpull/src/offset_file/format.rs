@@ -8,7 +8,7 @@
 
 use std::fmt::Write;
 
-use super::{Positions, Unreadable};
+use super::positions::{Positions, Unreadable};
 
 const SIGNATURE: &str = "ringpull-offsets ";
 const VERSION: u32 = 1;

@@ -2,7 +2,7 @@
 
 use ringpull_core::unstable::wire::ResetReader;
 
-use super::{Positions, Unreadable};
+use super::positions::{Positions, Unreadable};
 
 pub(super) fn parse(bytes: &[u8]) -> Result<Positions, Unreadable> {
     let damaged = |reason: &str| Unreadable::Damaged(reason.to_owned());

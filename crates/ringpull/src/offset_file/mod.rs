@@ -7,83 +7,22 @@ mod cluster;
 pub(crate) mod directory;
 mod format;
 mod java;
+mod positions;
 pub(crate) mod store;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    collections::BTreeMap,
-    fs::{self, File, TryLockError},
-    io::{self, ErrorKind, Read, Write},
-    path::{Path, PathBuf},
-};
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind, Read, Write};
+use std::path::{Path, PathBuf};
 
 use self::cluster::Cluster;
+use self::positions::{Positions, Unreadable};
+use crate::base::offset_error::OffsetFileError;
 
 const CLUSTER_EXTENSION: &str = "cluster";
 /// Far above the 150 KiB that 1,600 queues take in Java's layout.
 const FILE_BYTES_MAX: u64 = 32 << 20;
-
-/// Next offsets, by topic, broker and queue id.
-type Positions = BTreeMap<(String, String, u32), u64>;
-
-/// The offset file of a broadcasting consumer cannot be used.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum OffsetFileError {
-    /// Another consumer holds the file.
-    #[error(
-        "the offset file {path} is in use by another consumer; \
-         give each its own instance name or offset directory"
-    )]
-    #[non_exhaustive]
-    Locked {
-        /// The offset file.
-        path: PathBuf,
-    },
-    /// Neither the file nor its backup can be understood.
-    #[error(
-        "the offset file {path} is damaged ({reason}) and has no good backup; \
-         restore it, or delete both to begin at the start position"
-    )]
-    #[non_exhaustive]
-    Damaged {
-        /// The offset file.
-        path: PathBuf,
-        /// What is wrong with it.
-        reason: String,
-    },
-    /// A later release wrote the file.
-    #[error("the offset file {path} has format version {version}, which needs a newer ringpull")]
-    #[non_exhaustive]
-    NewerVersion {
-        /// The offset file.
-        path: PathBuf,
-        /// The version that it declares.
-        version: u32,
-    },
-    /// The operating system refused.
-    #[error("cannot {action} {path}: {cause}")]
-    #[non_exhaustive]
-    Io {
-        /// What was tried.
-        action: &'static str,
-        /// The file or directory.
-        path: PathBuf,
-        /// The refusal.
-        cause: io::Error,
-    },
-    /// There is no default directory.
-    #[error("neither XDG_STATE_HOME nor HOME is set; name a directory for the offset file")]
-    NoDirectory,
-}
-
-/// Why the bytes of a file gave no positions.
-#[derive(Debug, PartialEq, Eq)]
-enum Unreadable {
-    Damaged(String),
-    NewerVersion(u32),
-}
 
 /// The positions of one consumer, and the lock that keeps others from them.
 #[derive(Debug)]

@@ -79,11 +79,12 @@ impl Options {
         let (namespace, machine) = (&self.namespace, self.machine);
         if !namespace.is_empty() {
             name::validate_namespace(namespace)
-                .map_err(|reason| Error::invalid("namespace", namespace, reason))?;
+                .map_err(|reason| Error::invalid_by("namespace", namespace, reason))?;
         }
         let group = in_namespace(namespace, &self.group);
         for name in [&self.group, &group] {
-            name::validate_group(name).map_err(|reason| Error::invalid("group", name, reason))?;
+            name::validate_group(name)
+                .map_err(|reason| Error::invalid_by("group", name, reason))?;
         }
         // The group's retry topic takes one place.
         let (topics, most_topics) = (self.subscriptions.iter(), MAX_TOPICS - 1);

@@ -6,7 +6,7 @@
 use lz4_flex::block::{self, DecompressError as BlockError};
 use twox_hash::XxHash32;
 
-use super::{DecompressError, Output};
+use super::output::{DecompressError, Output};
 
 const MAGIC: u32 = 0x184D_2204;
 const VERSION_MASK: u8 = 0xC0;
