@@ -37,8 +37,8 @@ pub mod wire {
     pub use crate::wire::header::Language;
     pub use crate::wire::plain::PlainRecord;
     pub use crate::wire::readers::{
-        MembersReader, ResetItem, ResetReader, RouteItem, RouteReader, StatsItem, StatsReader,
-        SubscriptionItem, SubscriptionTableReader,
+        MembersReader, ResetItem, ResetReader, RouteItem, RouteReader, SubscriptionItem,
+        SubscriptionTableReader,
     };
     pub use crate::wire::record::{Layout, RecordHead, RecordTail};
     pub use crate::wire::record_writer::{NewRecord, encode_batch_entry, encode_property};

@@ -93,17 +93,11 @@ fn both_forms_of_a_reset_agree() {
 }
 
 #[test]
-fn members_stats_and_subscriptions_are_read() {
+fn members_and_subscriptions_are_read() {
     assert_reads(
         invariants::members,
         MEMBERS,
         &[r#""10.0.0.1@a""#, r#""主机@😀""#],
-    );
-    assert_reads(
-        invariants::stats,
-        STATS,
-        &["StatsItem { topic: \"T\", broker: \"b\", queue_id: 1, \
-        broker_offset: 9, consumer_offset: 5, last_store_ms: 77 }"],
     );
     assert_reads(
         invariants::subscriptions,

@@ -197,7 +197,7 @@ pub enum Request<'a> {
         body: &'a [u8],
         batch: bool,
     },
-    /// An empty topic means all. Answered with a body for [`StatsReader`](super::StatsReader).
+    /// An empty topic means all.
     ConsumeStats {
         group: &'a str,
         topic: &'a str,

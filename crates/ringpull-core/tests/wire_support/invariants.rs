@@ -124,7 +124,7 @@ macro_rules! body_readers {
 }
 
 body_readers!(route: RouteReader<Name>, members: MembersReader, reset: ResetReader<Name>,
-    stats: StatsReader<Name>, subscriptions: SubscriptionTableReader<Name>);
+    subscriptions: SubscriptionTableReader<Name>);
 
 pub fn facts(bytes: &[u8]) -> Outcome {
     at_any_split(|step| {
@@ -139,7 +139,7 @@ pub fn facts(bytes: &[u8]) -> Outcome {
 
 /// No reader of a body depends on splits.
 pub fn bodies(bytes: &[u8]) {
-    for read in [route, members, reset, stats, subscriptions, facts] {
+    for read in [route, members, reset, subscriptions, facts] {
         let _ = read(bytes);
     }
 }

@@ -89,7 +89,11 @@ fn statistics(
     let group = &admin.access().group(group)?;
     let topic = &topic.map_or(Ok(String::new()), |topic| admin.access().topic(topic))?;
     let answer = admin.call(broker, Request::ConsumeStats { group, topic })?;
-    let json = json_of(answer)?;
+    let found = read_statistics(admin, &json_of(answer)?);
+    found.ok_or_else(|| Error::malformed(broker, "a queue in its statistics has no name"))
+}
+
+fn read_statistics(admin: &Admin, json: &serde_json::Value) -> Option<Vec<Progress>> {
     let found = items(&json["offsetTable"]).map(|pair| {
         Some(Progress {
             queue: admin.queue(&pair[0])?,
@@ -98,8 +102,7 @@ fn statistics(
             oldest: 0,
         })
     });
-    let found = Option::from_iter(found);
-    found.ok_or_else(|| Error::malformed(broker, "a queue in its statistics has no name"))
+    found.collect()
 }
 
 /// The ids of the queues that surely have no offset. The broker lists only writable queues.
@@ -112,7 +115,7 @@ fn queues_without_offset(
     let (group, topic) = (&admin.access().group(group)?, &admin.access().topic(topic)?);
     let answer = admin.call(broker, Request::ConsumeTimeSpan { topic, group })?;
     if answer.reply.code == response::UNSUPPORTED {
-        // Then it is no 4.9, and has made nothing up.
+        // Every 4.9 broker has this request, and later ones do not make an offset up.
         return Ok(BTreeSet::new());
     }
     let json = json_of(answer)?;
@@ -120,4 +123,21 @@ fn queues_without_offset(
         .filter(|span| span["delayTime"].as_i64() > Some(NO_OFFSET_DELAY_MS))
         .filter_map(|span| u32::try_from(span["messageQueue"]["queueId"].as_u64()?).ok());
     Ok(ids.collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::admin::json;
+    use crate::transport::blocking::access::Access;
+
+    #[test]
+    fn statistics_give_each_queues_end_and_offset() {
+        let body = br#"{"consumeTps":0.0,"offsetTable":{{"brokerName":"b","queueId":1,"topic":"T"}:
+            {"brokerOffset":9,"consumerOffset":5,"lastTimestamp":77,"pullOffset":6}}}"#;
+        let admin = Admin::new(&Access::new("127.0.0.1:1").unwrap());
+        let found = read_statistics(&admin, &json::parse(body).unwrap()).unwrap();
+        let shown = (found.iter()).map(|it| (it.queue.to_string(), it.end, it.committed));
+        assert_eq!(Vec::from_iter(shown), [("T/b/1".into(), 9, Some(5))]);
+    }
 }

@@ -15,7 +15,8 @@ use crate::transport::blocking::client::{Client, REPLY_TIMEOUT, Response};
 use crate::transport::blocking::error::{Error, Result};
 
 const MESSAGES_PER_PULL: u32 = 32;
-/// Short, because a broker that misses a wake-up only looks again every 5 s.
+/// A broker holds a pull at the end of a queue until a message comes. It can miss that message, and
+/// then looks again only every 5 s, so a longer hold would gain nothing.
 const HOLD: Duration = Duration::from_secs(5);
 /// Keeps a broker that answers at once, with no progress, from causing a busy loop.
 const PAUSE: Duration = Duration::from_millis(20);
@@ -66,7 +67,7 @@ pub struct Reader {
     broker_filter: Filter,
     /// How long the broker holds a pull at the end of a queue. Zero ends the reading there.
     hold: Duration,
-    /// By the id of their pull.
+    /// The pulls in flight, by request id.
     pulls: HashMap<i32, Cursor>,
     decompressor: Decompressor,
     plain: Vec<u8>,
@@ -240,7 +241,7 @@ impl Reader {
         Ok(())
     }
 
-    /// In a pull, SQL92 that does not parse would match everything.
+    /// A broker takes SQL92 that does not parse, in a pull, to match everything. So it checks ours first.
     fn check_filter(&mut self) -> Result<()> {
         let condition = match &self.filter {
             Filter::Tags(tags) => {

@@ -35,13 +35,13 @@ const BACKSTOP: Duration = Duration::from_millis(100);
 /// For this long after a read, the loop waits in `ppoll`. One sleep in glommio takes nine system
 /// calls and a `membarrier`, which doubles the cost of a message that comes alone.
 const LINGER: Duration = Duration::from_millis(5);
-/// `ppoll` costs more with each socket.
+/// `ppoll` costs more with each socket, so a loop with more than this sleeps in glommio at once.
 const MAX_LINGER_SOCKETS: usize = 15;
 
 /// glommio registers for `membarrier` before its first sleep. With several threads that waits some
 /// 15 ms for the kernel's grace period; while the process has only one, it is free.
 pub(crate) fn register_while_alone() {
-    // The folder has two links, and one more for each thread.
+    // This folder has two hard links, and one more for each thread.
     if std::fs::metadata("/proc/self/task").is_ok_and(|threads| threads.nlink() == 3) {
         let _ = membarrier(MembarrierCommand::RegisterPrivateExpedited);
     }
@@ -127,7 +127,8 @@ pub(crate) fn run(
                 if Pin::new(&mut timer).poll(context).is_pending() {
                     return Poll::Pending;
                 }
-                // The deadline has passed, and the executor has not looked at the sockets meanwhile.
+                // The deadline has passed already. Going straight on would never let the executor
+                // see which sockets are ready, so sleep for a moment all the same.
                 timer.reset(Duration::from_micros(50));
                 if Pin::new(&mut timer).poll(context).is_pending() {
                     return Poll::Pending;
@@ -146,9 +147,10 @@ fn adopt(socket: OwnedFd) -> glommio::net::TcpStream {
 
 struct Socket {
     watched: glommio::net::TcpStream,
-    /// The same socket, for reads that do not wait for the executor's word.
+    /// The same socket. glommio reads one only after its ring has reported it ready, so eager
+    /// turns (see [`Sleeper::set_eager`]) read through this.
     direct: std::net::TcpStream,
-    /// The next eager read would find nothing.
+    /// The last read came short, or `ppoll` saw nothing, so the next eager read is skipped.
     is_drained: bool,
     is_write_blocked: bool,
 }

@@ -83,7 +83,8 @@ pub(crate) struct Link {
     /// Whole frames that the driver has not taken yet.
     output: Vec<u8>,
     codec: Codec,
-    /// When a frame last ended. Mere bytes prove nothing: a wrong length swallows good replies.
+    /// When a frame last ended. Bytes alone do not count: after a frame with a wrong length, good
+    /// replies would keep arriving as its body, and the connection would never be given up.
     heard_at: Millis,
     /// Why it last closed, until it is heard from again.
     last_error: Option<String>,

@@ -202,7 +202,8 @@ impl Producer {
 
     fn encode_properties(&mut self, message: &Outgoing<'_>) -> Result<()> {
         self.properties.clear();
-        // mqadmin reads digits 21 to 28 as the time to search from. Zero is the month's start.
+        // Each message gets an id of 32 hex digits. To find one, mqadmin reads digits 21 to 28 as the
+        // time to search from, so they are zero, which means the start of the month.
         self.next_id = self.next_id.wrapping_add(1);
         let (high, low) = ((self.next_id >> 16) & ((1 << 80) - 1), self.next_id as u16);
         let _ = write!(
