@@ -15,6 +15,7 @@ const KEPT_OUTPUT_BYTES: usize = 64 * 1024;
 /// when the socket is ready.
 // Only the simulator implements it from outside the crate.
 #[cfg_attr(not(feature = "testing"), allow(unreachable_pub))]
+#[cfg_attr(not(feature = "testing"), allow(unreachable_pub))]
 pub trait Sockets {
     /// Begins to connect.
     fn connect(&mut self, address: SocketAddr) -> io::Result<usize>;

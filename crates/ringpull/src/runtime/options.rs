@@ -141,7 +141,7 @@ impl Options {
             false => self.name_servers.join(";"),
         };
         let servers = parse_name_servers(&listed)
-            .map_err(|reason| Error::invalid("name server", &listed, reason))?;
+            .map_err(|reason| Error::invalid_by("name server", &listed, reason))?;
         within(
             "number of name servers",
             servers.len(),
