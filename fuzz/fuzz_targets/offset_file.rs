@@ -4,14 +4,8 @@
 mod format;
 #[path = "../../crates/ringpull/src/offset_file/java.rs"]
 mod java;
-
-type Positions = std::collections::BTreeMap<(String, String, u32), u64>;
-
-#[derive(Debug, PartialEq)]
-enum Unreadable {
-    Damaged(String),
-    NewerVersion(u32),
-}
+#[path = "../../crates/ringpull/src/offset_file/positions.rs"]
+mod positions;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // With a true checksum, which mutation would never find.

@@ -186,10 +186,12 @@ impl TryFrom<String> for Start {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let start = crate::base::start::parse_start(&text);
-        start
-            .map(Self)
-            .map_err(|reason| format!("{text:?}: {reason}"))
+        let start = crate::base::start::parse_start(&text).map(Self);
+        start.map_err(|_| {
+            format!(
+                "{text:?} is not \"first\", \"last\" or a time such as \"2026-01-31T08:00:00Z\""
+            )
+        })
     }
 }
 
