@@ -20,8 +20,8 @@ const HEADERS: [&[u8]; 3] = [
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for header in HEADERS {
         let (frame, mut ours) = ([header, bytes].concat(), Vec::new());
-        let mut expander = client::decompress::Expander::default();
-        let result = expander.expand(Compression::Lz4, &frame, &mut ours, LIMIT);
+        let mut expander = client::decompress::Decompressor::default();
+        let result = expander.decompress(Compression::Lz4, &frame, &mut ours, LIMIT);
         assert!(ours.capacity() <= LIMIT + 1 && (result.is_ok() || ours.is_empty()));
         // The crate's own reader may stop after the first frame.
         let mut theirs = Vec::new();
