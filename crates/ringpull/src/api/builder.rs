@@ -347,7 +347,7 @@ impl Builder {
     /// appears.
     ///
     /// With [`StartFrom::Last`], a group that is new to a topic first stores the end of each queue.
-    /// That adds 3.5 s if the group has other members, and 6 s if one of them is not ringpull.
+    /// If the topic holds messages, that adds 1.5 s, or 6 s beside a member that is not ringpull.
     pub fn start(
         self,
         handler: impl Fn(&Message<'_>) -> Outcome + Send + Sync + 'static,
