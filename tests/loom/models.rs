@@ -10,7 +10,7 @@ use crate::doorbell::{Doorbell, Urgency};
 use crate::gate::{Cursor, Gate};
 use crate::state::{Snapshot, Stage, State};
 
-type Model = (&'static str, fn() -> bool);
+pub(crate) type Model = (&'static str, fn() -> bool);
 
 pub(crate) const MODELS: [Model; 12] = [
     ("a sleeper sees the work or is woken", no_wake_up_is_lost),
@@ -20,8 +20,8 @@ pub(crate) const MODELS: [Model; 12] = [
     ),
     ("two ringers wake a sleeper once", one_ringer_wakes),
     (
-        "routine news does not use up an urgent wake-up",
-        urgent_news_gets_through,
+        "a routine ring does not use up an urgent wake-up",
+        an_urgent_ring_gets_through,
     ),
     (
         "exactly the messages below a closed gate start",
@@ -54,7 +54,7 @@ pub(crate) const MODELS: [Model; 12] = [
 ];
 
 /// Runs both on `shared` at once.
-fn race<T: 'static, A: 'static, B: 'static>(
+pub(crate) fn race<T: 'static, A: 'static, B: 'static>(
     shared: &Arc<T>,
     first: impl FnOnce(&T) -> A + 'static,
     second: impl FnOnce(&T) -> B + 'static,
@@ -110,7 +110,7 @@ fn one_ringer_wakes() -> bool {
     first != second
 }
 
-fn urgent_news_gets_through() -> bool {
+fn an_urgent_ring_gets_through() -> bool {
     let doorbell = Arc::new(Doorbell::default());
     doorbell.arm(Urgency::Urgent);
     let ring = |urgency| move |doorbell: &Doorbell| doorbell.ring(urgency);
@@ -130,7 +130,7 @@ fn started_messages_form_a_prefix() -> bool {
     (first, second) == (limit > 0, limit > 1) && !starts(2)(&gate)
 }
 
-/// Two workers claim from one parcel while the loop diverts its cursor and closes the gate.
+/// Two workers claim from one reply while the loop diverts its cursor and closes the gate.
 fn diverted_claims_form_a_prefix() -> bool {
     let shared = Arc::new((Cursor::default(), Gate::default()));
     let start = |(cursor, gate): &(Cursor, Gate)| {

@@ -126,7 +126,15 @@ macro_rules! atomic {
                 failure: Ordering,
             ) -> Result<$value, $value> {
                 match take("compare_exchange", success) {
-                    None => self.0.compare_exchange(from, to, success, failure),
+                    None => {
+                        let result = self.0.compare_exchange(from, to, success, failure);
+                        // loom takes `SeqCst` accesses for `AcqRel`. This puts a `SeqCst` load that
+                        // follows in its place in their total order.
+                        if success == Ordering::SeqCst {
+                            loom::sync::atomic::fence(success);
+                        }
+                        result
+                    }
                     Some(Weakness::Relaxed) => {
                         self.0
                             .compare_exchange(from, to, Ordering::Relaxed, Ordering::Relaxed)
@@ -162,6 +170,27 @@ macro_rules! atomic {
             }
         }
     };
+}
+
+/// loom's own has no arithmetic, which the macro needs.
+#[derive(Debug, Default)]
+pub(crate) struct AtomicBool(AtomicU8);
+
+impl AtomicBool {
+    #[track_caller]
+    pub(crate) fn load(&self, ordering: Ordering) -> bool {
+        self.0.load(ordering) != 0
+    }
+
+    #[track_caller]
+    pub(crate) fn store(&self, value: bool, ordering: Ordering) {
+        self.0.store(value.into(), ordering);
+    }
+
+    #[track_caller]
+    pub(crate) fn swap(&self, value: bool, ordering: Ordering) -> bool {
+        self.0.swap(value.into(), ordering) != 0
+    }
 }
 
 atomic!(AtomicU8, u8);
