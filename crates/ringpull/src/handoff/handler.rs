@@ -44,6 +44,7 @@ impl Outcome {
         }
     }
 
+    /// A failure needs the loop at once. An acknowledgement can wait for its next timer.
     fn urgency(self) -> Urgency {
         if self == Self::Ack {
             Urgency::Routine
@@ -53,6 +54,7 @@ impl Outcome {
     }
 }
 
+/// Takes the time of a sampled message, and notes a trace if tracing is on.
 #[inline(always)]
 fn observe(reply: &SharedReply, index: usize, began: Option<Instant>, outcome: Outcome) {
     if reply.probe.is_some() || began.is_some() {
@@ -136,7 +138,7 @@ pub struct Batch<'a> {
     entries: &'a [Entry],
     first: usize,
     worker: u16,
-    /// Read only when tracing.
+    /// The clock is read for this only when tracing is on.
     began: Option<Instant>,
 }
 

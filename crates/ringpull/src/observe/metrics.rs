@@ -143,23 +143,14 @@ impl Exporter<'_> {
     /// Adds what is new since `counted`, and returns the totals.
     fn count(&self, metrics: &QueueMetrics, counted: Counts) -> Counts {
         let counts = metrics.read().counts;
-        for (name, total, before) in [
-            ("ringpull_acked_total", counts.acked, counted.acked),
-            ("ringpull_failed_total", counts.failed, counted.failed),
-            (
-                "ringpull_dead_lettered_total",
-                counts.dead_lettered,
-                counted.dead_lettered,
-            ),
-            (
-                "ringpull_undeliverable_total",
-                counts.undeliverable,
-                counted.undeliverable,
-            ),
-        ] {
-            counter!(name, self.topic_labels(&metrics.queue))
-                .increment(total.saturating_sub(before));
-        }
+        let add = |name: &'static str, count: fn(Counts) -> u64| {
+            let added = count(counts).saturating_sub(count(counted));
+            counter!(name, self.topic_labels(&metrics.queue)).increment(added);
+        };
+        add("ringpull_acked_total", |it| it.acked);
+        add("ringpull_failed_total", |it| it.failed);
+        add("ringpull_dead_lettered_total", |it| it.dead_lettered);
+        add("ringpull_undeliverable_total", |it| it.undeliverable);
         counts
     }
 
@@ -167,23 +158,12 @@ impl Exporter<'_> {
         let mut labels = self.topic_labels(queue);
         labels.push(Label::new("broker", queue.broker().to_owned()));
         labels.push(Label::new("queue", queue.id().to_string()));
-        let blocked = stats.and_then(|stats| stats.blocked_at);
-        for (name, value) in [
-            (
-                "ringpull_lag",
-                stats.and_then(|stats| stats.lag).unwrap_or(0) as f64,
-            ),
-            (
-                "ringpull_in_flight",
-                stats.map_or(0, |stats| stats.in_flight) as f64,
-            ),
-            (
-                "ringpull_blocked_seconds",
-                blocked.map_or(0.0, |(_, time)| time.as_secs_f64()),
-            ),
-        ] {
-            gauge!(name, labels.clone()).set(value);
-        }
+        let lag = stats.and_then(|stats| stats.lag).unwrap_or(0);
+        let in_flight = stats.map_or(0, |stats| stats.in_flight);
+        let (_, blocked) = stats.and_then(|it| it.blocked_at).unwrap_or_default();
+        gauge!("ringpull_lag", labels.clone()).set(lag as f64);
+        gauge!("ringpull_in_flight", labels.clone()).set(in_flight as f64);
+        gauge!("ringpull_blocked_seconds", labels).set(blocked.as_secs_f64());
     }
 
     fn topic_labels(&self, queue: &MessageQueue) -> Vec<Label> {
