@@ -68,11 +68,16 @@ fn the_handoff_holds_in_every_interleaving() {
 
 #[test]
 fn weakening_any_step_fails_a_model() {
-    for (_, model) in all_models() {
+    let (mut steps, mut models) = (Vec::<sync::Step>::new(), Vec::new());
+    for (name, model) in all_models() {
         always_holds(model);
+        let taken = sync::steps_taken();
+        steps.retain(|step| !taken.contains(step));
+        steps.extend(&taken);
+        models.push((name, model, taken));
     }
     let (mut caught, mut missed) = (0, Vec::new());
-    for step in sync::steps_taken() {
+    for step in steps {
         for weakness in step.weaknesses() {
             sync::weaken(step, weakness);
             let is_spare = TO_SPARE.iter().any(|&(file, name, ordering, spare)| {
@@ -82,8 +87,9 @@ fn weakening_any_step_fails_a_model() {
             if is_spare {
                 continue;
             }
-            match all_models().find(|(_, model)| !always_holds(*model)) {
-                Some((name, _)) => {
+            let mut concerned = models.iter().filter(|(.., taken)| taken.contains(&step));
+            match concerned.find(|(_, model, _)| !always_holds(*model)) {
+                Some((name, ..)) => {
                     println!("{} {weakness:?} breaks: {name}", step.place);
                     caught += 1;
                 }

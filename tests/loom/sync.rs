@@ -37,8 +37,9 @@ thread_local! {
     static WEAKENED: Cell<Option<(Step, Weakness)>> = const { Cell::new(None) };
 }
 
+/// The steps since the last call.
 pub(crate) fn steps_taken() -> Vec<Step> {
-    TAKEN.with_borrow(Vec::clone)
+    TAKEN.take()
 }
 
 pub(crate) fn weaken(step: Step, weakness: Weakness) {
