@@ -170,7 +170,7 @@ for_memory! {
             let name_servers = config.name_servers.len() as u8;
             self.group.clear();
             self.slots.clear();
-            self.group.extend([Group::new(config.settings(), identity, name_servers, now)]);
+            let _ = self.group.push(Group::new(config.settings(), identity, name_servers, now));
             self.slots.extend((0..QUEUES as u16).map(Slot::new));
             for link in 0..=BROKERS {
                 self.outbound.get(link).into_iter().for_each(Outbound::abandon);

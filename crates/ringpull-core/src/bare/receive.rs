@@ -179,11 +179,12 @@ impl<S: Storage> Engine<'_, S> {
         let (now, opaque) = (self.outside.now, header.opaque());
         if !header.is_response() && !Group::<S>::understands(header.code()) {
             if !header.is_oneway() {
-                let head = Head::response(Format::Binary, response::UNSUPPORTED, opaque);
+                // Built inside the closure, the format is a constant, and no JSON writer is linked.
+                let head = || Head::response(Format::Binary, response::UNSUPPORTED, opaque);
                 // With no room for the answer, the broker's own time-out says the same.
                 let _ = self
                     .outside
-                    .append(link, &|out| FrameWriter::new(out, head).finish());
+                    .append(link, &|out| FrameWriter::new(out, head()).finish());
             }
         } else if let (true, Addressee::Queue(slot)) = (header.is_response(), Addressee::of(opaque))
         {
@@ -330,7 +331,8 @@ fn end_inside_remark(format: Format, bytes: &mut [u8]) -> Option<&[u8]> {
             let mut end = bytes.len().checked_sub(2)?;
             while bytes
                 .get(end.checked_sub(LONGEST_ESCAPE)?..end)?
-                .contains(&b'\\')
+                .iter()
+                .any(|&byte| byte == b'\\')
             {
                 end -= 1;
             }

@@ -1,5 +1,5 @@
 use super::{
-    Error, Format, Frame, Language, Prefix, SIGNATURE_BYTES, Signer,
+    Error, Format, Language, Prefix, SIGNATURE_BYTES, Signer,
     append::Appender,
     header::{ONEWAY_FLAG, RESPONSE_FLAG},
     sign::SIGNATURE_FIELD,
@@ -238,8 +238,7 @@ impl<'b, B: List<u8>> FrameWriter<'b, B> {
         self.out.result?;
         if let Some((signer, at)) = self.signature {
             let written = self.out.out.get(self.out.start..).unwrap_or_default();
-            let (frame, _) = Frame::parse(written, usize::MAX)?.ok_or(Error::FrameLengths)?;
-            let signature = signer.sign(&frame);
+            let signature = signer.sign_encoded(written)?;
             self.out.patch(at, &signature);
         }
         self.out.finish()

@@ -1,5 +1,5 @@
 use super::{
-    Error, Format, Str,
+    Error, Format, HAS_OS, Str,
     cursor::Cursor,
     json::{Token, Tokenizer},
 };
@@ -119,17 +119,18 @@ impl<'a> Header<'a> {
     }
 
     fn set(&mut self, key: Str<'a>, value: Str<'a>) -> Result<(), Error> {
-        let numbers = [
-            ("code", &mut self.code),
-            ("flag", &mut self.flag),
-            ("opaque", &mut self.opaque),
-            ("version", &mut self.version),
-        ];
-        if let Some((_, number)) = numbers.into_iter().find(|(name, _)| key.is(name)) {
-            *number = value.required_number()?;
+        const NAMES: [&str; 4] = ["code", "flag", "opaque", "version"];
+        if let Some(index) = NAMES.iter().position(|name| key.is(name)) {
+            let numbers = [
+                &mut self.code,
+                &mut self.flag,
+                &mut self.opaque,
+                &mut self.version,
+            ];
+            *numbers[index] = value.required_number()?;
         } else if key.is("remark") {
             self.remark = value;
-        } else if key.is("language") {
+        } else if HAS_OS && key.is("language") {
             self.language = Language::from_name(value);
         }
         Ok(())

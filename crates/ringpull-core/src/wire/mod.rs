@@ -45,6 +45,7 @@ pub(crate) mod retry_copy;
 pub(crate) mod sign;
 mod string;
 pub(crate) mod sys_flag;
+mod target;
 mod walker;
 
 pub use batch::{BatchEntries, BatchEntry};
@@ -69,4 +70,5 @@ pub(crate) use retry_copy::{Content, Extent, Origin, RetryCopy};
 pub(crate) use sign::{Credentials, SIGNATURE_BYTES, Signer, without_line_end};
 pub use string::{Chars, Str};
 
-pub(crate) use request::{HAS_OS, Locks};
+pub(crate) use request::Locks;
+pub(crate) use target::HAS_OS;

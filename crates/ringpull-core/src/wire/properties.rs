@@ -1,6 +1,7 @@
 use core::fmt;
 
 use super::Str;
+use super::target::{find, find_last};
 
 pub(super) const NAME_END: u8 = 1;
 pub(super) const VALUE_END: u8 = 2;
@@ -32,20 +33,20 @@ impl<'a> Properties<'a> {
     }
 
     /// The value of the property `name`.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub fn get(&self, name: &str) -> Option<&'a [u8]> {
         let name = name.as_bytes();
         let first = name.first()?;
         // From the back, so that the first match is the one that wins.
         let mut rest = self.0;
         loop {
-            let end = memchr::memrchr(VALUE_END, rest);
+            let end = find_last(VALUE_END, rest);
             let pair = rest.get(end.map_or(0, |end| end + 1)..)?;
             if pair.first() == Some(first)
                 && let Some([NAME_END, value @ ..]) = pair.strip_prefix(name)
                 && !value.is_empty()
             {
-                return (!name.contains(&NAME_END)).then_some(value);
+                return name.iter().all(|&byte| byte != NAME_END).then_some(value);
             }
             rest = rest.get(..end?)?;
         }
@@ -97,7 +98,7 @@ impl<'a> Iterator for PropertyIter<'a> {
 /// What precedes and what follows the first `separator`. Without one, everything precedes it.
 #[inline]
 fn split_at_byte(bytes: &[u8], separator: u8) -> (&[u8], &[u8]) {
-    memchr::memchr(separator, bytes)
+    find(separator, bytes)
         .and_then(|at| bytes.get(..at).zip(bytes.get(at + 1..)))
         .unwrap_or((bytes, &[]))
 }

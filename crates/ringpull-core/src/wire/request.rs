@@ -3,14 +3,10 @@
 use core::fmt;
 
 use super::{
-    Error, Format, FrameWriter, Head, Properties, RetryCopy, Signer, code::request as code,
+    Error, Format, FrameWriter, HAS_OS, Head, Properties, RetryCopy, Signer, code::request as code,
     request_body,
 };
 use crate::storage::List;
-
-/// Without an operating system the only driver is `bare`. Conditions on this let the linker drop what
-/// that never asks for.
-pub(crate) const HAS_OS: bool = !cfg!(target_os = "none");
 
 /// The topic whose settings a broker copies when it creates one.
 const TEMPLATE_TOPIC: &str = "TBW102";
@@ -258,6 +254,10 @@ impl Request<'_> {
 
     fn write_fields<B: List<u8>>(&self, frame: &mut FrameWriter<'_, B>) {
         match *self {
+            // Only the command sends these, so firmware need not link their fields.
+            Self::Send { .. } | Self::ConsumeStats { .. } | Self::CreateTopic { .. } if !HAS_OS => {
+                frame
+            }
             Self::ClusterInfo
             | Self::Heartbeat { .. }
             | Self::CheckFilter { .. }

@@ -1,11 +1,11 @@
 //! The bodies of requests.
 
-use super::{ConsumeFrom, Error, Locks, Request, Subscription, json::Writer};
+use super::{ConsumeFrom, Error, HAS_OS, Locks, Request, Subscription, json::Writer};
 use crate::{filter, storage::List};
 
 pub(super) fn write(request: &Request<'_>, out: &mut impl List<u8>) -> Result<(), Error> {
     match request {
-        Request::Send { body, .. } => return Ok(out.try_extend(body)?),
+        Request::Send { body, .. } if HAS_OS => return Ok(out.try_extend(body)?),
         Request::RetryCopy(copy) => return copy.write_body(out),
         _ => {}
     }
@@ -29,7 +29,7 @@ pub(super) fn write(request: &Request<'_>, out: &mut impl List<u8>) -> Result<()
                 .member("consumeType", "CONSUME_PASSIVELY")
                 .member(
                     "messageModel",
-                    if broadcast {
+                    if HAS_OS && broadcast {
                         "BROADCASTING"
                     } else {
                         "CLUSTERING"
@@ -42,11 +42,12 @@ pub(super) fn write(request: &Request<'_>, out: &mut impl List<u8>) -> Result<()
             }
             json.end_array().end_object().end_array().end_object();
         }
+        // Only SQL92 is checked, and firmware filters by tags alone.
         Request::CheckFilter {
             client_id,
             group,
             subscription,
-        } => {
+        } if HAS_OS => {
             json.begin_object()
                 .member("clientId", client_id)
                 .member("group", group);

@@ -4,7 +4,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use hmac::{Hmac, KeyInit, Mac};
 use sha1::Sha1;
 
-use super::{Frame, Str};
+use super::{Error, Frame, Str};
 
 /// The length of a signature: 20 bytes in padded Base64.
 pub const SIGNATURE_BYTES: usize = 28;
@@ -23,6 +23,12 @@ pub trait Signer {
 
     /// The signature over the frame's body and all its fields except `Signature`.
     fn sign(&self, frame: &Frame<'_>) -> [u8; SIGNATURE_BYTES];
+
+    /// The signature of the frame that fills `bytes`.
+    fn sign_encoded(&self, bytes: &[u8]) -> Result<[u8; SIGNATURE_BYTES], Error> {
+        let (frame, _) = Frame::parse(bytes, usize::MAX)?.ok_or(Error::FrameLengths)?;
+        Ok(self.sign(&frame))
+    }
 }
 
 /// Keys for ACL 1.0 and 2.0. `Debug` shows the access key alone.

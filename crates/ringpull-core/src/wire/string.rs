@@ -166,12 +166,13 @@ impl Iterator for Chars<'_> {
         let char = match rest.array()? {
             [b'\\'] if self.0.escaped => unescape(&mut rest),
             [ascii @ ..0x80] => Some(ascii.into()),
-            _ => {
-                let chunk = raw.get(..4).unwrap_or(raw).utf8_chunks().next()?;
-                let char = chunk.valid().chars().next();
-                rest = Cursor(raw);
-                rest.take(char.map_or(chunk.invalid().len(), char::len_utf8));
-                char
+            [first] => {
+                // The first byte of a character has as many leading ones as the character has bytes.
+                let bytes = raw.get(..first.leading_ones() as usize).unwrap_or(raw);
+                let text = str::from_utf8(bytes);
+                let invalid_len = text.err().and_then(|error| error.error_len());
+                rest.take(invalid_len.unwrap_or(bytes.len()) - 1);
+                text.ok().and_then(|text| text.chars().next())
             }
         };
         self.0.raw = rest.0;

@@ -201,7 +201,7 @@ impl Tokenizer {
 fn quoted(inside: &[u8]) -> Result<Option<(Str<'_>, &[u8])>, Error> {
     let mut rest = Cursor(inside);
     let mut escaped = false;
-    while let Some(at) = memchr::memchr2(b'"', b'\\', rest.0) {
+    while let Some(at) = crate::wire::target::find_either(b'"', b'\\', rest.0) {
         rest.take(at);
         let len = inside.len() - rest.0.len();
         if rest.array() == Some([b'"']) {
