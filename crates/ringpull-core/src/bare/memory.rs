@@ -4,9 +4,12 @@ use core::fmt;
 
 use heapless::{String, Vec};
 
-use super::engine::{Engine, Slot};
-use super::receive::Inbound;
-use super::send::{Outbound, Outside};
+use super::buffer::PerLink;
+use super::inbound::Inbound;
+use super::io::{Io, Outbound};
+use super::machines::Machines;
+use super::poll::poll;
+use super::slot::Slot;
 use super::{Config, Error, Handler, Network, QueueStatus};
 use crate::assignment::{FENCE_MARKER, Identity};
 use crate::call::{Millis, NEVER};
@@ -41,7 +44,7 @@ pub struct Memory<
     const NAME: usize = 64,
     const SEND: usize = 2048,
 > {
-    /// An `Option` whose empty value is sure to be zeros.
+    /// Serves as an `Option`, whose `None` might not be all zeros.
     group: Vec<Group<Fixed<QUEUES, BROKERS, MEMBERS, TOPICS, NAME>>, 1>,
     slots: Vec<Slot<Fixed<QUEUES, BROKERS, MEMBERS, TOPICS, NAME>>, QUEUES>,
     inbound: Inbounds<Fixed<QUEUES, BROKERS, MEMBERS, TOPICS, NAME>, RECEIVE, BROKERS>,
@@ -67,11 +70,6 @@ impl<const Q: usize, const B: usize, const M: usize, const T: usize, const N: us
     type Ranges<I> = Vec<I, 2>;
     type Pulls<I> = Vec<I, 2>;
     type Failures<I> = Vec<I, 2>;
-}
-
-/// One item for each connection: the name server's, and then the brokers'.
-pub(super) trait PerLink<T: ?Sized> {
-    fn get(&mut self, link: usize) -> Option<&mut T>;
 }
 
 struct Inbounds<S: Storage, const BYTES: usize, const BROKERS: usize> {
@@ -199,15 +197,11 @@ for_memory! {
             let Some(group) = self.group.first_mut().filter(|_| !self.has_left) else {
                 return NEVER;
             };
-            let outside = Outside {
-                now,
-                config,
-                network,
-                handler,
-                links: &mut self.outbound,
-                has_left: &mut self.has_left,
-            };
-            Engine { group, slots: &mut self.slots, outside }.poll(&mut self.inbound, BROKERS + 1)
+            let io = Io::new(now, config, network, handler, &mut self.outbound);
+            let mut machines = Machines::new(group, &mut self.slots, io);
+            let due = poll(&mut machines, &mut self.inbound, BROKERS + 1);
+            self.has_left = machines.has_left();
+            due
         }
 
         fn leave(&mut self) {

@@ -37,134 +37,33 @@
 //! }
 //! ```
 
+// From the top down: `consumer`, `memory`, `poll`, `inbound` (bytes into frames), `reading` (frames to
+// machines), `machines`, `group_effects`, `slot`, `queue` (records to the handler), `queue_effects`, `io`.
+
+mod buffer;
 mod config;
-mod deliver;
-mod effects;
-mod engine;
+mod consumer;
 mod event;
+mod group_effects;
+mod inbound;
+mod io;
+mod machines;
 mod memory;
 mod message;
-mod receive;
-mod send;
+mod network;
+mod poll;
+mod queue;
+mod queue_effects;
+mod reading;
+mod slot;
 
 pub use config::{Config, Credentials, Error};
+pub use consumer::Consumer;
 pub use event::{Defect, Event};
 pub use memory::Memory;
 pub use message::{Handler, Message, Outcome};
-pub use send::{Closed, Network};
+pub use network::{Closed, Network};
+pub use slot::QueueStatus;
 
 #[doc(no_inline)]
 pub use crate::options::{Stall, StartFrom, Undeliverable};
-
-use core::fmt;
-
-use crate::allocation::Queue;
-use crate::wire::Subscription;
-use memory::Erased;
-
-/// One member of a consumer group. See the [module](self).
-pub struct Consumer<'a> {
-    memory: &'a mut dyn Erased,
-    config: Config<'a>,
-    started_ms: u64,
-    now_ms: u64,
-}
-
-/// How one of our queues stands.
-#[derive(Clone, Copy, Debug)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[non_exhaustive]
-pub struct QueueStatus<'a> {
-    /// The queue.
-    pub queue: Queue<'a>,
-    /// The last offset that the broker confirmed it has stored.
-    pub committed: Option<u64>,
-    /// The offset after the newest message, as of the last reply.
-    pub end: Option<u64>,
-    /// Why the queue is not fetching, if it is not.
-    pub stall: Option<Stall>,
-}
-
-impl<'a> Consumer<'a> {
-    /// Sets a consumer up in `memory`, dropping whatever that held. Nothing is sent before the
-    /// first [`poll`](Self::poll).
-    ///
-    /// `now_ms` is on the clock that `poll` is given.
-    pub fn new<
-        const QUEUES: usize,
-        const RECEIVE: usize,
-        const BROKERS: usize,
-        const MEMBERS: usize,
-        const TOPICS: usize,
-        const NAME: usize,
-        const SEND: usize,
-    >(
-        memory: &'a mut Memory<QUEUES, RECEIVE, BROKERS, MEMBERS, TOPICS, NAME, SEND>,
-        config: Config<'a>,
-        now_ms: u64,
-    ) -> Result<Self, Error> {
-        config.validate()?;
-        memory.start(&config, now_ms)?;
-        Ok(Self {
-            memory,
-            config,
-            started_ms: now_ms,
-            now_ms,
-        })
-    }
-
-    /// Subscribes to a topic, or changes its filter. `tags` is `*`, or tags joined by `||`.
-    ///
-    /// A likely mistake, such as `a,b`, is refused. If a tag really is written so, begin with `||`.
-    pub fn subscribe(&mut self, topic: &str, tags: &str) -> Result<(), Error> {
-        let expression = crate::filter::parse(tags).map_err(|_| Error::BadFilter)?;
-        crate::name::validate_topic(topic).map_err(|_| Error::BadTopic)?;
-        let age_ms = self.now_ms - self.started_ms;
-        let started = self.config.wall_clock_ms.unwrap_or(0);
-        self.memory.subscribe(Subscription {
-            topic,
-            expression,
-            sql: false,
-            version: started.saturating_add_unsigned(age_ms),
-        })
-    }
-
-    /// Does all that can be done without waiting, and returns the time at which to call again.
-    /// Call it sooner when bytes arrive, and after any other call. Calling it more often is harmless.
-    ///
-    /// `now_ms` is in milliseconds from any origin, and must not wrap.
-    pub fn poll(
-        &mut self,
-        now_ms: u64,
-        network: &mut impl Network,
-        handler: &mut impl Handler,
-    ) -> u64 {
-        self.now_ms = self.now_ms.max(now_ms);
-        self.memory
-            .poll(self.now_ms, &self.config, network, handler)
-    }
-
-    /// Begins to leave: commit every queue, hand it over, tell the brokers and close the
-    /// connections. Keep polling until [`has_left`](Self::has_left).
-    pub fn leave(&mut self) {
-        self.memory.leave();
-    }
-
-    /// Whether [`leave`](Self::leave) is complete.
-    pub fn has_left(&self) -> bool {
-        self.memory.has_left()
-    }
-
-    /// The queues that are ours now, those of the retry topic included.
-    pub fn queues(&self) -> impl Iterator<Item = QueueStatus<'_>> {
-        (0..self.memory.slots()).filter_map(|slot| self.memory.status(slot))
-    }
-}
-
-impl fmt::Debug for Consumer<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Consumer")
-            .field("config", &self.config)
-            .finish_non_exhaustive()
-    }
-}

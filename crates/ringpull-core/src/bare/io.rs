@@ -1,57 +1,34 @@
-//! Connections: opening and closing them, and the bytes that wait to go out.
+//! The driver's input and output: it opens and closes links, and keeps the bytes that wait to go out.
 
-use core::ops::{Deref, DerefMut};
+use core::mem::take;
 
-use super::memory::PerLink;
-use super::{Config, Event, Handler};
+use super::buffer::{PerLink, SendBuffer, drop_front};
+use super::{Closed, Config, Event, Handler, Message, Network, Outcome};
 use crate::call::{Millis, Unsent};
 use crate::group::Peer;
-use crate::storage::{Full, List};
-use crate::wire;
-use crate::wire::{Envelope, Request};
+use crate::wire::{self, Envelope, Request};
 
-/// Byte streams to servers, such as TCP sockets. No call may wait.
-///
-/// A `link` is a number from 0 to `BROKERS`. Link 0 leads to a name server. Every
-/// [`connect`](Self::connect) is followed by one [`close`](Self::close), also after an error.
-pub trait Network {
-    /// Begins to connect `link` to `address`, which is `host:port`. Until the connection is made,
-    /// `read` and `write` return `Ok(0)`.
-    fn connect(&mut self, link: usize, address: &str) -> Result<(), Closed>;
-
-    /// Takes bytes that have arrived, and returns how many. `Ok(0)` means none for now: the end of
-    /// the stream is `Err(Closed)`.
-    fn read(&mut self, link: usize, buffer: &mut [u8]) -> Result<usize, Closed>;
-
-    /// Sends from the front of `bytes`, and returns how many were taken. `Ok(0)` means none for now.
-    fn write(&mut self, link: usize, bytes: &[u8]) -> Result<usize, Closed>;
-
-    /// Ends the connection. Nothing of it may be read after the next `connect`.
-    fn close(&mut self, link: usize);
-}
-
-/// A connection failed or ended. The consumer closes it, and connects again after a pause.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[error("the connection is closed")]
-pub struct Closed;
+/// How soon bytes that the network did not take are offered again.
+pub(super) const WRITE_AGAIN_MS: Millis = 5;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum State {
+enum State {
     Closed,
     Open,
-    /// It takes no requests until the machines have been told of its end.
+    /// The connection failed, and the machines do not know yet. A new one must wait until they do, or
+    /// they would count its requests among the lost.
     Broken,
 }
 
 /// The state of one connection, and its send buffer.
 pub(super) struct Outbound<B: ?Sized = [u8]> {
-    pub(super) state: State,
-    /// What the receive buffer holds is from an earlier connection.
-    pub(super) is_new: bool,
+    state: State,
+    /// Nothing has been read from this connection, so the receive buffer holds an earlier one's bytes.
+    is_new: bool,
     /// The index of the name server, or the id of the replica.
     server: u8,
-    pub(super) heard_at: Millis,
+    /// When bytes last arrived.
+    heard_at: Millis,
     /// When the waiting bytes last moved, or began to wait.
     moved_at: Millis,
     len: usize,
@@ -73,7 +50,7 @@ impl<const N: usize> Outbound<[u8; N]> {
 }
 
 impl Outbound {
-    pub(super) fn peer(&self, link: usize) -> Peer {
+    fn peer(&self, link: usize) -> Peer {
         match link.checked_sub(1) {
             None => Peer::NameServer(self.server),
             Some(broker) => Peer::Broker(broker as u16, self.server),
@@ -102,17 +79,71 @@ pub(super) fn link_of(broker: u16) -> usize {
     usize::from(broker) + 1
 }
 
-/// All that one poll is lent, and the connections.
-pub(super) struct Outside<'a> {
-    pub(super) now: Millis,
-    pub(super) config: &'a Config<'a>,
-    pub(super) network: &'a mut dyn Network,
-    pub(super) handler: &'a mut dyn Handler,
-    pub(super) links: &'a mut dyn PerLink<Outbound>,
-    pub(super) has_left: &'a mut bool,
+/// What the application lends to one poll, and the links.
+pub(super) struct Io<'a> {
+    now: Millis,
+    config: &'a Config<'a>,
+    network: &'a mut dyn Network,
+    handler: &'a mut dyn Handler,
+    links: &'a mut dyn PerLink<Outbound>,
 }
 
-impl Outside<'_> {
+impl<'a> Io<'a> {
+    pub(super) fn new(
+        now: Millis,
+        config: &'a Config<'a>,
+        network: &'a mut dyn Network,
+        handler: &'a mut dyn Handler,
+        links: &'a mut dyn PerLink<Outbound>,
+    ) -> Self {
+        Self {
+            now,
+            config,
+            network,
+            handler,
+            links,
+        }
+    }
+
+    pub(super) fn now(&self) -> Millis {
+        self.now
+    }
+
+    pub(super) fn config(&self) -> &'a Config<'a> {
+        self.config
+    }
+
+    pub(super) fn handle(&mut self, message: &Message<'_>) -> Outcome {
+        self.handler.handle(message)
+    }
+
+    pub(super) fn report(&mut self, event: Event<'_>) {
+        self.handler.report(event);
+    }
+
+    /// Whether the link has a new connection since this was last asked.
+    pub(super) fn take_is_new(&mut self, link: usize) -> bool {
+        self.links
+            .get(link)
+            .is_some_and(|out| take(&mut out.is_new))
+    }
+
+    /// Reads into `room`. If any bytes came, returns how many, and from whom.
+    pub(super) fn read(&mut self, link: usize, room: &mut [u8]) -> Option<(usize, Peer)> {
+        let out = self
+            .links
+            .get(link)
+            .filter(|out| out.state == State::Open)?;
+        let count = self
+            .network
+            .read(link, room)
+            .inspect_err(|Closed| out.abandon());
+        let count = count.ok().filter(|&count| count > 0)?;
+        out.heard_at = self.now;
+        Some((count.min(room.len()), out.peer(link)))
+    }
+
+    /// Queues a request, connecting first if the link is closed.
     pub(super) fn send(
         &mut self,
         peer: Peer,
@@ -133,7 +164,8 @@ impl Outside<'_> {
     fn open(&mut self, link: usize, server: u8, address: &str) -> Result<(), Unsent> {
         let out = self.links.get(link).ok_or(Unsent)?;
         if out.server != server && link == 0 {
-            // The next name server is asked only when nothing is awaited from this one.
+            // The group turns to another name server only when it awaits nothing from this one, so
+            // closing the link loses no reply.
             self.close(link);
         }
         let out = self.links.get(link).ok_or(Unsent)?;
@@ -153,19 +185,16 @@ impl Outside<'_> {
     pub(super) fn append(
         &mut self,
         link: usize,
-        encode: &dyn Fn(&mut Cursor<'_>) -> Result<(), wire::Error>,
+        encode: &dyn Fn(&mut SendBuffer<'_>) -> Result<(), wire::Error>,
     ) -> Result<(), Unsent> {
         let waiting = self.flush(link);
         let out = self.links.get(link).ok_or(Unsent)?;
         if out.state != State::Open {
             return Err(Unsent);
         }
-        let mut cursor = Cursor {
-            bytes: &mut out.bytes,
-            len: waiting,
-        };
-        let encoded = encode(&mut cursor);
-        out.len = cursor.len;
+        let mut buffer = SendBuffer::new(&mut out.bytes, waiting);
+        let encoded = encode(&mut buffer);
+        out.len = buffer.len();
         if waiting == 0 {
             out.moved_at = self.now;
             if encoded == Err(wire::Error::Full) {
@@ -198,8 +227,8 @@ impl Outside<'_> {
         self.links.get(link).map_or(0, |out| out.bytes.len())
     }
 
-    /// Whether a machine should wait before it asks for more. That is better than a failed send,
-    /// and cannot last: a link whose bytes do not move is closed.
+    /// Whether the send buffer is over half full. The next request might not fit, and would count as
+    /// failed, so machines are not polled meanwhile. That ends: `flush` gives up a link that is stuck.
     pub(super) fn is_congested(&mut self, link: usize) -> bool {
         let waiting = self.flush(link);
         self.links
@@ -207,6 +236,7 @@ impl Outside<'_> {
             .is_some_and(|out| waiting > out.bytes.len() / 2)
     }
 
+    /// Gives up the link to `peer` if nothing has arrived on it after `since`.
     pub(super) fn suspect(&mut self, peer: Peer, since: Millis) {
         let (link, server) = place(peer);
         if let Some(out) = self.links.get(link)
@@ -221,6 +251,17 @@ impl Outside<'_> {
         self.links.get(link).into_iter().for_each(Outbound::abandon);
     }
 
+    /// Closes the link if it is broken, and says to whom it led.
+    pub(super) fn close_if_broken(&mut self, link: usize) -> Option<Peer> {
+        let out = self
+            .links
+            .get(link)
+            .filter(|out| out.state == State::Broken)?;
+        let peer = out.peer(link);
+        self.close(link);
+        Some(peer)
+    }
+
     pub(super) fn close(&mut self, link: usize) {
         if let Some(out) = self.links.get(link)
             && out.state != State::Closed
@@ -228,65 +269,5 @@ impl Outside<'_> {
             (out.state, out.len) = (State::Closed, 0);
             self.network.close(link);
         }
-    }
-}
-
-/// Moves all but the first `count` bytes to the front, and returns how many those are.
-pub(super) fn drop_front(bytes: &mut [u8], count: usize) -> usize {
-    let count = count.min(bytes.len());
-    if count > 0 {
-        bytes.copy_within(count.., 0);
-    }
-    bytes.len() - count
-}
-
-/// A send buffer of any size as one type, so that the encoders are compiled once.
-#[derive(Default)]
-pub(super) struct Cursor<'a> {
-    bytes: &'a mut [u8],
-    len: usize,
-}
-
-impl Deref for Cursor<'_> {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        self.bytes.get(..self.len).unwrap_or_default()
-    }
-}
-
-impl DerefMut for Cursor<'_> {
-    fn deref_mut(&mut self) -> &mut [u8] {
-        self.bytes.get_mut(..self.len).unwrap_or_default()
-    }
-}
-
-impl List<u8> for Cursor<'_> {
-    fn limit(&self) -> usize {
-        self.bytes.len()
-    }
-
-    fn try_insert(&mut self, index: usize, item: u8) -> Result<(), Full> {
-        self.try_extend(&[item])?;
-        self[index..].rotate_right(1);
-        Ok(())
-    }
-
-    fn try_extend(&mut self, items: &[u8]) -> Result<(), Full> {
-        let end = self.len + items.len();
-        let room = self.bytes.get_mut(self.len..end).ok_or(Full)?;
-        room.copy_from_slice(items);
-        self.len = end;
-        Ok(())
-    }
-
-    fn remove(&mut self, index: usize) -> u8 {
-        let item = self[index];
-        self.len = index + drop_front(&mut self[index..], 1);
-        item
-    }
-
-    fn truncate(&mut self, len: usize) {
-        self.len = self.len.min(len);
     }
 }

@@ -1,65 +1,84 @@
-//! The records of a pull's reply: each goes to the handler as its last byte arrives.
+//! Calls into one queue's machine. Each record goes to the handler as its last byte arrives.
 
 use core::ops::ControlFlow::{self, Break, Continue};
 
-use super::engine::{Engine, Lent, ONE_PULL};
-use super::receive::{Step, Window};
+use super::buffer::Window;
+use super::queue_effects::QueueEffects;
 use super::{Defect, Event, Message, Outcome};
+use crate::assignment::Notice;
+use crate::call::Millis;
 use crate::pull::unpack::{self, Unpacked};
-use crate::pull::{Disposition, Ending, Failure};
+use crate::pull::{Allowance, Body, Context, Disposition, Ending, Failure, Queue};
 use crate::tables::Storage;
-use crate::wire::{Error, Properties, Record, RecordHead};
+use crate::wire::{Error, Facts, Properties, Record, RecordHead, Reply};
 
-/// A reply whose records are being read.
-pub(super) struct Pulled {
-    slot: u16,
-    /// The slot may be given another queue before the reply ends.
-    tenure: u32,
-    /// A record too large to hold. Its body is passed over, and its tail comes next.
-    oversized: Option<RecordHead>,
+/// A second pull's reply could arrive before the first's, and there is no memory to hold it.
+const ONE_PULL: Allowance = Allowance::Pulls(1);
+
+/// A queue's machine, with the context and the effects that a call to it needs.
+pub(super) struct QueueDriver<'a, 'o, S: Storage> {
+    machine: &'a mut Queue<S>,
+    context: Context<'a>,
+    effects: QueueEffects<'a, 'o, S>,
 }
 
-impl Pulled {
-    pub(super) fn new(slot: u16, tenure: u32) -> Self {
+impl<'a, 'o, S: Storage> QueueDriver<'a, 'o, S> {
+    pub(super) fn new(
+        machine: &'a mut Queue<S>,
+        context: Context<'a>,
+        effects: QueueEffects<'a, 'o, S>,
+    ) -> Self {
         Self {
-            slot,
-            tenure,
-            oversized: None,
-        }
-    }
-}
-
-impl<'o, S: Storage> Engine<'o, S> {
-    #[inline(never)]
-    pub(super) fn take_records(&mut self, window: Window<'_>, pulled: &mut Pulled) -> Step {
-        let Some(mut lent) = self.lend_reader(pulled) else {
-            return Step::Done;
-        };
-        match lent.read(window, &mut pulled.oversized) {
-            Continue(count) => Step::Pass(count),
-            Break(ending) => {
-                self.end_records(pulled, ending);
-                Step::Done
-            }
+            machine,
+            context,
+            effects,
         }
     }
 
-    pub(super) fn end_records(&mut self, pulled: &Pulled, ending: Ending) {
-        if let Some(lent) = &mut self.lend_reader(pulled) {
-            lent.machine
-                .end_reply(&lent.context, ending, &mut lent.effects);
-        }
+    pub(super) fn tenure(&self) -> u32 {
+        self.machine.tenure()
     }
 
-    fn lend_reader(&mut self, pulled: &Pulled) -> Option<Lent<'_, 'o, S>> {
-        self.lend_queue(pulled.slot)
-            .filter(|lent| lent.machine.tenure() == pulled.tenure)
+    pub(super) fn poll(&mut self) -> Millis {
+        self.machine
+            .poll(&self.context, ONE_PULL, &mut self.effects)
     }
-}
 
-impl<'a, S: Storage> Lent<'a, '_, S> {
-    /// Deals with the record at the front, and says how many bytes to pass over.
-    fn read(
+    pub(super) fn notify(&mut self, notice: Notice) {
+        self.machine.handle_notice(notice, &mut self.effects);
+    }
+
+    pub(super) fn release(&mut self) {
+        let deadline = self.context.now + self.context.settings.drain_timeout_ms;
+        self.machine
+            .handle_release(deadline, false, &mut self.effects);
+    }
+
+    pub(super) fn handle_reply(&mut self, opaque: i32, reply: &Reply) -> Body {
+        self.machine
+            .handle_reply(&self.context, opaque, reply, &mut self.effects)
+    }
+
+    pub(super) fn handle_facts(&mut self, opaque: i32, facts: Option<Facts>) {
+        self.machine
+            .handle_facts(&self.context, opaque, facts, &mut self.effects);
+    }
+
+    pub(super) fn handle_first_record(&mut self, opaque: i32, head: &RecordHead) {
+        self.machine
+            .handle_first_record(self.context.now, opaque, head, &mut self.effects);
+    }
+
+    pub(super) fn end_reply(&mut self, ending: Ending) {
+        self.machine
+            .end_reply(&self.context, ending, &mut self.effects);
+    }
+
+    /// Deals with the record at the front, and says how many bytes to pass over. Zero waits for more.
+    ///
+    /// A record that exceeds the buffer is read in two calls: the first notes its head in `oversized` and
+    /// passes over its body, and the second reads its properties.
+    pub(super) fn read_record(
         &mut self,
         window: Window<'a>,
         oversized: &mut Option<RecordHead>,
@@ -131,7 +150,7 @@ impl<'a, S: Storage> Lent<'a, '_, S> {
             body: unpacked.body,
             properties: unpacked.properties,
         };
-        let disposition = match self.effects.outside.handler.handle(&message) {
+        let disposition = match self.effects.handle(&message) {
             Outcome::Ack => {
                 self.machine.handle_finished(tenure, offset..offset + 1);
                 return Continue(());
@@ -146,10 +165,9 @@ impl<'a, S: Storage> Lent<'a, '_, S> {
         };
         self.machine
             .handle_failure(&self.context, tenure, failure, &mut self.effects);
-        // It goes back as a copy, and this is the last moment at which we have it.
-        self.effects.in_hand = Some(message);
-        self.machine
-            .poll(&self.context, ONE_PULL, &mut self.effects);
+        // The next record overwrites this one in the receive buffer, so its retry copy must go out now.
+        self.effects.hold(message);
+        self.poll();
         Continue(())
     }
 
@@ -165,7 +183,7 @@ impl<'a, S: Storage> Lent<'a, '_, S> {
             (head, properties),
             &mut self.effects,
             |effects, offset| {
-                effects.outside.handler.report(Event::Undeliverable {
+                effects.tell(Event::Undeliverable {
                     queue,
                     offset,
                     defect,

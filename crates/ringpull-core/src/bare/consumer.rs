@@ -1,0 +1,99 @@
+//! The consumer that the application drives.
+
+use core::fmt;
+
+use super::memory::Erased;
+use super::{Config, Error, Handler, Memory, Network, QueueStatus};
+use crate::wire::Subscription;
+
+/// One member of a consumer group. See the [module](super).
+pub struct Consumer<'a> {
+    memory: &'a mut dyn Erased,
+    config: Config<'a>,
+    started_ms: u64,
+    now_ms: u64,
+}
+
+impl<'a> Consumer<'a> {
+    /// Sets a consumer up in `memory`, dropping whatever that held. Nothing is sent before the
+    /// first [`poll`](Self::poll).
+    ///
+    /// `now_ms` is on the clock that `poll` is given.
+    pub fn new<
+        const QUEUES: usize,
+        const RECEIVE: usize,
+        const BROKERS: usize,
+        const MEMBERS: usize,
+        const TOPICS: usize,
+        const NAME: usize,
+        const SEND: usize,
+    >(
+        memory: &'a mut Memory<QUEUES, RECEIVE, BROKERS, MEMBERS, TOPICS, NAME, SEND>,
+        config: Config<'a>,
+        now_ms: u64,
+    ) -> Result<Self, Error> {
+        config.validate()?;
+        memory.start(&config, now_ms)?;
+        Ok(Self {
+            memory,
+            config,
+            started_ms: now_ms,
+            now_ms,
+        })
+    }
+
+    /// Subscribes to a topic, or changes its filter. `tags` is `*`, or tags joined by `||`.
+    ///
+    /// A likely mistake, such as `a,b`, is refused. If a tag really is written so, begin with `||`.
+    pub fn subscribe(&mut self, topic: &str, tags: &str) -> Result<(), Error> {
+        let expression = crate::filter::parse(tags).map_err(|_| Error::BadFilter)?;
+        crate::name::validate_topic(topic).map_err(|_| Error::BadTopic)?;
+        let age_ms = self.now_ms - self.started_ms;
+        let started = self.config.wall_clock_ms.unwrap_or(0);
+        self.memory.subscribe(Subscription {
+            topic,
+            expression,
+            sql: false,
+            version: started.saturating_add_unsigned(age_ms),
+        })
+    }
+
+    /// Does all that can be done without waiting, and returns the time at which to call again.
+    /// Call it sooner when bytes arrive, and after any other call. Calling it more often is harmless.
+    ///
+    /// `now_ms` is in milliseconds from any origin, and must not wrap.
+    pub fn poll(
+        &mut self,
+        now_ms: u64,
+        network: &mut impl Network,
+        handler: &mut impl Handler,
+    ) -> u64 {
+        self.now_ms = self.now_ms.max(now_ms);
+        self.memory
+            .poll(self.now_ms, &self.config, network, handler)
+    }
+
+    /// Begins to leave: commit every queue, hand it over, tell the brokers and close the
+    /// connections. Keep polling until [`has_left`](Self::has_left).
+    pub fn leave(&mut self) {
+        self.memory.leave();
+    }
+
+    /// Whether [`leave`](Self::leave) is complete.
+    pub fn has_left(&self) -> bool {
+        self.memory.has_left()
+    }
+
+    /// The queues that are ours now, those of the retry topic included.
+    pub fn queues(&self) -> impl Iterator<Item = QueueStatus<'_>> {
+        (0..self.memory.slots()).filter_map(|slot| self.memory.status(slot))
+    }
+}
+
+impl fmt::Debug for Consumer<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Consumer")
+            .field("config", &self.config)
+            .finish_non_exhaustive()
+    }
+}

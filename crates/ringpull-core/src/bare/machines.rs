@@ -1,0 +1,68 @@
+//! The group's machine and the queues', as one poll sees them.
+
+use super::group_effects::GroupEffects;
+use super::io::{Io, WRITE_AGAIN_MS};
+use super::queue::QueueDriver;
+use super::slot::Slot;
+use crate::call::{Millis, NEVER};
+use crate::group::{Group, Peer};
+use crate::tables::Storage;
+
+pub(super) struct Machines<'o, S: Storage> {
+    group: &'o mut Group<S>,
+    slots: &'o mut [Slot<S>],
+    io: Io<'o>,
+    has_left: bool,
+}
+
+impl<'o, S: Storage> Machines<'o, S> {
+    pub(super) fn new(group: &'o mut Group<S>, slots: &'o mut [Slot<S>], io: Io<'o>) -> Self {
+        Self {
+            group,
+            slots,
+            io,
+            has_left: false,
+        }
+    }
+
+    pub(super) fn io(&mut self) -> &mut Io<'o> {
+        &mut self.io
+    }
+
+    /// Whether the member finished leaving its group during this poll.
+    pub(super) fn has_left(&self) -> bool {
+        self.has_left
+    }
+
+    pub(super) fn group(&mut self) -> (&mut Group<S>, GroupEffects<'_, 'o, S>) {
+        let effects = GroupEffects::new(self.slots, &mut self.io, &mut self.has_left);
+        (self.group, effects)
+    }
+
+    pub(super) fn queue(&mut self, slot: u16) -> Option<QueueDriver<'_, 'o, S>> {
+        self.slots
+            .get_mut(usize::from(slot))?
+            .driver(self.group, &mut self.io)
+    }
+
+    /// Lets every machine act, and returns when to call again.
+    pub(super) fn poll(&mut self, links: usize) -> Millis {
+        let now = self.io.now();
+        let mut due = now + WRITE_AGAIN_MS;
+        if !(1..links).any(|link| self.io.is_congested(link)) {
+            let (group, mut effects) = self.group();
+            due = group.poll(now, &mut effects);
+        }
+        for slot in &mut *self.slots {
+            due = due.min(slot.poll(self.group, &mut self.io).unwrap_or(NEVER));
+        }
+        due
+    }
+
+    pub(super) fn handle_disconnect(&mut self, peer: Peer) {
+        self.group.handle_disconnect(peer);
+        self.slots
+            .iter_mut()
+            .for_each(|slot| slot.handle_disconnect(peer));
+    }
+}
