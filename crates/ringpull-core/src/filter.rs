@@ -4,47 +4,7 @@
 
 mod mistakes;
 
-/// A tag expression would match nothing, or not what it seems to say.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum FilterError {
-    /// It is blank, or holds only `||`.
-    #[error("the tag expression names no tag; use `*` for all messages")]
-    NoTag,
-    /// Something other than `||` stands between tags.
-    #[error("only `||` separates tags, as in `paid || refunded`")]
-    Separator,
-    /// It compares or negates, as SQL92 does.
-    #[error("this is a condition, and not tags separated by `||`")]
-    Condition,
-    /// A star stands beside something else.
-    #[error(
-        "tags have no wildcards; use `*` alone for all messages, or whole tags separated by `||`"
-    )]
-    Wildcard,
-    /// Quotes or parentheses would count as part of a tag.
-    #[error("tags take no quotes or parentheses, as in `paid || refunded`")]
-    Quoted,
-    /// A tag begins or ends with a space that brokers do not trim.
-    #[error("a tag begins or ends with a full-width, no-break or invisible space")]
-    OddSpace,
-}
-
-impl FilterError {
-    /// The advice for a user, given what takes an SQL92 condition where they typed this.
-    pub fn advice(self, sql_option: &str) -> impl core::fmt::Display {
-        core::fmt::from_fn(move |f| {
-            write!(f, "{self}")?;
-            if self == Self::Condition {
-                write!(f, "; give SQL92 to {sql_option}")?;
-            }
-            if self != Self::NoTag {
-                f.write_str(" (if a tag really is written so, begin the expression with `||`)")?;
-            }
-            Ok(())
-        })
-    }
-}
+pub use mistakes::FilterError;
 
 /// Whether `expression` selects every message: it is empty or exactly `*`.
 #[inline]

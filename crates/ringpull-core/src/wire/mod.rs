@@ -33,6 +33,7 @@ pub(crate) mod header;
 pub(crate) mod json;
 pub(crate) mod operator;
 pub(crate) mod plain;
+pub(crate) mod prefix;
 mod properties;
 pub mod property;
 pub(crate) mod readers;
@@ -52,11 +53,12 @@ pub use batch::{BatchEntries, BatchEntry};
 pub use error::Error;
 pub(crate) use facts::{FactReader, Facts, TopicKind};
 pub(crate) use found::Found;
-pub(crate) use frame::Prefix;
-pub use frame::{Format, Frame, MAX_FRAME_BYTES};
+pub use frame::Frame;
 pub use frame_writer::{FrameWriter, Head};
 pub(crate) use header::Language;
 pub use header::{Fields, Header};
+pub(crate) use prefix::Prefix;
+pub use prefix::{Format, MAX_FRAME_BYTES};
 pub use properties::{Properties, PropertyIter};
 pub(crate) use readers::{
     MembersReader, ResetItem, ResetReader, RouteItem, RouteReader, SubscriptionTableReader,
@@ -64,11 +66,9 @@ pub(crate) use readers::{
 pub use record::{Compression, OffsetId, Record, Records, body_crc};
 pub(crate) use record::{Layout, RecordHead};
 pub(crate) use reply::Reply;
-pub(crate) use request::{ConsumeFrom, Envelope, Request, Subscription, Subscriptions};
-pub(crate) use request_body::write_queue;
+pub(crate) use request::{Envelope, Request};
+pub(crate) use request_body::{ConsumeFrom, Locks, Subscription, Subscriptions, write_queue};
 pub(crate) use retry_copy::{Content, Extent, Origin, RetryCopy};
 pub(crate) use sign::{Credentials, SIGNATURE_BYTES, Signer, without_line_end};
 pub use string::{Chars, Str};
-
-pub(crate) use request::Locks;
 pub(crate) use target::HAS_OS;

@@ -1,10 +1,8 @@
 //! The requests that a client sends, and their header fields.
 
-use core::fmt;
-
 use super::{
-    Error, Format, FrameWriter, HAS_OS, Head, Properties, RetryCopy, Signer, code::request as code,
-    request_body,
+    ConsumeFrom, Error, Format, FrameWriter, HAS_OS, Head, Locks, Properties, RetryCopy, Signer,
+    Subscription, Subscriptions, code::request as code, json::Writer, write_queue,
 };
 use crate::storage::List;
 
@@ -14,68 +12,6 @@ const TEMPLATE_TOPIC: &str = "TBW102";
 const PULL_HOLDS: i64 = 2;
 /// A pull's flag: filter by the request's own expression, so that no heartbeat is needed.
 const PULL_HAS_FILTER: i64 = 4;
-
-/// The start policy that a heartbeat announces. The broker only displays it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ConsumeFrom {
-    /// The oldest message.
-    First,
-    /// The next message.
-    Last,
-    /// A point in time.
-    Timestamp,
-}
-
-/// A topic and its filter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Subscription<'a> {
-    /// The topic, with its namespace.
-    pub topic: &'a str,
-    /// Tags joined by `||`, or `*`, or an SQL92 condition.
-    pub expression: &'a str,
-    /// Whether the expression is SQL92.
-    pub sql: bool,
-    /// A broker keeps the subscription with the greatest version.
-    pub version: i64,
-}
-
-impl Subscription<'_> {
-    pub(super) fn expression_type(&self) -> &'static str {
-        if self.sql { "SQL92" } else { "TAG" }
-    }
-}
-
-/// The subscriptions of a heartbeat, wherever the caller keeps them.
-pub trait Subscriptions {
-    /// The subscription at `index`, or `None` past the last.
-    fn get(&self, index: usize) -> Option<Subscription<'_>>;
-}
-
-impl<const N: usize> Subscriptions for [Subscription<'_>; N] {
-    fn get(&self, index: usize) -> Option<Subscription<'_>> {
-        self.as_slice().get(index).copied()
-    }
-}
-
-impl fmt::Debug for dyn Subscriptions + '_ {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list()
-            .entries((0..).map_while(|index| self.get(index)))
-            .finish()
-    }
-}
-
-/// Queues of one topic on one broker, to be locked or unlocked.
-#[derive(Clone, Copy, Debug)]
-#[allow(missing_docs)]
-pub struct Locks<'a> {
-    pub group: &'a str,
-    pub client_id: &'a str,
-    pub topic: &'a str,
-    pub broker: &'a str,
-    /// The first id, and a count.
-    pub queue_ids: (u32, u32),
-}
 
 /// What a connection adds to a request.
 #[derive(Clone, Copy, Default)]
@@ -248,8 +184,81 @@ impl Request<'_> {
         if let Some(signer) = envelope.signer {
             frame.sign(signer);
         }
-        frame.body_with(|out| request_body::write(self, out));
+        frame.body_with(|out| self.write_body(out));
         frame.finish()
+    }
+
+    fn write_body(&self, out: &mut impl List<u8>) -> Result<(), Error> {
+        match self {
+            Self::Send { body, .. } if HAS_OS => return Ok(out.try_extend(body)?),
+            Self::RetryCopy(copy) => return copy.write_body(out),
+            _ => {}
+        }
+        let mut json = Writer::new(out);
+        match *self {
+            Self::Heartbeat {
+                client_id,
+                group,
+                broadcast,
+                from,
+                subscriptions,
+            } => {
+                let from = match from {
+                    ConsumeFrom::First => "CONSUME_FROM_FIRST_OFFSET",
+                    ConsumeFrom::Last => "CONSUME_FROM_LAST_OFFSET",
+                    ConsumeFrom::Timestamp => "CONSUME_FROM_TIMESTAMP",
+                };
+                json.begin_object().member("clientID", client_id);
+                json.key("consumerDataSet").begin_array().begin_object();
+                json.member("groupName", group)
+                    .member("consumeType", "CONSUME_PASSIVELY")
+                    .member(
+                        "messageModel",
+                        if HAS_OS && broadcast {
+                            "BROADCASTING"
+                        } else {
+                            "CLUSTERING"
+                        },
+                    )
+                    .member("consumeFromWhere", from);
+                json.key("subscriptionDataSet").begin_array();
+                for subscription in (0..).map_while(|index| subscriptions.get(index)) {
+                    subscription.write_json(&mut json);
+                }
+                json.end_array().end_object().end_array().end_object();
+            }
+            // Only SQL92 is checked, and firmware filters by tags alone.
+            Self::CheckFilter {
+                client_id,
+                group,
+                subscription,
+            } if HAS_OS => {
+                json.begin_object()
+                    .member("clientId", client_id)
+                    .member("group", group);
+                subscription.write_json(json.key("subscriptionData"));
+                json.end_object();
+            }
+            Self::Lock(locks) | Self::Unlock(locks) => {
+                let Locks {
+                    group,
+                    client_id,
+                    topic,
+                    broker,
+                    queue_ids: (first, count),
+                } = locks;
+                json.begin_object()
+                    .member("consumerGroup", group)
+                    .member("clientId", client_id);
+                json.key("mqSet").begin_array();
+                for queue_id in first..first.checked_add(count).ok_or(Error::BadNumber)? {
+                    write_queue(&mut json, topic, broker, queue_id);
+                }
+                json.end_array().end_object();
+            }
+            _ => {}
+        }
+        json.finish()
     }
 
     fn write_fields<B: List<u8>>(&self, frame: &mut FrameWriter<'_, B>) {

@@ -1,89 +1,39 @@
-//! The bodies of requests.
+//! What the JSON bodies of requests are made of.
 
-use super::{ConsumeFrom, Error, HAS_OS, Locks, Request, Subscription, json::Writer};
+use core::fmt;
+
+use super::json::Writer;
 use crate::{filter, storage::List};
 
-pub(super) fn write(request: &Request<'_>, out: &mut impl List<u8>) -> Result<(), Error> {
-    match request {
-        Request::Send { body, .. } if HAS_OS => return Ok(out.try_extend(body)?),
-        Request::RetryCopy(copy) => return copy.write_body(out),
-        _ => {}
-    }
-    let mut json = Writer::new(out);
-    match *request {
-        Request::Heartbeat {
-            client_id,
-            group,
-            broadcast,
-            from,
-            subscriptions,
-        } => {
-            let from = match from {
-                ConsumeFrom::First => "CONSUME_FROM_FIRST_OFFSET",
-                ConsumeFrom::Last => "CONSUME_FROM_LAST_OFFSET",
-                ConsumeFrom::Timestamp => "CONSUME_FROM_TIMESTAMP",
-            };
-            json.begin_object().member("clientID", client_id);
-            json.key("consumerDataSet").begin_array().begin_object();
-            json.member("groupName", group)
-                .member("consumeType", "CONSUME_PASSIVELY")
-                .member(
-                    "messageModel",
-                    if HAS_OS && broadcast {
-                        "BROADCASTING"
-                    } else {
-                        "CLUSTERING"
-                    },
-                )
-                .member("consumeFromWhere", from);
-            json.key("subscriptionDataSet").begin_array();
-            for subscription in (0..).map_while(|index| subscriptions.get(index)) {
-                subscription.write_json(&mut json);
-            }
-            json.end_array().end_object().end_array().end_object();
-        }
-        // Only SQL92 is checked, and firmware filters by tags alone.
-        Request::CheckFilter {
-            client_id,
-            group,
-            subscription,
-        } if HAS_OS => {
-            json.begin_object()
-                .member("clientId", client_id)
-                .member("group", group);
-            subscription.write_json(json.key("subscriptionData"));
-            json.end_object();
-        }
-        Request::Lock(locks) | Request::Unlock(locks) => {
-            let Locks {
-                group,
-                client_id,
-                topic,
-                broker,
-                queue_ids: (first, count),
-            } = locks;
-            json.begin_object()
-                .member("consumerGroup", group)
-                .member("clientId", client_id);
-            json.key("mqSet").begin_array();
-            for queue_id in first..first.checked_add(count).ok_or(Error::BadNumber)? {
-                write_queue(&mut json, topic, broker, queue_id);
-            }
-            json.end_array().end_object();
-        }
-        _ => {}
-    }
-    json.finish()
+/// The start policy that a heartbeat announces. The broker only displays it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ConsumeFrom {
+    /// The oldest message.
+    First,
+    /// The next message.
+    Last,
+    /// A point in time.
+    Timestamp,
 }
 
-/// Writes the object that names a queue.
-pub fn write_queue(json: &mut Writer<'_, impl List<u8>>, topic: &str, broker: &str, queue_id: u32) {
-    json.begin_object().member("brokerName", broker);
-    json.key("queueId").number(queue_id.into());
-    json.member("topic", topic).end_object();
+/// A topic and its filter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Subscription<'a> {
+    /// The topic, with its namespace.
+    pub topic: &'a str,
+    /// Tags joined by `||`, or `*`, or an SQL92 condition.
+    pub expression: &'a str,
+    /// Whether the expression is SQL92.
+    pub sql: bool,
+    /// A broker keeps the subscription with the greatest version.
+    pub version: i64,
 }
 
 impl Subscription<'_> {
+    pub(super) fn expression_type(&self) -> &'static str {
+        if self.sql { "SQL92" } else { "TAG" }
+    }
+
     /// Writes the subscription as a broker stores it, with its tags and their hashes.
     pub fn write_json(&self, json: &mut Writer<'_, impl List<u8>>) {
         let expression = if self.expression.is_empty() {
@@ -107,4 +57,43 @@ impl Subscription<'_> {
         }
         json.end_array().end_object();
     }
+}
+
+/// The subscriptions of a heartbeat, wherever the caller keeps them.
+pub trait Subscriptions {
+    /// The subscription at `index`, or `None` past the last.
+    fn get(&self, index: usize) -> Option<Subscription<'_>>;
+}
+
+impl<const N: usize> Subscriptions for [Subscription<'_>; N] {
+    fn get(&self, index: usize) -> Option<Subscription<'_>> {
+        self.as_slice().get(index).copied()
+    }
+}
+
+impl fmt::Debug for dyn Subscriptions + '_ {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list()
+            .entries((0..).map_while(|index| self.get(index)))
+            .finish()
+    }
+}
+
+/// Queues of one topic on one broker, to be locked or unlocked.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Locks<'a> {
+    pub group: &'a str,
+    pub client_id: &'a str,
+    pub topic: &'a str,
+    pub broker: &'a str,
+    /// The first id, and a count.
+    pub queue_ids: (u32, u32),
+}
+
+/// Writes the object that names a queue.
+pub fn write_queue(json: &mut Writer<'_, impl List<u8>>, topic: &str, broker: &str, queue_id: u32) {
+    json.begin_object().member("brokerName", broker);
+    json.key("queueId").number(queue_id.into());
+    json.member("topic", topic).end_object();
 }
