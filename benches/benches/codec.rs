@@ -4,6 +4,7 @@ use std::{hint::black_box, time::Duration};
 
 use criterion::{Criterion, Throughput};
 use ringpull_core::unstable::filter;
+use ringpull_core::unstable::wire::Layout;
 use ringpull_core::unstable::wire::*;
 
 const RECORDS: u64 = 32;
@@ -118,7 +119,7 @@ fn main() {
         .configure_from_args();
     headers(criterion);
     each_record(criterion, "parse", 128, |record| {
-        (record.queue_offset(), record.layout())
+        (record.queue_offset(), Layout::of(record))
     });
     each_record(criterion, "crc/128", 128, |record| record.crc_is_valid());
     each_record(criterion, "crc/1024", 1024, |record| record.crc_is_valid());

@@ -13,8 +13,12 @@
 //! The feature `alloc` lets a `Vec` serve as storage. `defmt` implements `defmt::Format` for what
 //! [`bare`] reports.
 //!
-//! Only what this documentation shows is stable. Hidden items serve ringpull's own crates, and
-//! change in any release.
+//! Only what this documentation shows is stable. The one hidden module, `unstable`, serves
+//! ringpull's own crates and changes in any release.
+
+// The protocol's rules are in two machines, `group` and `pull`, which `bare` and the Linux client both
+// drive. A module imports only from the layers below it: `tests/layers/order.txt` lists them, and
+// `docs/architecture.md` says what each one holds.
 
 #![no_std]
 #![forbid(unsafe_code)]

@@ -32,34 +32,6 @@ pub trait List<T>: Default + DerefMut<Target = [T]> {
     }
 }
 
-#[doc(hidden)]
-impl<T, const N: usize> List<T> for heapless::Vec<T, N> {
-    fn limit(&self) -> usize {
-        N
-    }
-
-    fn try_insert(&mut self, index: usize, item: T) -> Result<(), Full> {
-        self.as_mut_view().insert(index, item).map_err(|_| Full)
-    }
-
-    fn try_extend(&mut self, items: &[T]) -> Result<(), Full>
-    where
-        T: Copy,
-    {
-        self.as_mut_view()
-            .extend_from_slice(items)
-            .map_err(|_| Full)
-    }
-
-    fn remove(&mut self, index: usize) -> T {
-        self.as_mut_view().remove(index)
-    }
-
-    fn truncate(&mut self, len: usize) {
-        self.as_mut_view().truncate(len);
-    }
-}
-
 /// A [`List`] of up to `N` items that needs no allocator.
 // A wrapper, so that the version of `heapless` is no part of the API.
 #[derive(Clone, Debug)]
@@ -92,28 +64,32 @@ impl<T, const N: usize> DerefMut for FixedList<T, N> {
     }
 }
 
+// A view has no `N` in its type, so lists of all sizes share one copy of each method.
 impl<T, const N: usize> List<T> for FixedList<T, N> {
     fn limit(&self) -> usize {
         N
     }
 
     fn try_insert(&mut self, index: usize, item: T) -> Result<(), Full> {
-        self.0.try_insert(index, item)
+        self.0.as_mut_view().insert(index, item).map_err(|_| Full)
     }
 
     fn try_extend(&mut self, items: &[T]) -> Result<(), Full>
     where
         T: Copy,
     {
-        self.0.try_extend(items)
+        self.0
+            .as_mut_view()
+            .extend_from_slice(items)
+            .map_err(|_| Full)
     }
 
     fn remove(&mut self, index: usize) -> T {
-        List::remove(&mut self.0, index)
+        self.0.as_mut_view().remove(index)
     }
 
     fn truncate(&mut self, len: usize) {
-        List::truncate(&mut self.0, len);
+        self.0.as_mut_view().truncate(len);
     }
 }
 

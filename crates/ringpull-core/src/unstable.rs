@@ -30,25 +30,12 @@ pub mod pull {
 }
 
 pub mod wire {
-    pub use crate::wire::facts::{FactReader, Facts, TopicKind};
-    pub use crate::wire::found::Found;
-    pub use crate::wire::frame::{FrameReader, Part};
-    pub use crate::wire::frame_writer::PROTOCOL_VERSION;
-    pub use crate::wire::header::Language;
-    pub use crate::wire::plain::PlainRecord;
-    pub use crate::wire::prefix::Prefix;
-    pub use crate::wire::readers::{
-        MembersReader, ResetItem, ResetReader, RouteItem, RouteReader, SubscriptionItem,
-        SubscriptionTableReader,
-    };
-    pub use crate::wire::record::{Layout, RecordHead, RecordTail};
-    pub use crate::wire::record_writer::{NewRecord, encode_batch_entry, encode_property};
-    pub use crate::wire::reply::Reply;
-    pub use crate::wire::request::{Envelope, Request};
-    pub use crate::wire::request_body::*;
-    pub use crate::wire::retry_copy::{Content, Extent, Origin, RetryCopy};
-    pub use crate::wire::sign::{Credentials, SIGNATURE_BYTES, Signer, without_line_end};
     pub use crate::wire::*;
+    pub use crate::wire::{
+        batch::*, facts::*, found::*, frame::*, frame_writer::*, header::*, plain::*, prefix::*,
+        readers::*, record::*, record_writer::*, reply::*, request::*, request_body::*,
+        retry_copy::*, sign::*,
+    };
 
     pub mod json {
         pub use crate::wire::json::*;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use proptest::{prelude::*, test_runner::RngSeed};
 use ringpull_core::process_queue::{AdmitError, OffsetRange, ProcessQueue};
 
-type Fixed<const N: usize> = ProcessQueue<heapless::Vec<OffsetRange, N>>;
+type Fixed<const N: usize> = ProcessQueue<ringpull_core::storage::FixedList<OffsetRange, N>>;
 
 /// Positions are relative to the cursor, so that steps keep hitting the live offsets.
 #[derive(Clone, Debug)]

@@ -3,6 +3,7 @@
 mod wire_support;
 
 use proptest::{collection::vec, prelude::*};
+use ringpull_core::storage::{FixedList, List};
 use ringpull_core::unstable::wire::*;
 use wire_support::{Buffer, damaged, invariants, seeded, text};
 
@@ -14,10 +15,7 @@ const JSON: &[u8] = b"\0\0\0\x6e\0\0\0\x68\
     \"remark\":\"hi\",\"extFields\":{\"topic\":\"T\"}}xy";
 const FIXTURES: [(Format, &[u8]); 2] = [(Format::Binary, BINARY), (Format::Json, JSON)];
 
-fn write_fixture<const N: usize>(
-    format: Format,
-    out: &mut heapless::Vec<u8, N>,
-) -> Result<(), Error> {
+fn write_fixture<const N: usize>(format: Format, out: &mut FixedList<u8, N>) -> Result<(), Error> {
     let mut writer = FrameWriter::new(out, Head::request(format, 105, 7).oneway(true).remark("hi"));
     writer
         .field("topic", "T")
@@ -36,7 +34,7 @@ fn fixtures_read_and_write() {
     for (format, bytes) in FIXTURES {
         let mut out = Buffer::new();
         write_fixture(format, &mut out).unwrap();
-        assert_eq!(out, bytes);
+        assert_eq!(*out, *bytes);
 
         let (Frame { header, body }, len) = Frame::parse(bytes, bytes.len()).unwrap().unwrap();
         assert_eq!(
@@ -44,7 +42,7 @@ fn fixtures_read_and_write() {
             (105, 7, 475)
         );
         assert_eq!(
-            (header.format(), header.language()),
+            (header.format(), Language::of(&header)),
             (format, Language::RUST)
         );
         assert!(header.is_oneway() && !header.is_response() && header.remark().is("hi"));
@@ -62,7 +60,8 @@ fn a_full_buffer_is_left_as_it_was_wherever_it_fills() {
     for (format, bytes) in FIXTURES {
         for room in 0..=bytes.len() {
             let before = vec![0xEE; 200 - room];
-            let mut out = heapless::Vec::<u8, 200>::from_slice(&before).unwrap();
+            let mut out = FixedList::<u8, 200>::new();
+            out.try_extend(&before).unwrap();
             let expected = if room == bytes.len() {
                 (Ok(()), bytes)
             } else {
@@ -132,7 +131,7 @@ fn a_json_header_skips_what_it_does_not_know() {
     let json = r#"{ "extFields" : {"n":7, "gone":null, "deep":{"n":"8"}, "on":true, "d":"1", "d":"2"},
         "x":{"code":9,"extFields":{"n":"9"}}, "language":"COBOL", "remark":null, "code":3, "y":[4] }"#;
     let header = json_header(json).unwrap();
-    assert_eq!((header.code(), header.language()), (3, Language::OTHER));
+    assert_eq!((header.code(), Language::of(&header)), (3, Language::OTHER));
     assert_eq!((header.number("n"), header.number("d")), (Some(7), Some(2)));
     assert_eq!(header.field("on"), Some("true".into()));
     assert_eq!(header.fields().count(), 4);

@@ -200,7 +200,7 @@ fn the_writer_makes_keys_of_objects_and_numbers() {
         .bool(true);
     json.number(0).colon().raw("1.5").end_object();
     json.finish().unwrap();
-    assert_eq!(out, br#"{{"a":"\"\u0001"}:true,0:1.5}"#);
+    assert_eq!(&*out, br#"{{"a":"\"\u0001"}:true,0:1.5}"#);
 }
 
 fn document() -> impl Strategy<Value = Value> {
@@ -231,7 +231,7 @@ fn rewrite(mut input: &[u8]) -> Buffer {
             Token::ArrayStart => json.begin_array(),
             Token::ArrayEnd => json.end_array(),
             Token::Key(key) => json.key(&key.to_string()),
-            Token::String(text) => json.string(&text.to_text::<invariants::Name>().unwrap()),
+            Token::String(text) => json.string(&text.to_string()),
             Token::Number(number) => json.number(number.number().unwrap()),
             Token::Bool(value) => json.bool(value),
             Token::Null => json.raw("null"),

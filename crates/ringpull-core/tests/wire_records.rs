@@ -62,7 +62,10 @@ fn the_fixture_reads_and_writes() {
     );
     assert_eq!(record.properties().get_str(property::TAGS), Some("a"));
     assert_eq!(
-        (record.body_range(), record.properties_range()),
+        (
+            Layout::of(record).body_range(),
+            Layout::of(record).properties_range()
+        ),
         (88..97, 101..107)
     );
     assert!(size_of::<Layout>() <= 16);
@@ -207,7 +210,7 @@ fn a_batch_entry_reads_and_writes() {
     let bytes = b"\0\0\0\x1b\0\0\0\0\0\0\0\0\0\0\0\x07\0\0\0\x02hi\0\x03k\x01v";
     let mut out = Buffer::new();
     encode_batch_entry(&mut out, 7, b"hi", b"k\x01v").unwrap();
-    assert_eq!(out, bytes);
+    assert_eq!(*out, *bytes);
     let entry = BatchEntry::parse(bytes).unwrap();
     assert_eq!(
         (entry.flag(), entry.body(), entry.properties().get_str("k")),
@@ -250,7 +253,7 @@ fn encoders_refuse_what_would_not_read_back() {
         .encode(&mut out),
         Err(Error::Full)
     );
-    assert_eq!(out, b"k\x01v\x02");
+    assert_eq!(*out, *b"k\x01v\x02");
 }
 
 fn host() -> impl Strategy<Value = SocketAddr> {

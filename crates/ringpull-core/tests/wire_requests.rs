@@ -3,6 +3,7 @@
 mod wire_support;
 
 use proptest::prelude::*;
+use ringpull_core::storage::List;
 use ringpull_core::unstable::name::NameError;
 use ringpull_core::unstable::wire::*;
 use ringpull_core::unstable::{filter, name};
@@ -70,7 +71,7 @@ fn assert_body(request: Request<'_>, code: &str, expected: Value) {
 #[test]
 fn a_request_is_binary_rust_475() {
     let expected = b"\0\0\0\x19\x01\0\0\x15\0\x6a\x0c\x01\xdb\0\0\0\x05\0\0\0\0\0\0\0\0\0\0\0\0";
-    assert_eq!(encode(Request::ClusterInfo, None), expected);
+    assert_eq!(&*encode(Request::ClusterInfo, None), expected);
 }
 
 #[test]
@@ -359,13 +360,12 @@ fn the_signature_covers_sorted_values_then_the_body_in_either_format() {
         ..KEYS
     };
     for format in [Format::Binary, Format::Json] {
-        let mut out = Buffer::from_slice(b"earlier").unwrap();
+        let mut out = Buffer::new();
+        out.try_extend(b"earlier").unwrap();
         let mut writer = FrameWriter::new(&mut out, Head::request(format, 1, 1));
-        writer
-            .field("z", "\"é")
-            .field("a", "1")
-            .sign(&keys)
-            .body(b"body");
+        writer.field("z", "\"é").field("a", "1");
+        sign_frame(&mut writer, &keys);
+        writer.body(b"body");
         writer.finish().unwrap();
         // HMAC-SHA1 of `aktoken1"ébody`, by Python's `hmac`.
         let signature = frame(&out[7..]).header.field("Signature").unwrap();

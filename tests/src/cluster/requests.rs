@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::net::TcpStream;
 
 use ringpull_core::unstable::wire::code::{request, response};
-use ringpull_core::unstable::wire::{Credentials, Format, Frame, FrameWriter, Head};
+use ringpull_core::unstable::wire::{Credentials, Format, Frame, FrameWriter, Head, sign_frame};
 use serde_json::Value;
 
 use super::{Cluster, Queue};
@@ -68,7 +68,7 @@ impl Cluster {
             writer.field(name, value);
         }
         if self.record().acl {
-            writer.sign(&ADMIN);
+            sign_frame(&mut writer, &ADMIN);
         }
         writer.body(body);
         writer.finish().expect("the request fits a frame");

@@ -14,6 +14,7 @@ use super::{Config, Error, Handler, Network, QueueStatus};
 use crate::assignment::{FENCE_MARKER, Identity};
 use crate::call::{Millis, NEVER};
 use crate::group::Group;
+use crate::storage::FixedList;
 use crate::tables::{MAX_BROKERS, MAX_QUEUES, Storage};
 use crate::text::Text;
 use crate::wire::Subscription;
@@ -58,18 +59,18 @@ impl<const Q: usize, const B: usize, const M: usize, const T: usize, const N: us
     for Fixed<Q, B, M, T, N>
 {
     const IS_HOST: bool = false;
-    type OnHost<I> = Vec<I, 0>;
+    type OnHost<I> = FixedList<I, 0>;
     type Name = String<N>;
-    type Topics<I> = Vec<I, T>;
-    type Brokers<I> = Vec<I, B>;
+    type Topics<I> = FixedList<I, T>;
+    type Brokers<I> = FixedList<I, B>;
     /// The master, or else the first slave, so that one connection serves a broker.
-    type Replicas<I> = Vec<I, 1>;
-    type Members<I> = Vec<I, M>;
-    type Queues<I> = Vec<I, Q>;
+    type Replicas<I> = FixedList<I, 1>;
+    type Members<I> = FixedList<I, M>;
+    type Queues<I> = FixedList<I, Q>;
     /// The handler runs inline, so only failed messages stay unfinished.
-    type Ranges<I> = Vec<I, 2>;
-    type Pulls<I> = Vec<I, 2>;
-    type Failures<I> = Vec<I, 2>;
+    type Ranges<I> = FixedList<I, 2>;
+    type Pulls<I> = FixedList<I, 2>;
+    type Failures<I> = FixedList<I, 2>;
 }
 
 struct Inbounds<S: Storage, const BYTES: usize, const BROKERS: usize> {

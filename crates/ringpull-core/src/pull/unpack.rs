@@ -4,6 +4,7 @@
 
 use core::ops::Range;
 
+use crate::wire::batch::entry_ranges;
 use crate::wire::{
     BatchEntries, Compression, Error, Properties, Record, RecordHead, Str, property,
 };
@@ -83,7 +84,7 @@ pub fn messages<'a>(
             flag: entry.flag(),
             body: entry.body(),
             properties: entry.properties(),
-            ranges: Some([placed(entry.body_range()), placed(entry.properties_range())]),
+            ranges: Some(entry_ranges(entry).map(placed)),
         };
         (offset, at) = (offset + 1, at + entry.size());
         Some(message)

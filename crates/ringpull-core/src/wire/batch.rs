@@ -16,7 +16,6 @@ pub struct BatchEntry<'a> {
 impl<'a> BatchEntry<'a> {
     /// Reads the entry at the front of `bytes`.
     #[inline]
-    #[doc(hidden)]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
         let read = |mut bytes: Cursor<'a>| {
             let size = bytes.i32()?;
@@ -33,9 +32,8 @@ impl<'a> BatchEntry<'a> {
 
     /// The size of the entry, after which the next one begins.
     #[inline]
-    #[doc(hidden)]
     pub fn size(&self) -> usize {
-        self.properties_range().end
+        HEAD_BYTES + self.body.len() + size_of::<u16>() + self.properties.len()
     }
 
     /// The producer's own flag.
@@ -55,21 +53,13 @@ impl<'a> BatchEntry<'a> {
     pub fn properties(&self) -> Properties<'a> {
         Properties::new(self.properties)
     }
+}
 
-    /// Where the body lies within the entry.
-    #[inline]
-    #[doc(hidden)]
-    pub fn body_range(&self) -> Range<usize> {
-        HEAD_BYTES..HEAD_BYTES + self.body.len()
-    }
-
-    /// Where the properties lie within the entry.
-    #[inline]
-    #[doc(hidden)]
-    pub fn properties_range(&self) -> Range<usize> {
-        let start = self.body_range().end + 2;
-        start..start + self.properties.len()
-    }
+/// Where an entry's body and its properties lie within it.
+#[inline]
+pub fn entry_ranges(entry: BatchEntry<'_>) -> [Range<usize>; 2] {
+    let (body_end, end) = (HEAD_BYTES + entry.body.len(), entry.size());
+    [HEAD_BYTES..body_end, end - entry.properties.len()..end]
 }
 
 /// The entries in the body of a batch. It ends after the first error.

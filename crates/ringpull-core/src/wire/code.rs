@@ -47,7 +47,6 @@ pub mod request {
     /// From the broker: report the offsets.
     pub const CONSUMER_STATUS: i32 = 221;
     /// Read how far a group is behind in each queue of a topic, in time.
-    #[doc(hidden)]
     pub const CONSUME_TIME_SPAN: i32 = 303;
     /// From the broker: report the consumer's state.
     pub const RUNNING_INFO: i32 = 307;
@@ -58,7 +57,6 @@ pub mod request {
     /// Store several messages.
     pub const SEND_BATCH: i32 = 320;
     /// Read a topic's settings on one broker.
-    #[doc(hidden)]
     pub const TOPIC_CONFIG: i32 = 351;
 }
 

@@ -70,7 +70,6 @@ impl FrameReader {
     }
 
     /// A quicker [`next`](Self::next) for the usual header of a reply with records.
-    #[doc(hidden)]
     #[inline]
     pub fn next_found(&mut self, input: &mut &[u8]) -> Option<Found> {
         if self.body_remaining > 0 {

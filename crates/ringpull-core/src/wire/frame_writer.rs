@@ -59,15 +59,14 @@ impl<'a> Head<'a> {
     pub const fn remark(self, remark: &'a str) -> Self {
         Self { remark, ..self }
     }
+}
 
-    /// Announces another language and version.
-    #[doc(hidden)]
-    pub const fn sender(self, language: Language, version: i32) -> Self {
-        Self {
-            language,
-            version,
-            ..self
-        }
+/// `head` as another kind of peer would send it.
+pub const fn sent_by(head: Head<'_>, language: Language, version: i32) -> Head<'_> {
+    Head {
+        language,
+        version,
+        ..head
     }
 }
 
@@ -188,18 +187,6 @@ impl<'b, B: List<u8>> FrameWriter<'b, B> {
         }
     }
 
-    /// Adds the fields of access control. The signature covers the finished frame.
-    #[doc(hidden)]
-    pub fn sign(&mut self, signer: &'b dyn Signer) -> &mut Self {
-        self.field("AccessKey", signer.access_key());
-        self.field("SecurityToken", signer.security_token().unwrap_or_default());
-        let value_at = self.begin_field(SIGNATURE_FIELD);
-        self.value(&[b'='; SIGNATURE_BYTES]);
-        self.end_field(value_at);
-        self.signature = Some((signer, value_at));
-        self
-    }
-
     /// Appends to the body.
     pub fn body(&mut self, bytes: &[u8]) -> &mut Self {
         self.end_header();
@@ -208,8 +195,10 @@ impl<'b, B: List<u8>> FrameWriter<'b, B> {
     }
 
     /// Lets `append` add to the body, for example with a [`json::Writer`](super::json::Writer).
-    #[doc(hidden)]
-    pub fn body_with(&mut self, append: impl FnOnce(&mut B) -> Result<(), Error>) -> &mut Self {
+    pub(super) fn body_with(
+        &mut self,
+        append: impl FnOnce(&mut B) -> Result<(), Error>,
+    ) -> &mut Self {
         self.end_header();
         self.out.result = self.out.result.and_then(|()| append(self.out.out));
         self
@@ -243,6 +232,16 @@ impl<'b, B: List<u8>> FrameWriter<'b, B> {
         }
         self.out.finish()
     }
+}
+
+/// Adds the fields of access control. The signature is filled in when the frame is finished.
+pub fn sign_frame<'b>(frame: &mut FrameWriter<'b, impl List<u8>>, signer: &'b dyn Signer) {
+    frame.field("AccessKey", signer.access_key());
+    frame.field("SecurityToken", signer.security_token().unwrap_or_default());
+    let value_at = frame.begin_field(SIGNATURE_FIELD);
+    frame.value(&[b'='; SIGNATURE_BYTES]);
+    frame.end_field(value_at);
+    frame.signature = Some((signer, value_at));
 }
 
 fn binary_head(out: &mut Appender<'_, impl List<u8>>, head: &Head<'_>) {

@@ -26,6 +26,11 @@ impl Language {
         "PHP", "OMS", "RUST", "NODE_JS",
     ];
 
+    /// The language of the header's sender.
+    pub fn of(header: &Header<'_>) -> Self {
+        header.language
+    }
+
     /// The name in a JSON header.
     pub fn name(self) -> &'static str {
         Self::NAMES.get(usize::from(self.0)).unwrap_or(&"OTHER")
@@ -52,7 +57,6 @@ pub struct Header<'a> {
 
 impl<'a> Header<'a> {
     /// Reads the header that fills `bytes`. Keys that a JSON header leaves out read as zero.
-    #[doc(hidden)]
     pub fn parse(format: Format, bytes: &'a [u8]) -> Result<Self, Error> {
         match format {
             Format::Binary => Self::parse_binary(Cursor(bytes)).ok_or(Error::HeaderTruncated),
@@ -154,12 +158,6 @@ impl<'a> Header<'a> {
     /// The sender's release, as a position in RocketMQ's list of versions.
     pub fn version(&self) -> i32 {
         self.version
-    }
-
-    /// The sender's language.
-    #[doc(hidden)]
-    pub fn language(&self) -> Language {
-        self.language
     }
 
     /// Whether the frame answers a request.

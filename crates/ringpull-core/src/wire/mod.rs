@@ -21,7 +21,7 @@
 // incomplete tail, to be presented again with more bytes appended. An error ends the stream.
 
 mod append;
-mod batch;
+pub(crate) mod batch;
 pub mod code;
 mod cursor;
 mod error;

@@ -8,9 +8,6 @@ pub const KEYS: &str = "KEYS";
 pub const UNIQ_KEY: &str = "UNIQ_KEY";
 /// The key that orders messages.
 pub const SHARDING_KEY: &str = "__SHARDINGKEY";
-/// Whether the producer waited for the store.
-#[doc(hidden)]
-pub const WAIT: &str = "WAIT";
 /// The delay level, from 1 to 18.
 pub const DELAY: &str = "DELAY";
 /// The topic that a retried message first had.
@@ -22,32 +19,13 @@ pub const ORIGIN_MESSAGE_ID: &str = "ORIGIN_MESSAGE_ID";
 pub const ORIGIN: &str = "RINGPULL_ORIGIN";
 /// The topic that a delayed message was bound for.
 pub const REAL_TOPIC: &str = "REAL_TOPIC";
-/// The queue that a delayed message was bound for.
-#[doc(hidden)]
-pub const REAL_QUEUE_ID: &str = "REAL_QID";
-/// The retry count of a copy that a client sent.
-#[doc(hidden)]
-pub const RECONSUME_TIME: &str = "RECONSUME_TIME";
-/// The retry limit of a copy that a client sent.
-#[doc(hidden)]
-pub const MAX_RECONSUME_TIMES: &str = "MAX_RECONSUME_TIMES";
 /// Marks a transactional message.
 pub const TRANSACTION: &str = "TRAN_MSG";
 /// The number of entries in an inner batch.
-#[doc(hidden)]
-pub const INNER_NUM: &str = "INNER_NUM";
-/// The queue offset of an inner batch's first entry.
-#[doc(hidden)]
-pub const INNER_BASE: &str = "INNER_BASE";
+pub(crate) const INNER_NUM: &str = "INNER_NUM";
 /// When to deliver, in epoch milliseconds.
 pub const TIMER_DELIVER_MS: &str = "TIMER_DELIVER_MS";
 /// How many milliseconds to delay.
 pub const TIMER_DELAY_MS: &str = "TIMER_DELAY_MS";
 /// How many seconds to delay.
 pub const TIMER_DELAY_SEC: &str = "TIMER_DELAY_SEC";
-/// The broker's region.
-#[doc(hidden)]
-pub const REGION: &str = "MSG_REGION";
-/// `false` if the message must not be traced.
-#[doc(hidden)]
-pub const TRACE_ON: &str = "TRACE_ON";

@@ -83,8 +83,7 @@ pub enum Compression {
 impl Compression {
     /// The codec that a system flag names, or `None` for a plain body.
     #[inline]
-    #[doc(hidden)]
-    pub fn from_sys_flag(flag: i32) -> Result<Option<Self>, Error> {
+    fn from_sys_flag(flag: i32) -> Result<Option<Self>, Error> {
         match flag & sys_flag::CODEC_MASK {
             _ if flag & sys_flag::COMPRESSED == 0 => Ok(None),
             0 | sys_flag::ZLIB => Ok(Some(Self::Zlib)),
@@ -223,6 +222,12 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// Where the parts of `record` lie.
+    #[inline]
+    pub fn of(record: Record<'_>) -> Self {
+        record.layout
+    }
+
     /// Views the record at the front of `bytes`.
     ///
     /// Other bytes than those that gave this layout yield meaningless values, but no panic.
@@ -322,31 +327,10 @@ impl<'a> Record<'a> {
         self.layout.size()
     }
 
-    /// Where its parts lie.
-    #[inline]
-    #[doc(hidden)]
-    pub fn layout(&self) -> Layout {
-        self.layout
-    }
-
-    /// Where the body lies within the record.
-    #[inline]
-    #[doc(hidden)]
-    pub fn body_range(&self) -> Range<usize> {
-        self.layout.body_range()
-    }
-
-    /// Where the properties lie within the record.
-    #[inline]
-    #[doc(hidden)]
-    pub fn properties_range(&self) -> Range<usize> {
-        self.layout.properties_range()
-    }
-
     /// The body as stored, which may be compressed.
     #[inline]
     pub fn body(&self) -> &'a [u8] {
-        self.part(self.body_range())
+        self.part(self.layout.body_range())
     }
 
     /// The topic as stored. Brokers do not promise a valid name.
@@ -364,7 +348,7 @@ impl<'a> Record<'a> {
     /// The properties.
     #[inline]
     pub fn properties(&self) -> Properties<'a> {
-        Properties::new(self.part(self.properties_range()))
+        Properties::new(self.part(self.layout.properties_range()))
     }
 
     /// The stored [`body_crc`].
@@ -397,9 +381,8 @@ impl<'a> Record<'a> {
         u64::from_be_bytes(read(self.bytes, at::COMMIT_LOG_OFFSET))
     }
 
-    /// The bits of [`sys_flag`].
+    /// RocketMQ's own flag, whose bits tell of compression, transactions, batches and IPv6.
     #[inline]
-    #[doc(hidden)]
     pub fn sys_flag(&self) -> i32 {
         i32::from_be_bytes(read(self.bytes, at::SYS_FLAG))
     }
@@ -436,7 +419,6 @@ impl<'a> Record<'a> {
 
     /// The commit log offset of a transaction's prepared message.
     #[inline]
-    #[doc(hidden)]
     pub fn prepared_transaction_offset(&self) -> i64 {
         i64::from_be_bytes(self.before_body(before_body::TRANSACTION_OFFSET))
     }
@@ -490,8 +472,7 @@ pub struct OffsetId<'a> {
 
 impl OffsetId<'_> {
     /// The digits as ASCII, for callers that avoid `core::fmt`.
-    #[doc(hidden)]
-    pub fn digits(&self) -> impl Iterator<Item = u8> {
+    pub(super) fn digits(&self) -> impl Iterator<Item = u8> {
         self.host
             .iter()
             .chain(&self.commit_log_offset)

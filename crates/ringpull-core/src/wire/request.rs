@@ -2,7 +2,8 @@
 
 use super::{
     ConsumeFrom, Error, Format, FrameWriter, HAS_OS, Head, Locks, Properties, RetryCopy, Signer,
-    Subscription, Subscriptions, code::request as code, json::Writer, write_queue,
+    Subscription, Subscriptions, code::request as code, frame_writer::sign_frame, json::Writer,
+    write_queue,
 };
 use crate::storage::List;
 
@@ -182,7 +183,7 @@ impl Request<'_> {
         let mut frame = FrameWriter::new(out, head.oneway(envelope.oneway));
         self.write_fields(&mut frame);
         if let Some(signer) = envelope.signer {
-            frame.sign(signer);
+            sign_frame(&mut frame, signer);
         }
         frame.body_with(|out| self.write_body(out));
         frame.finish()

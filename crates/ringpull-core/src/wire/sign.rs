@@ -84,7 +84,6 @@ impl Signer for Credentials<'_> {
 }
 
 /// A key without the line end that a file or `echo` leaves after it.
-#[doc(hidden)]
 pub const fn without_line_end(mut key: &str) -> &str {
     while let [rest @ .., b'\r' | b'\n'] = key.as_bytes()
         && let Some((line, _)) = key.split_at_checked(rest.len())

@@ -56,8 +56,7 @@ impl<'a> Str<'a> {
     }
 
     /// Copies the text, with escapes resolved. Fails with [`Error::Full`] if it does not fit.
-    #[doc(hidden)]
-    pub fn to_text<T: Text>(&self) -> Result<T, Error> {
+    pub(crate) fn to_text<T: Text>(&self) -> Result<T, Error> {
         let mut text = T::default();
         match self.as_str() {
             Some(plain) => text.try_push_str(plain)?,
@@ -90,7 +89,6 @@ impl<'a> Str<'a> {
     }
 
     /// Whether `text` occurs in it.
-    #[doc(hidden)]
     pub fn contains(&self, text: &str) -> bool {
         let mut rest = self.chars();
         loop {

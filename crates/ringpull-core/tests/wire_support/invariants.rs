@@ -170,8 +170,10 @@ pub fn fields_of<'a>(record: &Record<'a>) -> NewRecord<'a> {
 pub fn records(bytes: &[u8]) {
     let mut rest = bytes;
     for record in Records::new(bytes).flatten() {
-        let (head, layout) = (RecordHead::parse(rest).unwrap(), record.layout());
-        let tail = head.parse_tail(&rest[record.body_range().end..]).unwrap();
+        let (head, layout) = (RecordHead::parse(rest).unwrap(), Layout::of(record));
+        let tail = head
+            .parse_tail(&rest[Layout::of(record).body_range().end..])
+            .unwrap();
         assert_eq!(
             (tail.topic, tail.properties),
             (record.topic(), record.properties())
@@ -222,12 +224,12 @@ fn plain_record(bytes: &[u8]) {
         record.crc_is_valid()
             && record.compression() == Ok(None)
             && record.sys_flag() & sys_flag::INNER_BATCH == 0
-            && record.body_range().start == RecordHead::MIN_BYTES
+            && Layout::of(*record).body_range().start == RecordHead::MIN_BYTES
             && bytes[4..8] == 0xDAA3_20A7_u32.to_be_bytes()
     };
     let parsed = Record::parse(bytes).ok().filter(is_plain);
     let expected = parsed.map(|record| PlainRecord {
-        layout: record.layout(),
+        layout: Layout::of(record),
         queue_offset: record.queue_offset(),
         flag: record.flag(),
         reconsume_times: record.reconsume_times(),
@@ -239,11 +241,9 @@ fn plain_record(bytes: &[u8]) {
 pub fn batch(bytes: &[u8]) {
     let mut rest = bytes;
     for entry in BatchEntries::new(bytes).flatten() {
-        assert_eq!(&rest[entry.body_range()], entry.body());
-        assert_eq!(
-            &rest[entry.properties_range()],
-            entry.properties().as_bytes()
-        );
+        let [body, properties] = entry_ranges(entry);
+        assert_eq!(&rest[body], entry.body());
+        assert_eq!(&rest[properties], entry.properties().as_bytes());
         rest = &rest[entry.size()..];
     }
     let errors = BatchEntries::new(bytes).filter(Result::is_err).count();

@@ -5,7 +5,7 @@ pub(crate) mod invariants;
 
 use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed};
 
-pub(crate) type Buffer = heapless::Vec<u8, 8192>;
+pub(crate) type Buffer = ringpull_core::storage::FixedList<u8, 8192>;
 
 pub(crate) fn seeded() -> ProptestConfig {
     ProptestConfig {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt::Display, str::FromStr};
 
 use ringpull_core::unstable::wire;
-use ringpull_core::unstable::wire::{Format, FrameWriter, Head, Language, Str};
+use ringpull_core::unstable::wire::{Format, FrameWriter, Head, Language, Str, sent_by};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Refusal, Release, code};
@@ -141,7 +141,7 @@ impl Frame {
             code: header.code(),
             opaque: header.opaque(),
             version: header.version(),
-            language: header.language(),
+            language: Language::of(&header),
             remark: own(header.remark()),
             fields: header.fields().map(|(k, v)| (own(k), own(v))).collect(),
             body: body.to_vec(),
@@ -167,7 +167,7 @@ impl Frame {
             Kind::Response => Head::response(Format::Binary, self.code, self.opaque),
             _ => Head::request(Format::Binary, self.code, self.opaque).oneway(self.is_oneway()),
         };
-        let head = head.sender(self.language, self.version);
+        let head = sent_by(head, self.language, self.version);
         let mut bytes = Vec::with_capacity(self.body.len() + 320);
         let mut writer = FrameWriter::new(&mut bytes, head.remark(&self.remark));
         for (name, value) in &self.fields {

@@ -2,7 +2,7 @@
 
 use ringpull_core::unstable::pull::unpack;
 use ringpull_core::unstable::pull::unpack::Unpacked;
-use ringpull_core::unstable::wire::Record;
+use ringpull_core::unstable::wire::{Layout, Record};
 
 use super::reply::{Entry, SharedReply, Span};
 use crate::memory::decompress::Decompressor;
@@ -23,7 +23,10 @@ pub(crate) enum Defect {
 #[inline]
 pub(crate) fn index(record: Record<'_>, at: usize, body: Span, message: Unpacked<'_>) -> Entry {
     let within = |range| Span::new(body.range().start, range, body.is_decompressed());
-    let whole = [body, Span::new(at, record.properties_range(), false)];
+    let whole = [
+        body,
+        Span::new(at, Layout::of(record).properties_range(), false),
+    ];
     let [body, properties] = message.ranges.map_or(whole, |ranges| ranges.map(within));
     Entry::new(message.offset, record, at, (message.flag, body, properties))
 }
@@ -38,7 +41,7 @@ pub(crate) fn checked_body(
     decompressed: &mut Vec<u8>,
 ) -> Result<Span, Defect> {
     let Some(codec) = unpack::check(record, limit)? else {
-        return Ok(Span::new(at, record.body_range(), false));
+        return Ok(Span::new(at, Layout::of(record).body_range(), false));
     };
     let start = decompressed.len();
     decompressor.decompress(codec, record.body(), decompressed, limit)?;

@@ -137,7 +137,7 @@ impl<'a> Message<'a> {
     #[cold]
     pub(crate) fn trace(&self, spent: Duration, result: TraceResult) {
         if let Some(tracer) = self.reply.tenure().tracer()
-            && self.property(property::TRACE_ON) != Some("false")
+            && self.property("TRACE_ON") != Some("false")
         {
             tracer.note(
                 &self.id(),

@@ -130,8 +130,11 @@ impl Entry {
         at: usize,
         (flag, body, properties): (i32, Span, Span),
     ) -> Self {
-        let (record_at, layout, reconsume_times) =
-            (at as u32, record.layout(), record.reconsume_times().into());
+        let (record_at, layout, reconsume_times) = (
+            at as u32,
+            Layout::of(record),
+            record.reconsume_times().into(),
+        );
         Self {
             sequence,
             record_at,
@@ -254,8 +257,8 @@ impl SharedReply {
         let span = |range| Span::new(at, range, false);
         let content = (
             entry.flag,
-            span(record.body_range()),
-            span(record.properties_range()),
+            span(Layout::of(record).body_range()),
+            span(Layout::of(record).properties_range()),
         );
         let copy = Entry::new(entry.sequence, record, at, content);
         copy.state.set(Stage::Parked);

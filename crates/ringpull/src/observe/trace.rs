@@ -78,7 +78,7 @@ impl Tracer {
         };
         let trace = Trace {
             group: &self.group,
-            region: properties.get_str(property::REGION),
+            region: properties.get_str("MSG_REGION"),
             attempt_id: &format!("{:016X}{attempt:X}", self.attempt_prefix),
             message_id,
             keys: properties.get_str(property::KEYS),

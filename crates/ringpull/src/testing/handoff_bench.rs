@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ringpull_core::unstable::Millis;
-use ringpull_core::unstable::wire::Record;
+use ringpull_core::unstable::wire::{Layout, Record};
 
 use crate::api::consumer::Consumer;
 use crate::api::stream::Messages;
@@ -38,7 +38,11 @@ impl Handoff {
         let builder = Consumer::builder("bench").name_server("127.0.0.1:9876");
         let runtime = Runtime::new(builder.workers(1).options.check()?, None);
         runtime.pool.roster().add();
-        let content = (0, Span::new(0, record.body_range(), false), Span::default());
+        let content = (
+            0,
+            Span::new(0, Layout::of(record).body_range(), false),
+            Span::default(),
+        );
         let queue = MessageQueue::new("", "bench", "broker-a", 0);
         let mut reply = SharedReply::default();
         reply.buffer = record.as_bytes().into();

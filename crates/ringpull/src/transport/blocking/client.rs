@@ -6,7 +6,9 @@ use std::{io, thread};
 
 use ringpull_core::unstable::NEVER;
 use ringpull_core::unstable::wire::code::response;
-use ringpull_core::unstable::wire::{self, Envelope, Format, FrameWriter, Head, Reply, Request};
+use ringpull_core::unstable::wire::{
+    self, Envelope, Format, FrameWriter, Head, Reply, Request, sign_frame,
+};
 
 use super::access::Access;
 use super::error::{Error, ErrorKind, Result};
@@ -108,7 +110,7 @@ impl Client {
                 frame.field(name, value);
             }
             if let Some(signer) = envelope.signer {
-                frame.sign(signer);
+                sign_frame(&mut frame, signer);
             }
             frame.finish()
         })?;
