@@ -164,17 +164,6 @@ fn a_reply_gathers_a_pulls_fields() {
     );
 }
 
-#[test]
-fn unread_body_bytes_come_again() {
-    let (mut reader, mut input) = (FrameReader::new(100), BINARY);
-    while reader.next(&mut input).unwrap().is_some() {}
-    reader.unread(1);
-    assert!(matches!(
-        reader.next(&mut &b"y\0"[..]),
-        Ok(Some(Part::Body(b"y")))
-    ));
-}
-
 prop_compose! {
     /// Writes a frame and checks that it reads back.
     fn frame()(

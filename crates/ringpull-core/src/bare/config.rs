@@ -99,64 +99,57 @@ impl<'a> Config<'a> {
     }
 
     /// Where a group that is new to a topic begins. The default is [`StartFrom::Last`].
-    pub const fn start_from(self, start_from: StartFrom) -> Self {
-        Self { start_from, ..self }
+    pub const fn start_from(mut self, start_from: StartFrom) -> Self {
+        self.start_from = start_from;
+        self
     }
 
     /// The time of day at [`Consumer::new`](super::Consumer::new), in milliseconds since the Unix
     /// epoch. It dates subscriptions: of two members' filters, a broker gives Java members the newer.
     /// It has no effect on where a queue starts.
-    pub const fn wall_clock_ms(self, epoch_ms: i64) -> Self {
-        Self {
-            wall_clock_ms: Some(epoch_ms),
-            ..self
-        }
+    pub const fn wall_clock_ms(mut self, epoch_ms: i64) -> Self {
+        self.wall_clock_ms = Some(epoch_ms);
+        self
     }
 
     /// What becomes of a record that has a [`Defect`](super::Defect). The default is
     /// [`Undeliverable::DeadLetter`].
-    pub const fn undeliverable(self, undeliverable: Undeliverable) -> Self {
-        Self {
-            undeliverable,
-            ..self
-        }
+    pub const fn undeliverable(mut self, undeliverable: Undeliverable) -> Self {
+        self.undeliverable = undeliverable;
+        self
     }
 
     /// How often a message is retried before it is dead-lettered. The default is 16.
-    pub const fn max_retries(self, max_retries: u32) -> Self {
-        Self {
-            max_retries,
-            ..self
-        }
+    pub const fn max_retries(mut self, max_retries: u32) -> Self {
+        self.max_retries = max_retries;
+        self
     }
 
     /// The most messages in one reply. The default is 16. It costs no memory, but other replies
     /// wait behind it on the connection.
-    pub const fn pull_batch(self, pull_batch: u32) -> Self {
-        Self { pull_batch, ..self }
+    pub const fn pull_batch(mut self, pull_batch: u32) -> Self {
+        self.pull_batch = pull_batch;
+        self
     }
 
     /// How long a broker's reply may take. The default is 3,000. A name server gets a third.
     ///
     /// It must exceed the time to receive and handle one full reply for each queue.
-    pub const fn request_timeout_ms(self, request_timeout_ms: u32) -> Self {
-        Self {
-            request_timeout_ms,
-            ..self
-        }
+    pub const fn request_timeout_ms(mut self, request_timeout_ms: u32) -> Self {
+        self.request_timeout_ms = request_timeout_ms;
+        self
     }
 
     /// How queues are divided. All members must agree. The default is [`Average`], as in Java.
-    pub const fn strategy(self, strategy: &'a dyn Strategy) -> Self {
-        Self { strategy, ..self }
+    pub const fn strategy(mut self, strategy: &'a dyn Strategy) -> Self {
+        self.strategy = strategy;
+        self
     }
 
     /// Signs requests to brokers. Firmware that never calls this links no hash function.
-    pub const fn credentials(self, credentials: &'a Credentials<'a>) -> Self {
-        Self {
-            signer: Some(&credentials.0),
-            ..self
-        }
+    pub const fn credentials(mut self, credentials: &'a Credentials<'a>) -> Self {
+        self.signer = Some(&credentials.0);
+        self
     }
 
     pub(super) fn validate(&self) -> Result<(), Error> {

@@ -73,30 +73,28 @@ impl<const Q: usize, const B: usize, const M: usize, const T: usize, const N: us
     type Failures<I> = FixedList<I, 2>;
 }
 
-struct Inbounds<S: Storage, const BYTES: usize, const BROKERS: usize> {
-    name_server: Inbound<S, [u8; NAME_SERVER_RECEIVE]>,
-    brokers: [Inbound<S, [u8; BYTES]>; BROKERS],
-}
+/// The name server's item, which has a smaller buffer, and the brokers'.
+struct Links<N, B, const BROKERS: usize>(N, [B; BROKERS]);
+
+type Inbounds<S, const BYTES: usize, const BROKERS: usize> =
+    Links<Inbound<S, [u8; NAME_SERVER_RECEIVE]>, Inbound<S, [u8; BYTES]>, BROKERS>;
+type Outbounds<const BYTES: usize, const BROKERS: usize> =
+    Links<Outbound<[u8; NAME_SERVER_SEND]>, Outbound<[u8; BYTES]>, BROKERS>;
 
 impl<S: Storage, const N: usize, const B: usize> PerLink<Inbound<S>> for Inbounds<S, N, B> {
     fn get(&mut self, link: usize) -> Option<&mut Inbound<S>> {
         match link.checked_sub(1) {
-            None => Some(&mut self.name_server),
-            Some(broker) => Some(self.brokers.get_mut(broker)?),
+            None => Some(&mut self.0),
+            Some(broker) => Some(self.1.get_mut(broker)?),
         }
     }
-}
-
-struct Outbounds<const BYTES: usize, const BROKERS: usize> {
-    name_server: Outbound<[u8; NAME_SERVER_SEND]>,
-    brokers: [Outbound<[u8; BYTES]>; BROKERS],
 }
 
 impl<const N: usize, const B: usize> PerLink<Outbound> for Outbounds<N, B> {
     fn get(&mut self, link: usize) -> Option<&mut Outbound> {
         match link.checked_sub(1) {
-            None => Some(&mut self.name_server),
-            Some(broker) => Some(self.brokers.get_mut(broker)?),
+            None => Some(&mut self.0),
+            Some(broker) => Some(self.1.get_mut(broker)?),
         }
     }
 }
@@ -148,14 +146,8 @@ for_memory! {
             Self {
                 group: Vec::new(),
                 slots: Vec::new(),
-                inbound: Inbounds {
-                    name_server: Inbound::new(),
-                    brokers: [const { Inbound::new() }; BROKERS],
-                },
-                outbound: Outbounds {
-                    name_server: Outbound::new(),
-                    brokers: [const { Outbound::new() }; BROKERS],
-                },
+                inbound: Links(Inbound::new(), [const { Inbound::new() }; BROKERS]),
+                outbound: Links(Outbound::new(), [const { Outbound::new() }; BROKERS]),
                 has_left: false,
             }
         }

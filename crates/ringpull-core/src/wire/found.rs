@@ -21,8 +21,7 @@ impl Found {
     #[inline]
     pub(super) fn take(input: &mut &[u8], max_frame_bytes: usize) -> Option<Self> {
         let mut rest = Cursor(input);
-        let prefix = Prefix::parse(rest.array()?, max_frame_bytes).ok()?;
-        let header = rest.take(prefix.header_len)?;
+        let (prefix, header) = Prefix::split_off(&mut rest, max_frame_bytes).ok()??;
         let (opaque, reply) = (prefix.format == Format::Json).then(|| Text(header).read())??;
         *input = rest.0;
         Some(Self {

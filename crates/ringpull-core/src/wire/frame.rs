@@ -15,11 +15,10 @@ impl<'a> Frame<'a> {
     /// Reads the frame at the front of `bytes` and gives its size, or `None` if it is incomplete.
     pub fn parse(bytes: &'a [u8], max_frame_bytes: usize) -> Result<Option<(Self, usize)>, Error> {
         let mut rest = Cursor(bytes);
-        let Some(prefix) = Prefix::read(&mut rest, max_frame_bytes)? else {
+        let Some((prefix, header)) = Prefix::split_off(&mut rest, max_frame_bytes)? else {
             return Ok(None);
         };
-        let Some((header, body)) = rest.take(prefix.header_len).zip(rest.take(prefix.body_len))
-        else {
+        let Some(body) = rest.take(prefix.body_len) else {
             return Ok(None);
         };
         let header = Header::parse(prefix.format, header)?;
@@ -41,7 +40,7 @@ pub enum Part<'a> {
     Body(&'a [u8]),
 }
 
-/// A [streaming](super#streaming) reader of frames. Only a header must be in memory whole.
+/// A streaming reader of frames. Only a header must be in memory whole.
 #[derive(Clone, Debug)]
 pub struct FrameReader {
     max_frame_bytes: usize,
@@ -62,13 +61,6 @@ impl FrameReader {
         self.body_remaining
     }
 
-    /// Takes back the last `len` bytes of body, which the caller will present again.
-    ///
-    /// This lets a body's own streaming parser leave its incomplete tail in the same buffer.
-    pub fn unread(&mut self, len: usize) {
-        self.body_remaining = self.body_remaining.saturating_add(len);
-    }
-
     /// A quicker [`next`](Self::next) for the usual header of a reply with records.
     #[inline]
     pub fn next_found(&mut self, input: &mut &[u8]) -> Option<Found> {
@@ -87,10 +79,7 @@ impl FrameReader {
             return Ok(input.split_off(..len).filter(|_| len > 0).map(Part::Body));
         }
         let mut rest = Cursor(input);
-        let Some(prefix) = Prefix::read(&mut rest, self.max_frame_bytes)? else {
-            return Ok(None);
-        };
-        let Some(header) = rest.take(prefix.header_len) else {
+        let Some((prefix, header)) = Prefix::split_off(&mut rest, self.max_frame_bytes)? else {
             return Ok(None);
         };
         let header = Header::parse(prefix.format, header)?;

@@ -14,8 +14,6 @@ pub struct Language(pub u8);
 impl Language {
     /// Brokers, name servers and the Java client.
     pub const JAVA: Self = Self(0);
-    /// The C++ client.
-    pub const CPP: Self = Self(1);
     /// Any language without a code, and a header that names none.
     pub const OTHER: Self = Self(7);
     /// This crate.

@@ -1,6 +1,7 @@
 //! What a member tells operators: answers to the requests that a broker relays, and consume traces.
 
 use super::json::Writer;
+use super::properties::{NAME_END, VALUE_END};
 use super::{Error, Subscription, write_queue};
 use crate::storage::List;
 
@@ -50,6 +51,10 @@ pub struct RunningInfo<'a> {
     pub queues: &'a [QueueReport<'a>],
 }
 
+fn bool_text(value: bool) -> &'static str {
+    if value { "true" } else { "false" }
+}
+
 fn signed(number: u64) -> i64 {
     i64::try_from(number).unwrap_or(i64::MAX)
 }
@@ -58,25 +63,16 @@ impl RunningInfo<'_> {
     /// Appends the body.
     pub fn write(&self, out: &mut impl List<u8>) -> Result<(), Error> {
         let mut json = Writer::new(out);
+        let [mut threads, mut started_at] = [itoa::Buffer::new(); 2];
+        let version = concat!("ringpull ", env!("CARGO_PKG_VERSION"));
+        let started_at = started_at.format(self.started_at);
         json.begin_object().key("properties").begin_object();
         json.member("PROP_CONSUME_TYPE", "CONSUME_PASSIVELY")
-            .member(
-                "PROP_CLIENT_VERSION",
-                concat!("ringpull ", env!("CARGO_PKG_VERSION")),
-            )
+            .member("PROP_CLIENT_VERSION", version)
             .member("PROP_NAMESERVER_ADDR", self.name_servers)
-            .member(
-                "PROP_CONSUMEORDERLY",
-                if self.is_orderly { "true" } else { "false" },
-            )
-            .member(
-                "PROP_THREADPOOL_CORE_SIZE",
-                itoa::Buffer::new().format(self.threads),
-            )
-            .member(
-                "PROP_CONSUMER_START_TIMESTAMP",
-                itoa::Buffer::new().format(self.started_at),
-            );
+            .member("PROP_CONSUMEORDERLY", bool_text(self.is_orderly))
+            .member("PROP_THREADPOOL_CORE_SIZE", threads.format(self.threads))
+            .member("PROP_CONSUMER_START_TIMESTAMP", started_at);
         json.end_object().key("subscriptionSet").begin_array();
         self.subscriptions
             .iter()
@@ -213,54 +209,32 @@ pub struct Trace<'a> {
 impl Trace<'_> {
     /// Appends the records from before and after the handler to the body of a trace message.
     pub fn write(&self, out: &mut impl List<u8>) -> Result<(), Error> {
-        let Self {
-            group,
-            attempt_id,
-            message_id,
-            ..
-        } = *self;
         // Java's reader drops empty fields at the end of a record, and then misses them.
-        let (keys, region) = (
-            self.keys.unwrap_or("null"),
-            self.region.unwrap_or("DefaultRegion"),
-        );
+        let keys = self.keys.unwrap_or("null");
+        let region = self.region.unwrap_or("DefaultRegion");
+        let (group, attempt, id) = (self.group, self.attempt_id, self.message_id);
         let [mut a, mut b, mut c] = [itoa::Buffer::new(); 3];
+
         let (started_at, count) = (a.format(self.started_at), b.format(self.reconsume_times));
-        write_record(
-            &[
-                "SubBefore",
-                started_at,
-                region,
-                group,
-                attempt_id,
-                message_id,
-                count,
-                keys,
-            ],
-            out,
-        )?;
-        let is_success = if self.result == TraceResult::Success {
-            "true"
-        } else {
-            "false"
-        };
+        let before = [started_at, region, group, attempt, id, count, keys];
+        write_record("SubBefore", &before, out)?;
+
+        let is_success = bool_text(self.result == TraceResult::Success);
         let ended_at = a.format(self.started_at.saturating_add(self.spent_ms.into()));
         let (spent, result) = (b.format(self.spent_ms), c.format(self.result as u8));
-        write_record(
-            &[
-                "SubAfter", attempt_id, message_id, spent, is_success, keys, result, ended_at,
-                group,
-            ],
-            out,
-        )
+        let after = [
+            attempt, id, spent, is_success, keys, result, ended_at, group,
+        ];
+        write_record("SubAfter", &after, out)
     }
 }
 
 /// Property values cannot hold the two separators, so nothing needs escaping.
-fn write_record(fields: &[&str], out: &mut impl List<u8>) -> Result<(), Error> {
-    for (index, field) in fields.iter().enumerate() {
+fn write_record(kind: &str, fields: &[&str], out: &mut impl List<u8>) -> Result<(), Error> {
+    out.try_extend(kind.as_bytes())?;
+    for field in fields {
+        out.try_push(NAME_END)?;
         out.try_extend(field.as_bytes())?;
-        out.try_push(if index + 1 < fields.len() { 1 } else { 2 })?;
     }
-    Ok(())
+    Ok(out.try_push(VALUE_END)?)
 }

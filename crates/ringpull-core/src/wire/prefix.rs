@@ -57,13 +57,16 @@ impl Prefix {
         Self::BYTES + self.header_len + self.body_len
     }
 
-    pub(super) fn read(
-        input: &mut Cursor<'_>,
+    /// Takes a prefix and the bytes of its header, if `input` holds both.
+    #[inline]
+    pub(super) fn split_off<'a>(
+        input: &mut Cursor<'a>,
         max_frame_bytes: usize,
-    ) -> Result<Option<Self>, Error> {
-        input
-            .array()
-            .map(|bytes| Self::parse(bytes, max_frame_bytes))
-            .transpose()
+    ) -> Result<Option<(Self, &'a [u8])>, Error> {
+        let Some(bytes) = input.array() else {
+            return Ok(None);
+        };
+        let prefix = Self::parse(bytes, max_frame_bytes)?;
+        Ok(input.take(prefix.header_len).map(|header| (prefix, header)))
     }
 }

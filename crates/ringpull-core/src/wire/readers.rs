@@ -1,4 +1,4 @@
-//! [Streaming](super#streaming) readers of JSON bodies.
+//! Streaming readers of JSON bodies.
 //!
 //! Each accepts keys in any order and skips those that it does not know. A body that ends while
 //! `is_complete` is false was cut short. `T` holds one name while the rest of its entry arrives.
@@ -6,7 +6,7 @@
 use core::mem::take;
 
 use super::{
-    Error, Str,
+    Error, Str, Subscription,
     walker::{
         Found::{self, End, Key, Value},
         Step::{self, *},
@@ -220,9 +220,6 @@ impl<T: Text> ResetReader<T> {
     }
 }
 
-/// A subscription that a broker holds for a group.
-pub type SubscriptionItem<'a> = super::Subscription<'a>;
-
 /// Reads the subscriptions in the description of a group's connections.
 #[derive(Clone, Debug, Default)]
 pub struct SubscriptionTableReader<T> {
@@ -240,7 +237,7 @@ impl<T: Text> SubscriptionTableReader<T> {
     pub fn feed(
         &mut self,
         input: &mut &[u8],
-        mut on: impl FnMut(SubscriptionItem<'_>) -> Result<(), Error>,
+        mut on: impl FnMut(Subscription<'_>) -> Result<(), Error>,
     ) -> Result<(), Error> {
         while let Some(found) = self.walker.next(input)? {
             match found {
@@ -252,7 +249,7 @@ impl<T: Text> SubscriptionTableReader<T> {
                 ([Subscriptions, _, Version], Value(version)) => {
                     self.version = version.required_number()?
                 }
-                ([Subscriptions, _], End) => on(SubscriptionItem {
+                ([Subscriptions, _], End) => on(Subscription {
                     topic: &take(&mut self.topic),
                     expression: &take(&mut self.expression),
                     sql: take(&mut self.sql),

@@ -1,10 +1,10 @@
 use core::{
-    fmt::{self, Write},
+    fmt,
     net::{IpAddr, SocketAddr},
     ops::Range,
 };
 
-use super::{Error, Properties, append::hex, cursor::Cursor, sys_flag};
+use super::{Error, Properties, Str, append::hex, cursor::Cursor, sys_flag};
 
 pub(super) const MAGIC_V1: u32 = 0xDAA3_20A7;
 /// Gives the topic a 16-bit length.
@@ -454,7 +454,7 @@ impl<'a> Record<'a> {
 impl fmt::Debug for Record<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Record")
-            .field("topic", &super::Str::new(self.topic(), false))
+            .field("topic", &Str::new(self.topic(), false))
             .field("queue_id", &self.queue_id())
             .field("queue_offset", &self.queue_offset())
             .field("body_len", &self.body().len())
@@ -471,19 +471,20 @@ pub struct OffsetId<'a> {
 }
 
 impl OffsetId<'_> {
-    /// The digits as ASCII, for callers that avoid `core::fmt`.
-    pub(super) fn digits(&self) -> impl Iterator<Item = u8> {
-        self.host
-            .iter()
-            .chain(&self.commit_log_offset)
-            .flat_map(|byte| hex(*byte))
+    /// The digits as ASCII. Firmware has no room for `core::fmt`.
+    pub(super) fn digits(&self) -> heapless::Vec<u8, 56> {
+        let mut digits = heapless::Vec::new();
+        for &byte in self.host.iter().chain(&self.commit_log_offset) {
+            // An address has at most 20 bytes, so all fit.
+            let _ = digits.extend_from_slice(&hex(byte));
+        }
+        digits
     }
 }
 
 impl fmt::Display for OffsetId<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.digits()
-            .try_for_each(|digit| f.write_char(digit.into()))
+        fmt::Display::fmt(&Str::new(&self.digits(), false), f)
     }
 }
 

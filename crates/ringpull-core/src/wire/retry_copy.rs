@@ -170,39 +170,25 @@ impl<'a> RetryCopy<'a> {
                     .for_each(&mut *out);
             }
         };
+        let mut add = |name: &str, value: &[u8]| put(name.as_bytes(), value);
         let properties = self.content.map(|it| it.properties).unwrap_or_default();
         if properties.get(property::RETRY_TOPIC).is_none() {
-            put(
-                property::RETRY_TOPIC.as_bytes(),
-                self.origin.topic.as_bytes(),
-            );
+            add(property::RETRY_TOPIC, self.origin.topic.as_bytes());
         }
         if let Some(content) = &self.content
             && properties.get(property::ORIGIN_MESSAGE_ID).is_none()
         {
-            let mut offset_id = [0; 56];
-            let id = content.record.offset_id();
-            let len = offset_id
-                .iter_mut()
-                .zip(id.digits())
-                .map(|(slot, digit)| *slot = digit)
-                .count();
-            // As after a send-back, it is the id by which a broker finds the original, if it has one.
+            // A send-back records the offset id, by which a broker finds the original. Where that id
+            // names some other record, the producer's id is the better one.
             let unique = properties
                 .get(property::UNIQ_KEY)
                 .filter(|_| !self.origin.has_offset_id);
-            let id = unique.or(offset_id.get(..len));
-            put(
-                property::ORIGIN_MESSAGE_ID.as_bytes(),
-                id.unwrap_or_default(),
-            );
+            let offset_id = content.record.offset_id().digits();
+            add(property::ORIGIN_MESSAGE_ID, unique.unwrap_or(&offset_id));
         }
         if let Some(level) = self.delay_level {
             let mut digits = itoa::Buffer::new();
-            put(
-                property::DELAY.as_bytes(),
-                digits.format(i64::from(level)).as_bytes(),
-            );
+            add(property::DELAY, digits.format(i64::from(level)).as_bytes());
         }
         for (name, value) in properties {
             if !STALE.iter().any(|stale| stale.as_bytes() == name) {

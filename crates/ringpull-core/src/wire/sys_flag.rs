@@ -2,10 +2,6 @@
 
 /// The body is compressed.
 pub const COMPRESSED: i32 = 0x1;
-/// The topic allows several tags.
-pub const MULTI_TAGS: i32 = 0x2;
-/// The state of a transactional message.
-pub const TRANSACTION_MASK: i32 = 0xC;
 /// The producer's address is IPv6.
 pub const BORN_HOST_V6: i32 = 0x10;
 /// The broker's address is IPv6.

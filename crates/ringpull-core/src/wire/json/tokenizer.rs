@@ -1,3 +1,4 @@
+use crate::wire::target::find_either;
 use crate::wire::{Error, Str, cursor::Cursor, string::escape_unit};
 
 /// How many containers may be open at once.
@@ -171,7 +172,9 @@ impl Tokenizer {
                 rest,
             )
         } else {
-            let ends_word = |byte: &u8| !byte.is_ascii_alphanumeric() && !b"+-._".contains(byte);
+            let ends_word = |byte: &u8| {
+                !byte.is_ascii_alphanumeric() && !matches!(byte, b'+' | b'-' | b'.' | b'_')
+            };
             let end = input.iter().position(ends_word);
             let Some((word, rest)) = end.and_then(|end| input.split_at_checked(end)) else {
                 return Ok(None);
@@ -201,7 +204,7 @@ impl Tokenizer {
 fn quoted(inside: &[u8]) -> Result<Option<(Str<'_>, &[u8])>, Error> {
     let mut rest = Cursor(inside);
     let mut escaped = false;
-    while let Some(at) = crate::wire::target::find_either(b'"', b'\\', rest.0) {
+    while let Some(at) = find_either(b'"', b'\\', rest.0) {
         rest.take(at);
         let len = inside.len() - rest.0.len();
         if rest.array() == Some([b'"']) {
