@@ -46,10 +46,13 @@ fn a_new_filter_applies_to_what_is_sent_after_it() {
     let consumer = rig.record(rig.builder().subscribe(TOPIC, "paid"));
     for (wanted, other, sequences) in [("paid", "refunded", 0..10), ("refunded", "paid", 10..20)] {
         consumer.subscribe(TOPIC, wanted).unwrap();
-        for sequence in sequences.clone() {
+        // Sends take turns between the two queues. Each must end with a wanted message, or the next
+        // filter might rightly find one that this filter had not passed yet.
+        for sequence in sequences.clone().step_by(2) {
             rig.send(&numbered(1000).with_tag(other));
             rig.send(&numbered(1000).with_tag(other));
             rig.send(&numbered(sequence).with_tag(wanted));
+            rig.send(&numbered(sequence + 1).with_tag(wanted));
         }
         rig.ledger.wait_for_all(sequences, PATIENCE);
     }
