@@ -10,7 +10,7 @@ pub(super) const HOLD_SWEEP_MS: Millis = 5000;
 
 /// How often a queue at rest asks the broker whether all is still well. It also shows a connection
 /// that has gone silent.
-const CHECK_INTERVAL_MS: Millis = 4000;
+pub(super) const CHECK_INTERVAL_MS: Millis = 4000;
 
 /// The time of the next such check: on a whole second, so that one wake-up serves all idle queues.
 pub(super) fn next_check(now: Millis) -> Millis {

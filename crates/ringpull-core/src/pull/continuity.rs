@@ -10,14 +10,14 @@
 //!   └─ a sign of trouble → Doubt(Anchor) → Doubt(Latest) → Sure      any check can end in Replaced
 //! ```
 
-use super::caller::{Caller, Server, next_check};
+use super::caller::{CHECK_INTERVAL_MS, Caller, Server, next_check};
 use super::effects::Effects;
 use crate::call::{Call, Exchange, Millis, Wake};
 use crate::wire::code::response;
 use crate::wire::{RecordHead, Reply};
 
 /// A routine check fetches one record. If records are larger than this, it waits until so many more
-/// have passed that it adds little to the traffic.
+/// have passed, or so much longer, that it adds little to the traffic.
 const SMALL_RECORD_BYTES: u32 = 16 * 1024;
 const LARGE_RECORDS_PER_CHECK: u64 = 32;
 /// A queue that was rebuilt to just its old length gives no sign until another message arrives. So
@@ -164,15 +164,29 @@ impl Continuity {
 
     /// Starts a routine check, if the time has come.
     pub(super) fn plan_routine(&mut self, cursor: u64, record_bytes: u32, wake: &mut Wake) {
+        // However large the records are, checks fetch about as many bytes a second.
+        let weight = match self.is_cheap(record_bytes, cursor) {
+            true => 1,
+            false => record_bytes
+                .max(self.record_bytes)
+                .div_ceil(SMALL_RECORD_BYTES),
+        };
         let (subject, due) = match self.marks {
             _ if self.state != State::Sure => return,
             None if !self.has_looked_back && cursor > 0 => (Subject::Unseen, 0),
             Some(marks) if marks.anchor != marks.latest => (Subject::Anchor, self.routine_at),
             _ if self.seen_to < cursor => (Subject::Unseen, self.routine_at),
-            Some(_) => (Subject::Anchor, self.routine_at + REST_MS),
+            Some(_) => (
+                Subject::Anchor,
+                self.routine_at + REST_MS * Millis::from(weight),
+            ),
             None => return,
         };
-        if self.is_cheap(record_bytes, cursor) && wake.reached(due) {
+        let due = match weight {
+            1 => due,
+            _ => due.max(self.routine_at + CHECK_INTERVAL_MS * Millis::from(weight - 1)),
+        };
+        if wake.reached(due) {
             self.state = State::Routine(subject);
         }
     }
