@@ -123,7 +123,7 @@ impl World {
         }
         let model = &self.model;
         self.ledger
-            .delete(|queue, offset| model.record(TOPIC, &queue.into(), offset).is_none());
+            .expire(|queue, offset| model.record(TOPIC, &queue.into(), offset).is_none());
     }
 
     pub(crate) fn delete_group(&mut self) {

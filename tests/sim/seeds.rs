@@ -19,8 +19,9 @@ const LOCK_LIFE: Micros = 60 * SECOND;
 /// With no retry queue a message waits in its member, for 10 s, then 30 s, then minute by minute.
 /// This is the longest wait that it can reach while the trouble lasts.
 const LONGEST_RETRY_IN_PLACE: Micros = 240 * SECOND;
-/// A rebuilt queue can look drained until its member next checks it.
-const LONGEST_DOUBT: Micros = 40 * SECOND;
+/// A rebuilt queue can look drained until its member next checks it. That takes longest at rest, with
+/// a bulky record to ask for.
+const LONGEST_DOUBT: Micros = 90 * SECOND;
 /// A run that still makes progress after this long is going round in circles.
 const LONGEST_DRAIN: Micros = 300 * SECOND;
 

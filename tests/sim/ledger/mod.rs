@@ -156,13 +156,13 @@ impl Ledger {
         }
     }
 
-    /// The broker has deleted the messages at the places for which `is_gone` holds.
-    pub(crate) fn delete(&mut self, is_gone: impl Fn(Queue, u64) -> bool) {
+    /// The messages at the places for which `is_gone` holds have expired, or were compacted away.
+    pub(crate) fn expire(&mut self, is_gone: impl Fn(Queue, u64) -> bool) {
         for id in 0..self.published.len() {
             let Published { queue, offset, .. } = self.published[id];
-            if is_gone(queue, offset) {
-                self.published[id].delete();
-                (0..HOSTS).for_each(|reader| self.finish(reader, queue, offset));
+            if self.published[id].lies_in(queue) && is_gone(queue, offset) {
+                self.delete(id);
+                self.witnesses.lose_evidence((id, queue, offset));
             }
         }
     }
@@ -177,7 +177,7 @@ impl Ledger {
             return;
         }
         let lost = self.ids_in(queue, offsets.clone());
-        self.delete(|of, offset| of == queue && offsets.contains(&offset));
+        lost.iter().for_each(|&id| self.delete(id));
         let first_id = self.published.len();
         self.witnesses
             .rebuild(queue, offsets.end, first_id, |process, id| {
@@ -203,10 +203,12 @@ impl Ledger {
         if !self.witnesses.was_rebuilt(queue) {
             return;
         }
-        let (reader, has_faults) = (self.readers[process], trouble == Trouble::Faults);
+        let reader = self.readers[process];
+        // A member does not hold up its last commit to fetch a record of over 16 KiB.
+        let is_handover_checked = trouble != Trouble::Faults && self.plan.bulky_rate == 0;
         for id in self.ids_in(queue, 0..offset) {
             let place = (id, queue, self.published[id].offset);
-            if (self.witnesses).is_unknowable((reader, process), place, has_faults) {
+            if (self.witnesses).is_unknowable((reader, process), place, is_handover_checked) {
                 self.excuse(reader, id, Excuse::Unknowable);
             }
         }
@@ -459,6 +461,12 @@ impl Ledger {
         (0..self.published.len())
             .filter(|&id| is_there(&self.published[id]))
             .collect()
+    }
+
+    fn delete(&mut self, id: usize) {
+        let Published { queue, offset, .. } = self.published[id];
+        self.published[id].delete();
+        (0..HOSTS).for_each(|reader| self.finish(reader, queue, offset));
     }
 
     fn excuse(&mut self, reader: usize, id: usize, excuse: Excuse) {

@@ -92,20 +92,30 @@ impl Witnesses {
         });
     }
 
+    /// Message `id` has expired or was compacted away. If it had a reused offset, it may be the one
+    /// that would have shown a witness the change.
+    pub(super) fn lose_evidence(&mut self, (id, queue, offset): (usize, Queue, u64)) {
+        for rebuild in &mut self.rebuilds {
+            if rebuild.queue == queue && rebuild.first_id <= id && offset < rebuild.reused_end {
+                rebuild.witnesses = [Witness::Nobody; HOSTS];
+            }
+        }
+    }
+
     /// Whether `process` may pass message `id` unread, because the message has a reused offset and
-    /// nobody could have told the process. Without faults a witness always can: before it hands a
-    /// queue over, it checks it and stores an offset that is safe.
+    /// nobody could have told the process. With `is_handover_checked` a witness always can: before
+    /// it gives a queue up, it checks it and stores an offset that is safe.
     pub(super) fn is_unknowable(
         &self,
         (reader, process): (usize, usize),
         (id, queue, offset): (usize, Queue, u64),
-        has_faults: bool,
+        is_handover_checked: bool,
     ) -> bool {
         let rebuild = self.latest(queue, id);
         let rebuild = rebuild.filter(|rebuild| offset < rebuild.reused_end);
         rebuild.is_some_and(|rebuild| match rebuild.witnesses[reader] {
             Witness::Before(witness) => witness != process,
-            Witness::Throughout(witness) => witness != process && has_faults,
+            Witness::Throughout(witness) => witness != process && !is_handover_checked,
             Witness::Nobody => true,
         })
     }
