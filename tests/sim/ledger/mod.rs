@@ -1,56 +1,25 @@
 //! What has become of every message, and the promises that are checked as it happens.
 
+mod call;
 mod message;
 mod offsets;
+mod progress;
 mod witnesses;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use call::Call;
+pub(crate) use call::{Delivery, id_of};
 pub(crate) use message::Content;
 use message::{Excuse, Published};
-use offsets::Offsets;
-use ringpull::{Message, Order, Outcome};
+use progress::Progress;
+use ringpull::{Order, Outcome};
 use witnesses::Witnesses;
 
 use crate::plan::Plan;
 use crate::queue::Queue;
 use crate::world::{HOSTS, Micros, Trouble};
-
-/// A message's body begins with its number.
-pub(crate) fn id_of(body: &[u8]) -> usize {
-    u64::from_be_bytes(*body.first_chunk().unwrap()) as usize
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Delivery {
-    pub(crate) id: usize,
-    pub(crate) queue: Queue,
-    pub(crate) offset: u64,
-    log_offset: u64,
-}
-
-impl Delivery {
-    pub(crate) fn of(message: &Message<'_>) -> Self {
-        let offset_id = message.offset_id();
-        Self {
-            id: id_of(message.body()),
-            queue: Queue::of(message.queue()),
-            offset: message.queue_offset(),
-            log_offset: u64::from_str_radix(&offset_id[offset_id.len() - 16..], 16).unwrap(),
-        }
-    }
-}
-
-/// One call of a handler.
-#[derive(Debug)]
-pub(crate) struct Call {
-    pub(crate) process: usize,
-    pub(crate) deliveries: Vec<Delivery>,
-    has_tickets: bool,
-    pub(crate) started_at: Micros,
-    pub(crate) ended_at: Option<Micros>,
-}
 
 /// Where a copy of a failed message was stored.
 #[derive(Clone, Copy)]
@@ -63,14 +32,6 @@ pub(crate) enum Destination {
 struct Floor {
     thawed_at: Micros,
     offset: u64,
-}
-
-/// Which offsets of a queue a commit or a later message may pass. Whether a message is lost is
-/// never decided from these, since a rebuilt queue gives an offset to several messages.
-#[derive(Default)]
-struct Progress {
-    started: Offsets,
-    finished: Offsets,
 }
 
 /// A reader is the group, or one host when broadcasting.
@@ -241,12 +202,18 @@ impl Ledger {
                 "{queue} @{offset} has another message's body"
             );
             message.start(now);
-            self.progress
-                .entry((reader, queue))
-                .or_default()
-                .started
-                .insert(offset);
-            self.check_order(reader, delivery, &deliveries[..index]);
+            let key = message.content.key;
+            let has_other_key = |earlier: u64| {
+                let mut others = self.published.iter().filter(|other| other.lies_in(queue));
+                others.any(|other| other.offset == earlier && other.content.key != key)
+            };
+            let progress = self.progress.entry((reader, queue)).or_default();
+            progress.start(
+                self.plan.order,
+                delivery,
+                &deliveries[..index],
+                has_other_key,
+            );
         }
         self.in_progress.insert(self.calls.len());
         self.calls.push(Call {
@@ -334,16 +301,8 @@ impl Ledger {
     }
 
     pub(crate) fn check_commit(&mut self, reader: usize, queue: Queue, offset: u64) {
-        let unfinished = self
-            .progress
-            .entry((reader, queue))
-            .or_default()
-            .finished
-            .first_missing();
-        assert!(
-            offset <= unfinished,
-            "a commit of {offset} passes unfinished {queue} @{unfinished}"
-        );
+        let progress = self.progress.entry((reader, queue)).or_default();
+        progress.check_commit(queue, offset);
     }
 
     pub(crate) fn grant(&mut self, process: usize, queue: Queue) {
@@ -422,33 +381,6 @@ impl Ledger {
         );
     }
 
-    fn check_order(&self, reader: usize, delivery: Delivery, batch: &[Delivery]) {
-        let Delivery {
-            id, queue, offset, ..
-        } = delivery;
-        let progress = &self.progress[&(reader, queue)];
-        let has_other_key = |earlier: u64| {
-            let mut messages = self.published.iter();
-            messages.any(|other| {
-                other.lies_in(queue)
-                    && other.offset == earlier
-                    && other.content.key != self.published[id].content.key
-            })
-        };
-        let overtaken =
-            (progress.finished.first_missing()..offset).find(|&earlier| match self.plan.order {
-                _ if progress.finished.contains(earlier) => false,
-                Order::Serial => !progress.started.contains(earlier),
-                Order::Orderly => batch.iter().all(|other| other.offset != earlier),
-                Order::PerKey => !has_other_key(earlier),
-                _ => false,
-            });
-        assert!(
-            overtaken.is_none(),
-            "out of order: {queue} @{offset} overtakes {overtaken:?}"
-        );
-    }
-
     fn calls_on(&self, process: usize, queue: Queue) -> impl Iterator<Item = &Call> {
         let calls = self.in_progress.iter().map(|&call| &self.calls[call]);
         calls.filter(move |call| call.process == process && call.deliveries[0].queue == queue)
@@ -479,7 +411,6 @@ impl Ledger {
         self.progress
             .entry((reader, queue))
             .or_default()
-            .finished
-            .insert(offset);
+            .finish(offset);
     }
 }
