@@ -116,6 +116,8 @@ impl<S: Storage> Inbound<S> {
 ///
 /// An error's remark may hold a Java stack trace and exceed the buffer, so it is cut short. Any other
 /// header that does not fit gives its prefix alone, by which the frame can be passed over.
+// Inlined, its locals would stay on the stack while a message is handled.
+#[inline(never)]
 fn read_header(
     bytes: &mut [u8],
     capacity: usize,

@@ -46,6 +46,8 @@ impl<'o, S: Storage> Machines<'o, S> {
     }
 
     /// Lets every machine act, and returns when to call again.
+    // Inlined, its locals would stay on the stack while a message is handled.
+    #[inline(never)]
     pub(super) fn poll(&mut self, links: usize) -> Millis {
         let now = self.io.now();
         let mut due = now + WRITE_AGAIN_MS;

@@ -120,7 +120,7 @@ impl<S: Storage> pull::Effects for QueueEffects<'_, '_, S> {
     // gate to open or close, and nothing to wait for in a drain.
     fn open(&mut self, _: u32) {}
 
-    fn drain_started(&mut self) -> u64 {
+    fn begin_drain(&mut self) -> u64 {
         u64::MAX
     }
 

@@ -91,17 +91,23 @@ impl<S: Storage> Reading<S> {
     }
 
     pub(super) fn take_body(&mut self, window: Window<'_>, machines: &mut Machines<'_, S>) -> Step {
-        let mut tail = window.bytes;
-        let mut error = None;
         match self {
-            Self::Header => return Step::Done,
             Self::Records {
                 slot,
                 tenure,
                 oversized,
-            } => {
-                return take_record(window, (*slot, *tenure), oversized, machines);
-            }
+            } => take_record(window, (*slot, *tenure), oversized, machines),
+            _ => self.take_other_body(window, machines),
+        }
+    }
+
+    // Inlined, its locals would stay on the stack while a message is handled.
+    #[inline(never)]
+    fn take_other_body(&mut self, window: Window<'_>, machines: &mut Machines<'_, S>) -> Step {
+        let mut tail = window.bytes;
+        let mut error = None;
+        match self {
+            Self::Header | Self::Records { .. } => return Step::Done,
             &mut Self::FirstRecord { slot, opaque } => match RecordHead::parse(window.bytes) {
                 Ok(head) => {
                     if let Some(queue) = &mut machines.queue(slot) {
