@@ -7,7 +7,6 @@
 //! use ringpull_core::process_queue::{OffsetRange, ProcessQueue};
 //! use ringpull_core::storage::FixedList;
 //!
-
 //! let mut queue = ProcessQueue::<FixedList<OffsetRange, 8>>::new(100);
 //! queue.admit(100..104)?;
 //! queue.finish(101..104);

@@ -104,7 +104,7 @@ impl<S: Storage> Subscriptions for Announced<'_, S> {
     }
 }
 
-/// One member's view of its consumer group. See the [module](self).
+/// One member's view of its consumer group. The top of its file shows its phases and parts.
 pub struct Group<S: Storage> {
     settings: Settings,
     identity: Identity<S::Name>,
@@ -332,6 +332,8 @@ impl<S: Storage> Group<S> {
     }
 
     /// Does what is due, and returns when to be called again. Call it after any other call too.
+    // Inlined, its locals would stay on firmware's stack while the queues are polled.
+    #[inline(never)]
     pub fn poll(&mut self, now: Millis, effects: &mut impl Effects) -> Millis {
         let mut wake = Wake::new(now);
         while let Some(call) = self.find_call(|call| call.is_overdue(now)) {

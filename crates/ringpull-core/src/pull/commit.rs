@@ -3,6 +3,10 @@
 //! A broker keeps the last write that it runs, whoever made it and even if it is lower. So one
 //! request is in flight at a time, and after a silence we read before we write: another member may
 //! have had the queue meanwhile.
+//!
+//! Such a silence, over 6 s without word of the offset from the master, is a *lapse*. A *move down* is
+//! a reset or a rebuild that lowers the offset. An *offer* is one attempt to give the master a last
+//! commit that only a slave holds.
 
 use super::caller::{Caller, Server, code_of, next_check};
 use super::effects::{Context, Effects, Event, Operation};
@@ -64,8 +68,8 @@ enum Offer {
 /// What a reply showed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Finding {
-    /// Our write of this offset was answered, with success or not.
-    Written(u64),
+    /// Our write of this offset is over: it succeeded, failed or got no answer.
+    WriteEnded(u64),
     /// The stored offset is not ours, and is not another member's progress either.
     Differs,
     /// Someone else stored this higher offset. `is_late` if we were silent for long enough to have
@@ -285,7 +289,7 @@ impl Commits {
                 if self.standing == Standing::Agreed {
                     self.standing = Standing::Behind;
                 }
-                return Some(Finding::Written(offset));
+                return Some(Finding::WriteEnded(offset));
             }
         }
         match self.purpose {
@@ -294,7 +298,7 @@ impl Commits {
                 self.exchange.succeed(context.now.saturating_add(pause));
                 self.standing = Standing::Agreed;
                 self.note_stored(offset, server, heard_at);
-                Some(Finding::Written(offset))
+                Some(Finding::WriteEnded(offset))
             }
             Purpose::Read { is_late } => self.compare(stored, is_late, heard_at),
             Purpose::ReadForOffer | Purpose::Offer | Purpose::Void => None,
@@ -397,7 +401,7 @@ mod tests {
         assert_eq!(step(&mut commits, &mut rig, 5, success()), None);
         assert_eq!(
             step(&mut commits, &mut rig, 8, success()),
-            Some(Finding::Written(8))
+            Some(Finding::WriteEnded(8))
         );
         rig.now += 4000;
         assert_eq!(step(&mut commits, &mut rig, 8, Some(offset_reply(8))), None);

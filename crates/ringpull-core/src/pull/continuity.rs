@@ -9,6 +9,10 @@
 //! Sure ─ time has passed, or the queue is given up → Routine → Sure
 //!   └─ a sign of trouble → Doubt(Anchor) → Doubt(Latest) → Sure      any check can end in Replaced
 //! ```
+//!
+//! If a slave gave us records during a doubt, `Doubt(Interim)` checks the newest of them last. With
+//! no mark, or if a filter took the cursor past every record that we saw, a check fetches `Unseen`:
+//! the record just below the cursor.
 
 use super::caller::{CHECK_INTERVAL_MS, Caller, Server, next_check};
 use super::effects::Effects;
@@ -67,7 +71,8 @@ enum State {
 pub(super) enum Verdict {
     /// A doubt is over: the queue is the same, at least below this offset.
     Same { below: u64 },
-    /// It is another. Records from this store time on may be new to us, or all if there is none.
+    /// The queue was rebuilt or cut short. Records stored from `since_ms` on may be new to us. `None`
+    /// means that we had no mark, so any record may be new.
     Replaced { since_ms: Option<i64> },
 }
 
@@ -145,7 +150,7 @@ impl Continuity {
     }
 
     /// Whether a commit might put an offset of the old queue into a new one.
-    pub(super) fn holds_commits(&self) -> bool {
+    pub(super) fn blocks_commits(&self) -> bool {
         self.is_in_doubt() && (self.was_deleted || !self.has_given_up())
     }
 
@@ -361,12 +366,12 @@ mod tests {
         let (mut rig, mut continuity) = read_to_20();
         continuity.doubt();
         assert_eq!(check(&mut continuity, &mut rig, 20, Some(100)), None);
-        assert!(continuity.holds_commits());
+        assert!(continuity.blocks_commits());
         assert_eq!(
             check(&mut continuity, &mut rig, 20, Some(200)),
             Some(Verdict::Same { below: 20 })
         );
-        assert!(!continuity.holds_commits());
+        assert!(!continuity.blocks_commits());
         assert_eq!(rig.sent(), "pull 10, pull 19");
     }
 

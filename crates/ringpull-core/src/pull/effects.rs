@@ -164,7 +164,7 @@ pub trait Effects {
     fn open(&mut self, tenure: u32);
 
     /// Starts nothing above the highest message started, and returns the offset after that one.
-    fn drain_started(&mut self) -> u64;
+    fn begin_drain(&mut self) -> u64;
 
     /// Starts nothing more at all.
     fn abort(&mut self);

@@ -12,6 +12,18 @@
 //!                  └────── last commit done ─── Closing
 //! ```
 //!
+//! A drain begins when the queue is revoked, its lock is lost, its pulls go unanswered, or its
+//! position moves.
+//!
+//! | Phase | Entered in |
+//! |---|---|
+//! | Acquiring | `handle_assignment` |
+//! | Locating, Idle | `poll_lock` |
+//! | Running | `begin_tenure` |
+//! | Draining | `handle_release`, `abandon_work` |
+//! | Closing | `poll_drain` |
+//! | Unlocking | `handle_release`, `poll_commits` |
+//!
 //! Only this file changes the phase. Each part owns its state and its requests, and returns what
 //! happened:
 //!
@@ -61,7 +73,7 @@ use self::retry::Retries;
 use self::start::{Cutoff, Search, Start};
 use self::unpack::Unpacked;
 use crate::assignment::{Assignment, Notice, OtherMembers};
-use crate::call::{Call, Exchange, MASTER, Millis, Wake};
+use crate::call::{Call, Exchange, MASTER, Millis, NEVER, Wake};
 use crate::filter;
 use crate::options::{Order, Undeliverable};
 use crate::process_queue::{OffsetRange, ProcessQueue};
@@ -94,7 +106,7 @@ struct Release {
     is_final: bool,
     is_overdue: bool,
     /// Once the handlers are done: until when a check of the queue is waited for.
-    check_until: Option<Millis>,
+    check_until: Millis,
 }
 
 /// What the driver does with the body of a reply.
@@ -112,7 +124,7 @@ pub enum Body {
     FirstRecord,
 }
 
-/// The state of one queue. See the [module](self).
+/// The state of one queue. The top of its file shows its phases and parts.
 pub struct Queue<S: Storage> {
     phase: Phase,
     tenure: u32,
@@ -131,8 +143,8 @@ pub struct Queue<S: Storage> {
     starts_at_oldest: bool,
     /// Why the queue asked for no messages at its last poll.
     withheld: Option<Stall>,
-    /// The undeliverable record that the queue stops before.
-    halted_at: Option<u64>,
+    /// The cursor stands before an undeliverable record, and stays there.
+    is_halted: bool,
     lock: Lock,
     search: Search,
     fetch: Fetch<S>,
@@ -163,7 +175,7 @@ impl<S: Storage> Queue<S> {
             cutoff: Cutoff::default(),
             starts_at_oldest: false,
             withheld: None,
-            halted_at: None,
+            is_halted: false,
             lock: Lock::default(),
             search: Search::default(),
             fetch: Fetch::default(),
@@ -202,7 +214,7 @@ impl<S: Storage> Queue<S> {
             Phase::Running => {
                 let (cursor, record_bytes) = (self.progress.cursor(), self.limits.record_bytes);
                 self.continuity.check_before_leaving(cursor, record_bytes);
-                let limit = effects.drain_started().max(self.progress.committable());
+                let limit = effects.begin_drain().max(self.progress.committable());
                 self.progress.rewind(limit);
                 self.disregard_pulls();
                 self.phase = Phase::Draining;
@@ -213,7 +225,7 @@ impl<S: Storage> Queue<S> {
             deadline,
             is_final,
             is_overdue: false,
-            check_until: None,
+            check_until: NEVER,
         });
         release.deadline = release.deadline.min(deadline);
         release.is_final |= is_final;
@@ -480,7 +492,7 @@ impl<S: Storage> Queue<S> {
             match context.settings.undeliverable() {
                 Undeliverable::Stop => {
                     self.progress.advance_to(first);
-                    self.halted_at = Some(first);
+                    self.is_halted = true;
                     self.fetch.disregard_pulls();
                     return Break(Ending::Cut);
                 }
@@ -653,7 +665,7 @@ impl<S: Storage> Queue<S> {
     }
 }
 
-/// The transitions.
+/// What replies and the passing of time lead to.
 impl<S: Storage> Queue<S> {
     /// Hands a reply to the part that awaits it. `reply` is `None` if none will come.
     fn answered(
@@ -711,7 +723,7 @@ impl<S: Storage> Queue<S> {
         }
     }
 
-    /// Another member may be reading already, so nothing more starts and nothing is committed.
+    /// Another member may be reading already, so nothing more starts and our progress is not committed.
     fn lose_lock(&mut self, context: &Context<'_>, effects: &mut impl Effects) {
         if self.phase != Phase::Unlocking {
             effects.report(Event::LockLost);
@@ -729,6 +741,7 @@ impl<S: Storage> Queue<S> {
     }
 
     /// Looks for the start of a tenure, and checks that the queue is still the same.
+    #[cfg_attr(target_os = "none", inline(never))]
     fn poll_position(
         &mut self,
         context: &Context<'_>,
@@ -777,9 +790,9 @@ impl<S: Storage> Queue<S> {
         }
         self.tenure = self.tenure.wrapping_add(1);
         self.progress = ProcessQueue::new(offset);
-        (self.move_to, self.withheld, self.halted_at) = (None, None, None);
+        (self.move_to, self.withheld, self.is_halted) = (None, None, false);
         self.search = Search::default();
-        self.retries = Retries::default();
+        self.retries.clear();
         self.fetch.begin_tenure(now);
         self.continuity.begin(offset, now);
         self.phase = Phase::Running;
@@ -856,8 +869,8 @@ impl<S: Storage> Queue<S> {
 
     fn checked(&mut self, verdict: Option<Verdict>, effects: &mut impl Effects) {
         match verdict {
-            // The drain stopped waiting for this answer. The check has given up its records, so
-            // nothing would find the same again.
+            // The answer came after the drain stopped waiting. The check has cleared its marks, so no
+            // later one would notice the replacement.
             Some(Verdict::Replaced { .. }) if self.progress().is_none() => {
                 self.restart_in_replaced(0, effects);
             }
@@ -867,6 +880,7 @@ impl<S: Storage> Queue<S> {
             Some(Verdict::Same { below }) if below < self.progress.cursor() => {
                 self.commits.keep_floor();
                 self.progress.rewind(below);
+                self.is_halted = false;
                 self.disregard_pulls();
             }
             Some(Verdict::Replaced { since_ms: None }) => self.restart_in_replaced(0, effects),
@@ -900,7 +914,7 @@ impl<S: Storage> Queue<S> {
     fn abandon_work(&mut self, effects: &mut impl Effects) {
         if self.progress().is_some() {
             effects.abort();
-            self.retries = Retries::default();
+            self.retries.clear();
             self.disregard_pulls();
             self.phase = Phase::Draining;
         }
@@ -911,6 +925,8 @@ impl<S: Storage> Queue<S> {
         self.reading = None;
     }
 
+    // Inlined into `poll`, this step and `poll_position` cost firmware both flash and stack.
+    #[cfg_attr(target_os = "none", inline(never))]
     fn poll_retries(&mut self, context: &Context<'_>, wake: &mut Wake, effects: &mut impl Effects) {
         let caller = &mut Caller::new(context, effects, &mut self.opaques);
         self.retries.poll(caller, self.progress.cursor(), wake);
@@ -920,9 +936,10 @@ impl<S: Storage> Queue<S> {
         }
     }
 
-    /// A drain retries in place only where later messages have overtaken, and would else be repeated.
+    /// Which failed messages may run again in place. While running, all. In a drain, only where later
+    /// messages may have finished first, since the next owner would otherwise repeat those.
     fn redelivery_rule(&self, context: &Context<'_>) -> impl Fn(Disposition) -> bool + use<S> {
-        let is_overtaken = match context.settings.order() {
+        let may_finish_out_of_order = match context.settings.order() {
             Order::PerKey => true,
             Order::Concurrent => context.settings.is_broadcast(),
             // Tickets let later messages finish first.
@@ -930,7 +947,9 @@ impl<S: Storage> Queue<S> {
             Order::Orderly => false,
         };
         let is_running = self.phase == Phase::Running;
-        move |disposition| is_running || (is_overtaken && disposition != Disposition::Release)
+        move |disposition| {
+            is_running || (may_finish_out_of_order && disposition != Disposition::Release)
+        }
     }
 
     /// How far the cursor is past the oldest unfinished message.
@@ -947,7 +966,7 @@ impl<S: Storage> Queue<S> {
         self.progress.rewind(offset);
         self.continuity.note_jump(offset);
         self.disregard_pulls();
-        self.halted_at = None;
+        self.is_halted = false;
     }
 
     fn poll_drain(&mut self, context: &Context<'_>, wake: &mut Wake, effects: &mut impl Effects) {
@@ -986,9 +1005,9 @@ impl<S: Storage> Queue<S> {
         let is_checking = self.continuity.is_checking() && context.has_master();
         let is_unsettled = !self.lock.is_lost() && (is_checking || self.search.is_under_way());
         let bound = context.now + context.settings.request_timeout_ms;
-        let check_until = *release.check_until.get_or_insert(bound);
+        release.check_until = release.check_until.min(bound);
         self.release = Some(release);
-        if is_unsettled && !wake.reached(check_until.min(release.deadline)) {
+        if is_unsettled && !wake.reached(release.check_until.min(release.deadline)) {
             return;
         }
         // The queue is known to be another, and there is no time to find out more.
@@ -996,7 +1015,7 @@ impl<S: Storage> Queue<S> {
             self.restart_in_replaced(0, effects);
         }
         effects.abort();
-        self.retries = Retries::default();
+        self.retries.clear();
         self.commits.begin_closing();
         self.phase = Phase::Closing {
             deadline: context.now + context.settings.request_timeout_ms,
@@ -1035,12 +1054,13 @@ impl<S: Storage> Queue<S> {
         self.commits.poll(caller, server, owed, reads_at_rest, wake);
     }
 
-    /// The offset that ought to be stored, if we are in a position to say.
+    /// The offset to store. The target of a move comes first, whatever the phase or the lock. Else it
+    /// is the lowest unfinished offset, unless the lock is lost or the queue may have been replaced.
     fn commit_target(&self, context: &Context<'_>) -> Option<u64> {
         let is_sure = match self.phase {
             Phase::Running | Phase::Draining => {
-                let is_held = self.continuity.holds_commits() && context.has_master();
-                !is_held && !self.search.is_under_way()
+                let is_blocked = self.continuity.blocks_commits() && context.has_master();
+                !is_blocked && !self.search.is_under_way()
             }
             Phase::Closing { .. } => true,
             _ => false,
@@ -1063,7 +1083,7 @@ impl<S: Storage> Queue<S> {
         };
         match self.commits.answered(context, reply, pause, effects) {
             // A reset for a queue that is not ours gets one attempt: the owner's commits come after it.
-            Some(Finding::Written(offset)) => {
+            Some(Finding::WriteEnded(offset)) => {
                 if matches!(
                     self.phase,
                     Phase::Idle | Phase::Acquiring | Phase::Unlocking
@@ -1096,6 +1116,7 @@ impl<S: Storage> Queue<S> {
         } else if self.phase == Phase::Running && stored > self.progress.cursor() {
             self.progress.advance_to(stored);
             self.continuity.note_jump(stored);
+            self.is_halted = false;
         }
     }
 
@@ -1109,19 +1130,18 @@ impl<S: Storage> Queue<S> {
         if self.phase != Phase::Running || self.reading.is_some() {
             return;
         }
-        let settings = context.settings;
+        let (settings, cursor) = (context.settings, self.progress.cursor());
         let is_full = self.progress.len() >= settings.max_buffered
             || self.span() >= settings.max_span
             || !self.has_room();
-        let depth = match (self.halted_at, allowance) {
-            (Some(offset), _) => Err(Stall::Halted(offset)),
-            (_, Allowance::Paused) => Err(Stall::Paused),
+        let depth = match allowance {
+            _ if self.is_halted => Err(Stall::Halted(cursor)),
+            Allowance::Paused => Err(Stall::Paused),
             _ if is_full => Err(Stall::Backlog),
-            (_, Allowance::NoMemory) => Err(Stall::BudgetSpent),
-            (_, Allowance::Pulls(depth)) => Ok(depth),
+            Allowance::NoMemory => Err(Stall::BudgetSpent),
+            Allowance::Pulls(depth) => Ok(depth),
         };
         self.withheld = depth.err();
-        let cursor = self.progress.cursor();
         if depth.is_err() {
             self.fetch.rest(context.now);
         } else if self.fetch.has_expired(wake) {

@@ -203,6 +203,11 @@ impl<S: Storage> Default for Retries<S> {
 }
 
 impl<S: Storage> Retries<S> {
+    pub(super) fn clear(&mut self) {
+        self.table.truncate(0);
+        self.unstored = None;
+    }
+
     pub(super) fn has_room(&self) -> bool {
         self.table.len() < self.table.limit()
     }

@@ -130,7 +130,7 @@ impl Effects for Log {
         self.events.push(event);
     }
 
-    fn drain_started(&mut self) -> u64 {
+    fn begin_drain(&mut self) -> u64 {
         0
     }
 

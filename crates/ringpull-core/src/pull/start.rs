@@ -80,7 +80,8 @@ impl Start {
 pub(super) struct Search {
     pub(super) exchange: Exchange<Server>,
     question: Option<Question>,
-    stall: Option<Stall>,
+    /// The code that the last question was refused with, if it was answered at all.
+    refusal: Option<i32>,
     heard_at: Millis,
 }
 
@@ -115,7 +116,8 @@ impl Search {
 
     /// Why the last question was not answered.
     pub(super) fn stall(&self) -> Option<Stall> {
-        self.stall
+        let is_failing = self.exchange.is_failing();
+        is_failing.then(|| Stall::of_code(self.refusal))
     }
 
     pub(super) fn poll(&mut self, caller: &mut Caller<'_, impl Effects>, wake: &mut Wake) {
@@ -199,7 +201,7 @@ impl Search {
                 self.end(Start::unsaved(found.min(at_most)))
             }
             (question, _) => {
-                self.stall = Some(Stall::of_code(code));
+                self.refusal = code;
                 if self.exchange.fail(context.now) {
                     effects.report(Event::Failed {
                         operation: Operation::FindStart,

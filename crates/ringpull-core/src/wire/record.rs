@@ -109,7 +109,7 @@ pub struct RecordHead {
     pub queue_offset: u64,
     /// The position in the broker's commit log.
     pub commit_log_offset: u64,
-    /// The bits of [`sys_flag`].
+    /// The record's system flags, such as its compression.
     pub sys_flag: i32,
     /// The stored [`body_crc`].
     pub body_crc: u32,

@@ -118,7 +118,7 @@ pub enum Request<'a> {
     /// Answered with a body for [`FactReader`](super::FactReader).
     Lock(Locks<'a>),
     Unlock(Locks<'a>),
-    /// With `batch`, the body is [entries](super::encode_batch_entry).
+    /// With `batch`, the body is entries that `encode_batch_entry` wrote.
     Send {
         group: &'a str,
         topic: &'a str,

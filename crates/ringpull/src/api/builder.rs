@@ -128,7 +128,7 @@ impl Builder {
         self
     }
 
-    /// How queues are shared out. All members must agree. The default is [`Average`], as in Java.
+    /// How queues are shared out. All members must agree. The default is [`Average`](ringpull_core::allocation::Average), as in Java.
     pub fn strategy(mut self, strategy: impl Strategy + Send + Sync + 'static) -> Self {
         self.options.hooks.strategy = Arc::new(strategy);
         self

@@ -46,8 +46,8 @@ impl Consumer {
         &self.runtime.config.identity.client_id
     }
 
-    /// Subscribes to a topic, or changes its filter, as [`Builder::subscribe`] does. It blocks for up
-    /// to 3 s while a broker checks it. After a refusal the earlier subscription, if any, stands.
+    /// Subscribes to a topic, or changes its filter, as [`Builder::subscribe`](crate::Builder::subscribe) does.
+    /// It blocks for up to 3 s while a broker checks it. After a refusal the earlier subscription, if any, stands.
     /// A refusal that comes after the call has returned shows in [`health`](Self::health).
     pub fn subscribe(&self, topic: &str, tags: &str) -> Result<(), Error> {
         self.add(Subscription::new(topic, tags, false))

@@ -123,7 +123,7 @@ impl Deliveries {
 
     /// Lets only the messages below one that has started still start, so that what finishes has no
     /// gap. Returns the sequence number after them.
-    pub(crate) fn drain_started(&mut self) -> u64 {
+    pub(crate) fn begin_drain(&mut self) -> u64 {
         let started_end = self.divert_to_gate();
         self.limit = self.tenure.as_ref().map_or(0, |tenure| {
             tenure.gate().pass(started_end);

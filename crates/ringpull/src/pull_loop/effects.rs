@@ -146,8 +146,8 @@ impl Effects for QueueEffects<'_> {
         self.deliveries.restart(Some(tenure), &mut outer.buffers);
     }
 
-    fn drain_started(&mut self) -> u64 {
-        self.deliveries.drain_started()
+    fn begin_drain(&mut self) -> u64 {
+        self.deliveries.begin_drain()
     }
 
     fn abort(&mut self) {

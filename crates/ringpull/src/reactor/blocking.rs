@@ -1,4 +1,4 @@
-//! The driver for a thread that may wait: one socket, whose calls block until a deadline.
+//! The reactor for a thread that may wait: one socket, whose calls block until a deadline.
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};

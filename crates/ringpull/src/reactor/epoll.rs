@@ -1,4 +1,4 @@
-//! The driver on epoll: for the control thread, and wherever io_uring is forbidden.
+//! The reactor on epoll: for the control thread, and wherever io_uring is forbidden.
 
 use std::io::{self, Read, Write};
 use std::net::SocketAddr;

@@ -1,6 +1,6 @@
-//! The seam between engines, which hold the logic, and drivers, which move bytes and sleep.
+//! The seam between engines, which hold the logic, and reactors, which move bytes and sleep.
 //!
-//! A driver calls an [`Engine`], and the engine calls back through [`Net`]. One turn goes:
+//! A reactor calls an [`Engine`], and the engine calls back through [`Net`]. One turn goes:
 //!
 //! ```text
 //! begin_turn → for each socket with news: on_data | landing, on_landed | on_error → end_turn
@@ -23,7 +23,7 @@ use std::time::Duration;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct SocketId(usize);
 
-/// What an engine may ask of its driver. Only in [`blocking`], which has no engine, do calls wait.
+/// What an engine may ask of its reactor. Only in [`blocking`], which has no engine, do calls wait.
 pub(crate) trait Net {
     /// Begins to connect. A failure may also show later, from any call or in [`Engine::on_error`].
     fn connect(&mut self, address: SocketAddr) -> io::Result<SocketId>;
@@ -39,7 +39,7 @@ pub(crate) trait Net {
 /// Where an engine would like a socket's next bytes. It is a hint: [`Engine::on_data`] takes any.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Wanted {
-    /// In the driver's buffer.
+    /// In the reactor's buffer.
     Any,
     /// There, but no more than this many, since a large body may follow them.
     AtMost(usize),
@@ -81,7 +81,7 @@ pub(crate) trait Engine {
     /// The socket has failed, or its peer has closed it. The engine closes it within this turn.
     fn on_error(&mut self, net: &mut dyn Net, socket: SocketId, cause: io::Error);
 
-    /// Acts on what came, and writes. `has_more` says that the driver left bytes for the next turn.
+    /// Acts on what came, and writes. `has_more` says that the reactor left bytes for the next turn.
     fn end_turn(&mut self, net: &mut dyn Net, now: Duration, has_more: bool) -> Next;
 }
 

@@ -11,10 +11,9 @@ const READ_PER_TURN_BYTES: usize = 256 * 1024;
 /// A write buffer that a burst has grown shrinks back to this.
 const KEPT_OUTPUT_BYTES: usize = 64 * 1024;
 
-/// Non-blocking sockets, known by number. After `WouldBlock`, the driver gives the engine a turn
+/// Non-blocking sockets, known by number. After `WouldBlock`, the reactor gives the engine a turn
 /// when the socket is ready.
 // Only the simulator implements it from outside the crate.
-#[cfg_attr(not(feature = "testing"), allow(unreachable_pub))]
 #[cfg_attr(not(feature = "testing"), allow(unreachable_pub))]
 pub trait Sockets {
     /// Begins to connect.
@@ -164,7 +163,7 @@ fn progress(result: io::Result<usize>) -> io::Result<Option<usize>> {
     }
 }
 
-/// The sockets of a driver that sleeps in the kernel.
+/// The sockets of a reactor that sleeps in the kernel.
 pub(super) trait Sleeper: Sockets {
     /// An engine that stays busy never sleeps, so the kernel cannot say which sockets are ready.
     /// Such a turn is *eager*: it tries them all. Any other reads only those reported ready.

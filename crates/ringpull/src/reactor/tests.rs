@@ -1,4 +1,4 @@
-//! The drivers, under a scheduler that keeps taking their CPU away.
+//! The reactors, under a scheduler that keeps taking their CPU away.
 
 use std::io;
 use std::os::unix::net::UnixStream;

@@ -1,4 +1,4 @@
-//! The driver on glommio, which waits through io_uring.
+//! The reactor on glommio, which waits through io_uring.
 //!
 //! The engine is the executor's only task, and its waker never leaves this thread: glommio corrupts
 //! memory when one is dropped elsewhere.

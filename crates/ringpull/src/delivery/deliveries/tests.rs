@@ -132,7 +132,7 @@ fn a_drain_lets_only_the_gap_below_a_started_message_start() {
     let mut rig = Rig::new(Order::PerKey);
     let first = rig.jobs.pop_front().unwrap();
     assert_eq!(rig.run(|_| Stage::Acked), [1]);
-    assert_eq!(rig.deliveries.drain_started(), 2);
+    assert_eq!(rig.deliveries.begin_drain(), 2);
     rig.collect();
     assert!(!rig.deliveries.is_quiet());
     rig.jobs.push_back(first);
