@@ -66,24 +66,25 @@ impl Intake<'_, '_> {
 
     /// Indexes the plain records from `at` on that are next in line, which nearly all are. Returns
     /// where they end.
+    // Not inlined, so that this loop has the registers to itself.
+    #[inline(never)]
     fn plain_run(&mut self, buffer: &[u8], mut at: usize, entries: &mut Vec<Entry>) -> usize {
         let (mut run, limit) = (
             self.machine.plain_run(self.context),
             self.effects.config.max_message_size,
         );
         let first = entries.len();
-        let mut last_at = at;
         while !run.is_empty()
             && let Some(record) = PlainRecord::check(&buffer[at..])
             && record.queue_offset == run.start
             && record.layout.body_range().len() <= limit
         {
             entries.push(Entry::plain(record, at));
-            (last_at, at) = (at, at + record.layout.size());
+            at += record.layout.size();
             run.start += 1;
         }
         if let Some(last) = entries[first..].last() {
-            let store_ms = last.layout.view(&buffer[last_at..]).store_ms();
+            let store_ms = last.layout.view(&buffer[last.record_at as usize..]).store_ms();
             self.machine.admit_run(run.start, store_ms);
         }
         at
