@@ -81,7 +81,8 @@ fn a_command_that_makes_a_group_of_its_own_is_killed_too() {
 fn no_command_outlives_the_run() {
     for (signal, code) in [
         (Signal::TERM, Some(1)),
-        (Signal::HUP, None),
+        // Not SIGHUP, which the command would ignore if the tests run under `nohup`.
+        (Signal::USR1, None),
         (Signal::KILL, None),
     ] {
         let mock = mock_with(1, 1);

@@ -155,6 +155,10 @@ fn end_inside_remark(format: Format, bytes: &mut [u8]) -> Option<&[u8]> {
         }
         Format::Json => {
             let mut end = bytes.len().checked_sub(2)?;
+            #[expect(
+                clippy::manual_contains,
+                reason = "it would link `memchr` into firmware"
+            )]
             while bytes
                 .get(end.checked_sub(LONGEST_ESCAPE)?..end)?
                 .iter()

@@ -339,7 +339,10 @@ impl Request<'_> {
                 .offset("offset", commit_log_offset)
                 .number("delayLevel", delay_level.into())
                 .number("maxReconsumeTimes", max_reconsume_times.into()),
-            Self::RetryCopy(copy) => return copy.write_fields(frame),
+            Self::RetryCopy(copy) => {
+                copy.write_fields(frame);
+                frame
+            }
             Self::Send {
                 group,
                 topic,

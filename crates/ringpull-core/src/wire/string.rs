@@ -56,7 +56,7 @@ impl<'a> Str<'a> {
     }
 
     /// Copies the text, with escapes resolved. Fails with [`Error::Full`] if it does not fit.
-    pub(crate) fn to_text<T: Text>(&self) -> Result<T, Error> {
+    pub(crate) fn to_text<T: Text>(self) -> Result<T, Error> {
         let mut text = T::default();
         match self.as_str() {
             Some(plain) => text.try_push_str(plain)?,

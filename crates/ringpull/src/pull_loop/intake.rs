@@ -84,7 +84,10 @@ impl Intake<'_, '_> {
             run.start += 1;
         }
         if let Some(last) = entries[first..].last() {
-            let store_ms = last.layout.view(&buffer[last.record_at as usize..]).store_ms();
+            let store_ms = last
+                .layout
+                .view(&buffer[last.record_at as usize..])
+                .store_ms();
             self.machine.admit_run(run.start, store_ms);
         }
         at
