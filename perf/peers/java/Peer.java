@@ -67,7 +67,11 @@ public final class Peer implements MessageListenerConcurrently {
         mark(0);
         DefaultMQPushConsumer consumer = configure();
         consumer.start();
-        CompletableFuture.delayedExecutor(1, TimeUnit.SECONDS).execute(() -> repeatHeartbeatIfStuck(consumer));
+        // On a busy machine the first rebalance may itself come later than a second.
+        for (int seconds : new int[] {1, 2, 4}) {
+            CompletableFuture.delayedExecutor(seconds, TimeUnit.SECONDS)
+                .execute(() -> repeatHeartbeatIfStuck(consumer));
+        }
         input.readLine();
         consumer.shutdown();
         if (file != null) {
