@@ -170,8 +170,10 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
                 true => Durability::Written,
                 false => Durability::Synced,
             };
-            let output = Output::new(&run, args.format, durability)?;
-            (start_printing(args, builder, output.clone())?, Some(output))
+            let output = Output::new(&run, args.format, durability, args.membership.orderly)?;
+            let consumer = start_printing(args, builder, output.clone())?;
+            output.allow_handovers(consumer.monitor())?;
+            (consumer, Some(output))
         }
     };
     tracing::info!(id = consumer.client_id(), "joined the group");

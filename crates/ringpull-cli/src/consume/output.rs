@@ -5,26 +5,34 @@
 //!    │                    └───────── the sync fails, or the reader has gone ───────────> Release
 //!    └───── write to a terminal, or to a file that is not to be synced ────────────────────> Ack
 //! ```
+//!
+//! `Handover` releases lines in either place, if an ordered queue is kept from moving by them.
 
 mod destination;
+mod handover;
+mod line;
 mod reader;
 mod unconfirmed;
+mod unwritten;
 mod writer;
 
 use std::{
     borrow::Cow,
     io,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
+    thread,
     time::Duration,
 };
 
 use anyhow::Context;
-use ringpull::{Batch, Handler, Message, Outcome};
+use ringpull::{Batch, Handler, Message, Monitor, Outcome};
 use signal_hook::consts::SIGXFSZ;
 
 use self::{
     destination::{Destination, Kind},
+    handover::Handover,
     unconfirmed::Unconfirmed,
+    unwritten::Unwritten,
     writer::Writer,
 };
 use super::run::Run;
@@ -41,7 +49,9 @@ pub(super) enum Durability {
 #[derive(Clone)]
 pub(super) struct Output {
     run: Arc<Run>,
+    is_orderly: bool,
     writer: Arc<Mutex<Writer>>,
+    unwritten: Arc<Unwritten>,
     unconfirmed: Option<Arc<Unconfirmed>>,
 }
 
@@ -50,6 +60,7 @@ impl Output {
         run: &Arc<Run>,
         format: Format,
         durability: Durability,
+        is_orderly: bool,
     ) -> anyhow::Result<Self> {
         let destination = Arc::new(Destination::stdout().context("cannot use stdout")?);
         // At a limit on the size of files, this signal would kill us in the middle of a line.
@@ -61,10 +72,19 @@ impl Output {
             _ => Some(Unconfirmed::start(run, &destination).context("cannot start a thread")?),
         };
         let printer = Printer::for_stdout(format);
-        let writer = Writer::new(run.clone(), printer, destination, unconfirmed.clone());
+        let unwritten = Arc::new(Unwritten::default());
+        let writer = Writer::new(
+            run.clone(),
+            printer,
+            destination,
+            unwritten.clone(),
+            unconfirmed.clone(),
+        );
         Ok(Self {
             run: run.clone(),
+            is_orderly,
             writer: Arc::new(writer.into()),
+            unwritten,
             unconfirmed,
         })
     }
@@ -72,6 +92,20 @@ impl Output {
     /// Whether messages stay unfinished for a while after their lines are written.
     pub(super) fn confirms_later(&self) -> bool {
         self.unconfirmed.is_some()
+    }
+
+    /// Keeps a blocked stdout from holding on to queues that `consumer` has to give up. In the other
+    /// orders the library does that itself.
+    pub(super) fn allow_handovers(&self, consumer: Monitor) -> anyhow::Result<()> {
+        if self.is_orderly {
+            let handover = Handover::new(self.unwritten.clone(), self.unconfirmed.clone());
+            let run = self.run.clone();
+            thread::Builder::new()
+                .name("handover".into())
+                .spawn(move || handover.watch(&run, &consumer))
+                .context("cannot start a thread")?;
+        }
+        Ok(())
     }
 
     /// Says what will repeat. Call it once the consumer has stopped.
@@ -104,7 +138,8 @@ fn end_half_a_line(destination: &Destination) -> io::Result<()> {
 
 impl Handler for Output {
     fn batch_size(&self) -> usize {
-        1024
+        // While a write blocks, the rest of its batch is out of a handover's reach.
+        if self.is_orderly { 1 } else { 1024 }
     }
 
     fn handle(&mut self, batch: &Batch<'_>) -> Outcome {
@@ -120,6 +155,7 @@ impl Handler for Output {
             }
         }
         if allowed < batch.len() {
+            (allowed..batch.len()).for_each(|index| batch.settle(index, Outcome::Release));
             writer.flush();
             drop(writer);
             // The count is printed, and the run ends once that is confirmed. Returning sooner

@@ -81,7 +81,17 @@ impl Run {
 
     /// Whether there is just enough time left to release messages, and so end cleanly.
     pub(super) fn is_nearly_overdue(&self) -> bool {
-        self.has_drained_for(self.drain_timeout - RELEASE_TIME.min(self.drain_timeout / 2))
+        self.has_drained_for(self.drain_patience())
+    }
+
+    /// How long a drain may wait for the output.
+    pub(super) fn drain_patience(&self) -> Duration {
+        self.drain_timeout - self.release_time()
+    }
+
+    /// The last part of a drain, which is kept for releasing messages.
+    pub(super) fn release_time(&self) -> Duration {
+        RELEASE_TIME.min(self.drain_timeout / 2)
     }
 
     fn has_drained_for(&self, duration: Duration) -> bool {

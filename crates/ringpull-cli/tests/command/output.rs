@@ -10,7 +10,7 @@ use std::{
 };
 
 use ringpull_mock::{Message, model::code};
-use ringpull_tests::{PATIENCE, Signal, wait_for, wait_until};
+use ringpull_tests::{Child, PATIENCE, Signal, wait_for, wait_until};
 use rustix::{
     io::ioctl_fionread,
     process::{Pid, kill_process},
@@ -122,6 +122,58 @@ fn a_signal_with_a_full_pipe_leaves_whole_lines_and_acknowledges_none() {
     assert!(output.stdout.ends_with(b"\n"));
     assert!(String::from_utf8_lossy(&output.stderr).contains(&format!(" {lines} printed")));
     assert_eq!(mock.backlog("g", "T"), 30_000);
+}
+
+/// Blocks the pipe of an orderly member, lets another join and take its one queue, and then reads on.
+fn hand_over_while_blocked(messages: u64, line_bytes: usize, options: &str) {
+    let mock = mock_with(1, 0);
+    let line = |number: u64| number.to_string() + &"x".repeat(line_bytes);
+    for number in 0..messages {
+        mock.publish("T", &Message::new(line(number))).unwrap();
+    }
+    let member = |options: &str| consume(&mock, &format!("--orderly --drain-timeout 2 {options}"));
+    let mut blocked = member(&format!("--instance b {options}"));
+    let blocked = blocked.stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut blocked = blocked.spawn().unwrap();
+    let pipe = blocked.stdout.as_ref().unwrap();
+    wait_until("a line", PATIENCE, || ioctl_fionread(pipe).unwrap() > 0);
+
+    // The queue goes to the member whose name sorts first.
+    let joiner = Child::spawn(&mut member(&format!("--instance a --count {messages}")));
+    joiner.wait_for_success(PATIENCE);
+    assert!(joiner.stdout_lines() == Vec::from_iter((0..messages).map(line)));
+    assert!(blocked.try_wait().unwrap().is_none());
+
+    kill_process(Pid::from_child(&blocked), Signal::TERM).unwrap();
+    let output = blocked.wait_with_output().unwrap();
+    let (stdout, stderr) = (output.stdout, String::from_utf8(output.stderr).unwrap());
+    assert!(
+        output.status.success() && stderr.contains("next reader will repeat"),
+        "{stderr}"
+    );
+    let whole_lines = (0..stdout.lines().count() as u64).map(|number| line(number) + "\n");
+    assert!(stdout == String::from_iter(whole_lines).as_bytes());
+    assert_eq!(mock.backlog("g", "T"), 0);
+}
+
+#[test]
+fn an_orderly_queue_moves_while_its_lines_are_unread() {
+    hand_over_while_blocked(10, 10, "");
+}
+
+#[test]
+fn an_orderly_queue_moves_while_the_pipe_is_full() {
+    hand_over_while_blocked(3000, 100, "");
+}
+
+#[test]
+fn an_orderly_queue_moves_while_a_write_blocks_within_a_line() {
+    hand_over_while_blocked(5, 200_000, "");
+}
+
+#[test]
+fn an_orderly_queue_moves_while_the_count_awaits_its_reader() {
+    hand_over_while_blocked(10, 10, "--count 5");
 }
 
 #[test]

@@ -11,10 +11,10 @@ use std::{
 };
 
 use anyhow::Context;
-use ringpull::{Outcome, Ticket};
 
 use super::{
     destination::{Destination, Kind},
+    line::Line,
     reader::ReaderProgress,
 };
 use crate::consume::run::Run;
@@ -25,9 +25,6 @@ const BUSY_TICK: Duration = Duration::from_millis(5);
 const IDLE_TICK: Duration = Duration::from_secs(1);
 /// A reader that takes nothing for this long may be waiting for us to exit.
 const FIRST_READ_PATIENCE: Duration = Duration::from_secs(10);
-
-/// A message, and the position in the output after its line.
-pub(super) type Line = (Ticket, u64);
 
 #[derive(Default)]
 pub(super) struct Unconfirmed {
@@ -77,6 +74,15 @@ impl Unconfirmed {
         if state.abandoned.is_some() {
             state.release_all();
         }
+    }
+
+    /// Where the last line that waits ends.
+    pub(super) fn newest_line(&self) -> Option<u64> {
+        self.state().lines.back().map(Line::end)
+    }
+
+    pub(super) fn for_each_line(&self, visit: impl FnMut(&mut Line)) {
+        self.state().lines.iter_mut().for_each(visit);
     }
 
     /// Releases the lines that wait, and any later ones. Returns how many that makes so far.
@@ -131,10 +137,10 @@ impl Unconfirmed {
     /// Acknowledges the lines that end at or before `position`.
     fn confirm(&self, run: &Run, position: u64) {
         let mut state = self.state();
-        let count = state.lines.partition_point(|(_, end)| *end <= position);
+        let count = state.lines.partition_point(|line| line.end() <= position);
         let confirmed = Vec::from_iter(state.lines.drain(..count));
         drop(state);
-        confirmed.into_iter().for_each(|(ticket, _)| ticket.ack());
+        confirmed.into_iter().for_each(Line::ack);
         run.finish(count);
     }
 
@@ -146,8 +152,8 @@ impl Unconfirmed {
 impl State {
     fn release_all(&mut self) -> u64 {
         let abandoned = self.abandoned.get_or_insert(0);
-        for (ticket, _) in self.lines.drain(..) {
-            ticket.settle(Outcome::Release);
+        for mut line in self.lines.drain(..) {
+            line.release();
             *abandoned += 1;
         }
         *abandoned

@@ -6,12 +6,14 @@ use std::{
     sync::Arc,
 };
 
-use ringpull::{Outcome, Ticket};
+use ringpull::Ticket;
 use rustix::event::Timespec;
 
 use super::{
     destination::{Destination, Kind},
-    unconfirmed::{Line, Unconfirmed},
+    line::Line,
+    unconfirmed::Unconfirmed,
+    unwritten::Unwritten,
 };
 use crate::{consume::run::Run, print::Printer};
 
@@ -29,6 +31,8 @@ pub(super) struct Writer {
     run: Arc<Run>,
     printer: Printer,
     destination: Arc<Destination>,
+    /// Where the buffer's lines are during a flush.
+    unwritten: Arc<Unwritten>,
     /// Where written lines wait. Without it, a write acknowledges them.
     unconfirmed: Option<Arc<Unconfirmed>>,
     /// After a line was left out, no later one may be printed.
@@ -44,12 +48,14 @@ impl Writer {
         run: Arc<Run>,
         printer: Printer,
         destination: Arc<Destination>,
+        unwritten: Arc<Unwritten>,
         unconfirmed: Option<Arc<Unconfirmed>>,
     ) -> Self {
         Self {
             run,
             printer,
             destination,
+            unwritten,
             unconfirmed,
             is_closed: false,
             bytes: Vec::new(),
@@ -65,7 +71,7 @@ impl Writer {
     #[inline]
     pub(super) fn print(&mut self, ticket: Ticket) {
         self.printer.print(&ticket.message(), &mut self.bytes);
-        self.lines.push_back((ticket, self.end()));
+        self.lines.push_back(Line::new(ticket, self.end()));
         if self.bytes.len() >= BUFFER_BYTES {
             self.flush();
         }
@@ -73,15 +79,16 @@ impl Writer {
 
     /// Writes every buffered line, or releases those that cannot be written.
     pub(super) fn flush(&mut self) {
+        std::mem::swap(&mut self.lines, &mut self.unwritten.lines());
         if let Err(error) = self.write_lines() {
             match error.kind() {
                 ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => self.run.stop.request(),
                 _ => (self.run).fail(anyhow::Error::new(error).context("cannot write to stdout")),
             }
         }
-        self.is_closed |= !self.lines.is_empty();
-        for (ticket, _) in self.lines.drain(..) {
-            ticket.settle(Outcome::Release);
+        for mut line in self.unwritten.lines().drain(..) {
+            self.is_closed = true;
+            line.release();
         }
         self.start = self.end();
         self.bytes.clear();
@@ -92,10 +99,10 @@ impl Writer {
     }
 
     /// A pipe gets whole lines, and only when it has room, so that a stop cuts no line short.
-    fn write_lines(&mut self) -> io::Result<()> {
+    fn write_lines(&self) -> io::Result<()> {
         let is_file = self.destination.kind() == Kind::File;
         let (mut written, mut whole) = (self.start, self.start);
-        while let Some(&(_, first_end)) = self.lines.front() {
+        while written < self.end() {
             let mut end = self.end();
             if !is_file {
                 if !self.destination.wait_for_room(&FULL_PIPE_WAIT)? {
@@ -104,9 +111,7 @@ impl Writer {
                     }
                     continue;
                 }
-                let ends = self.lines.iter().map(|&(_, end)| end);
-                let fitting = ends.take_while(|end| end - written <= PIPE_BYTES);
-                end = fitting.last().unwrap_or(first_end);
+                end = self.end_of_lines_for_pipe(written).unwrap_or(end);
             }
             let piece = (written - self.start) as usize..(end - self.start) as usize;
             let error = match self.destination.write(&self.bytes[piece]) {
@@ -133,15 +138,23 @@ impl Writer {
         Ok(())
     }
 
+    /// The end of the lines that fit a pipe after `written`, or else of the first.
+    fn end_of_lines_for_pipe(&self, written: u64) -> Option<u64> {
+        let lines = self.unwritten.lines();
+        let fitting = lines.partition_point(|line| line.end() - written <= PIPE_BYTES);
+        lines.get(fitting.saturating_sub(1)).map(Line::end)
+    }
+
     /// Gives up the lines that end at or before `written`, and returns the end of the last.
-    fn pass_on(&mut self, written: u64) -> Option<u64> {
-        let count = self.lines.partition_point(|(_, end)| *end <= written);
-        let (_, last_end) = self.lines[count.checked_sub(1)?];
-        let lines = self.lines.drain(..count);
+    fn pass_on(&self, written: u64) -> Option<u64> {
+        let mut unwritten = self.unwritten.lines();
+        let count = unwritten.partition_point(|line| line.end() <= written);
+        let last_end = unwritten[count.checked_sub(1)?].end();
+        let lines = unwritten.drain(..count);
         match &self.unconfirmed {
             Some(unconfirmed) => unconfirmed.add(written, lines),
             None => {
-                lines.for_each(|(ticket, _)| ticket.ack());
+                lines.for_each(Line::ack);
                 self.run.finish(count);
             }
         }
