@@ -11,6 +11,7 @@ use crate::roster::{Aim, Client, Contestant};
 use crate::selection::{Plan, Selection};
 use crate::servers::broker::Broker;
 use crate::servers::replay::Replay;
+use crate::servers::shaper::OwnNetwork;
 use crate::{system, tables};
 
 /// Stalls are slow, so a contestant leaves a case after this many failures.
@@ -34,6 +35,7 @@ pub(crate) struct Bench<'a> {
     pub(crate) plan: Plan,
     pub(crate) launcher: Launcher,
     pub(crate) replay: Replay,
+    pub(crate) network: Option<OwnNetwork>,
     broker: Option<Broker>,
     workload: &'static str,
     cases: Vec<Case>,
@@ -41,13 +43,19 @@ pub(crate) struct Bench<'a> {
 }
 
 impl<'a> Bench<'a> {
-    pub(crate) fn new(selection: &'a Selection, builds: Builds, logs: PathBuf) -> Result<Self> {
+    pub(crate) fn new(
+        selection: &'a Selection,
+        builds: Builds,
+        logs: PathBuf,
+        network: Option<OwnNetwork>,
+    ) -> Result<Self> {
         let (client_cpu, server_cpu) = system::client_and_server_cpus()?;
         Ok(Self {
             selection,
             plan: selection.plan(),
             launcher: Launcher::new(builds, logs, client_cpu),
             replay: Replay::start(server_cpu)?,
+            network,
             broker: None,
             workload: "",
             cases: Vec::new(),
@@ -62,13 +70,18 @@ impl<'a> Bench<'a> {
         needs_broker: bool,
         workload: fn(&mut Self) -> Result<()>,
     ) -> Result<Vec<Case>> {
-        self.workload = name;
+        (self.workload, self.plan) = (name, self.selection.plan());
         if !needs_broker {
             // Even at rest, a broker takes CPU time from the replay server and the contestant.
             self.broker = None;
         }
         workload(self)?;
         Ok(std::mem::take(&mut self.cases))
+    }
+
+    /// For the rest of this workload, runs at most so many rounds by default, and discards no run.
+    pub(crate) fn be_brief(&mut self, most_rounds: usize) {
+        self.plan = self.selection.brief_plan(most_rounds);
     }
 
     /// The real broker, which starts when first needed.

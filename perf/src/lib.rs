@@ -25,6 +25,7 @@ use bench::Bench;
 use launcher::Builds;
 pub use options::Options;
 use results::Sheet;
+use servers::shaper::OwnNetwork;
 
 /// Carries the peers' builds into the network namespace, where nothing can be downloaded.
 const BUILDS_VARIABLE: &str = "RINGPULL_PERF_BUILDS";
@@ -37,16 +38,16 @@ pub fn run(options: &Options) -> Result<()> {
     let folder = folder.canonicalize()?;
     let mut failed = Vec::new();
     if !options.report {
-        let builds = match std::env::var(BUILDS_VARIABLE) {
-            Ok(builds) => serde_json::from_str(&builds)?,
-            Err(_) => isolate(prepare(options)?)?,
+        let (builds, network) = match std::env::var(BUILDS_VARIABLE) {
+            Ok(builds) => (serde_json::from_str(&builds)?, Some(OwnNetwork)),
+            Err(_) => (isolate(prepare(options)?)?, None),
         };
         let provenance = format!(
             "{} run of {}",
             options.selection.plan().name,
             system::provenance()
         );
-        let mut bench = Bench::new(&options.selection, builds, folder.join("logs"))?;
+        let mut bench = Bench::new(&options.selection, builds, folder.join("logs"), network)?;
         for workload in options.workloads() {
             let name = workload.name;
             let cases = bench

@@ -17,7 +17,12 @@ use crate::roster::Client;
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Metric {
     MessagesPerSecond,
+    LinkPercent,
+    FetchedPerDelivered,
+    RequestsPerSecond,
+    KibPerSecond,
     CpuNsPerMessage,
+    CpuMs,
     P50Us,
     P99Us,
     P999Us,
@@ -32,10 +37,19 @@ pub(crate) enum Metric {
 }
 
 impl Metric {
+    pub(crate) fn is_better_higher(self) -> bool {
+        matches!(self, Self::MessagesPerSecond | Self::LinkPercent)
+    }
+
     pub(crate) fn heading(self) -> &'static str {
         match self {
             Self::MessagesPerSecond => "messages/s",
             Self::CpuNsPerMessage => "CPU ns a message",
+            Self::LinkPercent => "% of the link",
+            Self::FetchedPerDelivered => "bytes fetched for each delivered",
+            Self::RequestsPerSecond => "requests/s",
+            Self::KibPerSecond => "KiB/s, both ways",
+            Self::CpuMs => "CPU ms",
             Self::P50Us => "p50 µs",
             Self::P99Us => "p99 µs",
             Self::P999Us => "p99.9 µs",

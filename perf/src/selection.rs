@@ -20,7 +20,7 @@ pub(crate) struct Selection {
     /// Who runs, in every case; `java:threads=2:gc=G1` changes settings
     #[arg(long, value_name = "NAME,..", value_delimiter = ',')]
     pub(crate) contestants: Vec<Entry>,
-    /// Rounds for each case [default: 5, or 1 with --quick or --ci]
+    /// Rounds for each case [default: up to 5, or 1 with --quick or --ci]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..))]
     rounds: Option<u8>,
 }
@@ -48,6 +48,18 @@ impl Selection {
             rounds: self.rounds.unwrap_or(rounds).into(),
             steady: Duration::from_millis(steady_ms),
             cold_runs,
+        }
+    }
+
+    /// For a workload whose runs are long and hardly differ. Its figures do not depend on a warm JVM.
+    pub(crate) fn brief_plan(&self, most_rounds: usize) -> Plan {
+        let plan = self.plan();
+        Plan {
+            rounds: self
+                .rounds
+                .map_or(plan.rounds.min(most_rounds), usize::from),
+            cold_runs: 0,
+            ..plan
         }
     }
 

@@ -9,10 +9,21 @@ use ringpull_perf::contestant::{Failure, Job, Tally, contribution};
 fn main() -> Result<(), Failure> {
     let mut job = Job::from_args()?;
     let tally = &*Box::leak(Box::new(Tally::begin(&mut job)?));
+    let topic: String = job.require("topic")?;
     let mut builder = Consumer::builder(job.require::<String>("group")?)
         .name_server(job.require::<String>("name-server")?)
-        .subscribe(&job.require::<String>("topic")?, "*")
+        .subscribe(&topic, "*")
         .start_from(StartFrom::First);
+    for number in 1..job.take("topics")?.unwrap_or(1u32) {
+        builder = builder.subscribe(&format!("{topic}-{number}"), "*");
+    }
+    if let Some(messages) = job.take("max-buffered")? {
+        builder = builder.max_buffered(messages).max_span(messages);
+    }
+    if job.take("in-place")? == Some(true) {
+        // In per-key order a retry is in place, and without keys no message waits for another.
+        builder = builder.order_by_key(|_| None);
+    }
     if let Some(count) = job.take("threads")? {
         builder = builder.workers(count);
     }
@@ -38,10 +49,17 @@ fn main() -> Result<(), Failure> {
         builder = with_keys(builder, count);
     }
     let is_stream = job.take("stream")? == Some(true);
+    let fails_once = job.take("fail-once")? == Some(true);
+    let failing_topic = job.take::<String>("failing-topic")?;
     job.finish()?;
 
     let consumer = if is_stream {
         stream(builder, tally)?
+    } else if fails_once {
+        start_failing(builder, tally, |message| message.reconsume_times() == 0)?
+    } else if let Some(topic) = failing_topic {
+        let builder = builder.subscribe(&topic, "*");
+        start_failing(builder, tally, move |message| message.topic() == topic)?
     } else {
         builder.start(|message: &Message<'_>| {
             tally.record(message.body());
@@ -50,6 +68,21 @@ fn main() -> Result<(), Failure> {
     };
     tally.report_when_asked()?;
     Ok(consumer.shutdown(Duration::from_secs(5))?)
+}
+
+/// Only the calls that succeed are counted.
+fn start_failing(
+    builder: Builder,
+    tally: &'static Tally,
+    fails: impl Fn(&Message<'_>) -> bool + Send + Sync + 'static,
+) -> Result<Consumer, Failure> {
+    Ok(builder.start(move |message: &Message<'_>| {
+        if fails(message) {
+            return Outcome::Retry;
+        }
+        tally.record(message.body());
+        Outcome::Ack
+    })?)
 }
 
 /// Gives each message one of `count` keys, by a hash of its sequence number.

@@ -3,7 +3,7 @@
 use crate::results::Metric::{self, *};
 use crate::results::{Case, Sheet, Standing};
 use crate::tables::{header, number, row};
-use crate::workloads::{BUDGET_MIB, IDEAL_SLOW_RATE, STALLED};
+use crate::workloads::{ALONE, BUDGET_MIB, IDEAL_SLOW_RATE, STALLED, smaller_case};
 
 /// A figure to compare with, and whose it is.
 #[derive(Clone)]
@@ -55,16 +55,18 @@ fn best<'a>(standings: impl IntoIterator<Item = &'a Standing>, metric: Metric) -
             owner: standing.contestant.clone(),
         })
     });
-    let sign = if metric == MessagesPerSecond {
-        -1.0
-    } else {
-        1.0
-    };
+    let sign = if metric.is_better_higher() { -1.0 } else { 1.0 };
     let reference = references.min_by(|a, b| (sign * a.value).total_cmp(&(sign * b.value)));
     Bar {
         factor: 1.0,
         reference,
     }
+}
+
+/// ringpull's own figure in another case.
+fn own(sheet: &Sheet, case: &str, metric: Metric) -> Bar {
+    let cases = sheet.cases.iter().filter(|other| other.name == case);
+    best(cases.filter_map(|case| case.standing("ringpull")), metric)
 }
 
 struct Judge<'a> {
@@ -110,8 +112,8 @@ impl Judge<'_> {
             _ if standing.is_some_and(|standing| !standing.failures.is_empty()) => "**failed**",
             None => "not measured",
             Some(_) if target.is_none() => "no target",
-            Some((ours, limit)) if metric == MessagesPerSecond && ours >= limit => "met",
-            Some((ours, limit)) if metric != MessagesPerSecond && ours <= limit => "met",
+            Some((ours, limit)) if metric.is_better_higher() && ours >= limit => "met",
+            Some((ours, limit)) if !metric.is_better_higher() && ours <= limit => "met",
             Some(_) => "**missed**",
         };
         let reference = bar.reference.as_ref();
@@ -172,6 +174,34 @@ impl Judge<'_> {
                 }
             }
             "far" => self.against_peer("4× the best peer's", rate, 4.0),
+            "thin-link" => {
+                self.require("at least 85", LinkPercent, fixed(85.0, "limit"));
+                self.against_peer("the most", rate, 1.0);
+                self.require("at most 1.2", FetchedPerDelivered, fixed(1.2, "limit"));
+            }
+            "broker-load" => {
+                self.against_peer("1.5× Java's", RequestsPerSecond, 1.5);
+                for metric in [KibPerSecond, ServerCpuPercent] {
+                    self.judge("ringpull", None, metric, self.peer(metric));
+                }
+            }
+            "scaling" => {
+                if let Some((smaller, times)) = smaller_case(&self.case.name) {
+                    let is_idle = own(sheet, &self.case.name, CpuMs).limit().is_none();
+                    let metric = if is_idle { ClientCpuPercent } else { CpuMs };
+                    let target = format!("{:.0}× its own at {smaller}", 1.2 * times);
+                    self.require(
+                        &target,
+                        metric,
+                        own(sheet, &smaller, metric).times(1.2 * times),
+                    );
+                }
+            }
+            "failing-topic" if self.case.name != ALONE => {
+                let bar = own(sheet, ALONE, P50Us).times(1.5);
+                self.require("1.5× its own alone", P50Us, bar);
+                self.judge("ringpull", None, P99Us, own(sheet, ALONE, P99Us));
+            }
             "latency-replay" => {
                 self.against_peer("1/3 of the best peer's", P99Us, 1.0 / 3.0);
                 self.against_peer("1/5 of the best peer's", P999Us, 0.2);
@@ -203,8 +233,7 @@ impl Judge<'_> {
                 self.lowest_memory();
             }
             "growth" if self.case.name == "1600 queues" => {
-                let few = sheet.cases.iter().filter(|case| case.name == "16 queues");
-                let bar = best(few.filter_map(|case| case.standing("ringpull")), cpu);
+                let bar = own(sheet, "16 queues", cpu);
                 self.require("1.3× its own at 16 queues", cpu, bar.times(1.3));
             }
             "start" => self.against_peer("the soonest", FirstMessageMs, 1.0),

@@ -200,28 +200,36 @@ impl Broker {
             "maxTransferCountOnMessageInMemory={cap}\nmaxTransferBytesOnMessageInMemory={bytes}"
         );
         self.call(UPDATE_CONFIG, &settings)?;
-        let subscription = Subscription {
-            topic,
-            expression: "*",
-            sql: false,
-            version: 0,
-        };
-        let (group, max_messages) = (OWN_GROUP, 2 * cap);
-        let pull = Request::Pull {
-            group,
-            subscription,
-            queue_id: 0,
-            offset: 0,
-            max_messages,
-            hold_ms: 0,
-        };
-        let given = Records::new(&Connection::open(self.address)?.call(pull)?.body).count();
+        let given = Records::new(&self.first_records(topic, 2 * cap)?).count();
         ensure!(
             given == cap as usize,
             "the broker gives {given} messages a pull, not {cap}"
         );
         self.cap = cap;
         Ok(())
+    }
+
+    /// The size of a topic's first record, as it is stored and sent.
+    pub(crate) fn record_bytes(&self, topic: &str) -> Result<usize> {
+        Ok(self.first_records(topic, 1)?.len())
+    }
+
+    fn first_records(&self, topic: &str, max_messages: u32) -> Result<Vec<u8>> {
+        let subscription = Subscription {
+            topic,
+            expression: "*",
+            sql: false,
+            version: 0,
+        };
+        let pull = Request::Pull {
+            group: OWN_GROUP,
+            subscription,
+            queue_id: 0,
+            offset: 0,
+            max_messages,
+            hold_ms: 0,
+        };
+        Ok(Connection::open(self.address)?.call(pull)?.success()?.body)
     }
 
     fn fill(&mut self, shape: Shape) -> Result<String> {

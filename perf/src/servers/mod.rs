@@ -3,6 +3,7 @@
 pub(crate) mod broker;
 pub(crate) mod proxy;
 pub(crate) mod replay;
+pub(crate) mod shaper;
 
 /// The most messages that Apache's broker gives to one pull, unless its settings say otherwise.
 pub(crate) const DEFAULT_CAP: u32 = 32;

@@ -103,6 +103,47 @@ pub(super) fn real(bench: &mut Bench<'_>) -> Result<()> {
     Ok(())
 }
 
+/// The case with which the other of *failing-topic* is compared.
+pub(crate) const ALONE: &str = "alone";
+
+pub(super) fn failing_topic(bench: &mut Bench<'_>) -> Result<()> {
+    const RATE: u32 = 200;
+    let failing = Shape {
+        queues: 64,
+        body: 4 << 10,
+        cap: DEFAULT_CAP,
+        messages: 1 << 20,
+    };
+    bench.be_brief(3);
+    let messages = (f64::from(RATE) * bench.plan.steady.as_secs_f64() * 2.0) as u32;
+    for name in ["beside a failing topic", ALONE] {
+        let heat = Heat {
+            name,
+            lineup: "ringpull",
+            aim: Aim::Latency,
+            seat: Seat::Pinned,
+            paced: false,
+        };
+        bench.contest(&heat, |bench, contestant, _| {
+            let mut job = expecting(bench.replay.backlog(SHAPE)?, messages).with("orderly=true");
+            if name != ALONE {
+                job = job.with(format!(
+                    "failing-topic={}",
+                    bench.replay.backlog(failing)?.topic
+                ));
+            }
+            let mut turn = bench.launcher.start(contestant, heat.seat, &job)?;
+            turn.reach(job.warm)?;
+            // The failing queues take what memory they can.
+            sleep(bench.plan.steady);
+            bench.replay.feed(&job.topic, messages, RATE)?;
+            turn.reach(job.count())?;
+            Round::default().with_latencies(&latencies(bench, contestant, turn, &job, messages)?)
+        });
+    }
+    Ok(())
+}
+
 /// The contestants overlap, because most of them only wait for the server's sweep.
 pub(super) fn missed_wake_up(bench: &mut Bench<'_>) -> Result<()> {
     let (shape, seat, lineup) = (primed(16), Seat::Pinned, "ringpull java go rust");

@@ -3,12 +3,16 @@
 mod command;
 mod footprint;
 mod latency;
+mod network;
+mod scaling;
 mod throughput;
 
 use anyhow::Result;
 
 use crate::bench::Bench;
 pub(crate) use footprint::{BUDGET_MIB, STALLED};
+pub(crate) use latency::ALONE;
+pub(crate) use scaling::smaller_case;
 pub(crate) use throughput::IDEAL_SLOW_RATE;
 
 pub(crate) struct Workload {
@@ -43,7 +47,7 @@ const fn replayed(
 }
 
 /// Those on the replay server come first, so that the real broker is started only once.
-pub(crate) static WORKLOADS: [Workload; 13] = [
+pub(crate) static WORKLOADS: [Workload; 17] = [
     replayed(
         "ceiling",
         throughput::ceiling,
@@ -65,6 +69,12 @@ pub(crate) static WORKLOADS: [Workload; 13] = [
         "On each of 16 queues a message lands just after a pull parks, and wakes nothing. \
          The replay server notices after 1 s; a real broker takes up to 5 s.",
     ),
+    replayed(
+        "failing-topic",
+        latency::failing_topic,
+        "In orderly mode, the latency of 200 messages a second over 4 queues of the replay server: \
+         alone, and beside a backlog on 64 queues whose handler always fails.",
+    ),
     real(
         "drain",
         throughput::drain,
@@ -74,6 +84,12 @@ pub(crate) static WORKLOADS: [Workload; 13] = [
         "far",
         throughput::far,
         "A backlog on one queue of the real broker, behind a delay.",
+    ),
+    real(
+        "thin-link",
+        network::thin_link,
+        "A backlog on 8 queues of the real broker, behind a delay and a limit on the rate. \
+         Bodies have 1 KiB unless stated.",
     ),
     real(
         "slow-handler",
@@ -100,6 +116,18 @@ pub(crate) static WORKLOADS: [Workload; 13] = [
         "latency-real",
         latency::real,
         "An open loop over 4 queues of the real broker, from intended send time to handler entry.",
+    ),
+    real(
+        "broker-load",
+        network::broker_load,
+        "What a client costs the real broker, while single messages come at a steady rate. \
+         The broker's CPU time includes storing them.",
+    ),
+    real(
+        "scaling",
+        scaling::scaling,
+        "ringpull's CPU time as its work grows: messages of the real broker that each fail once, \
+         and empty topics of the replay server.",
     ),
     real(
         "idle",

@@ -10,7 +10,8 @@ use crate::process::{Job, Reading};
 use crate::results::{Metric, Round};
 use crate::roster::{Aim, Contestant};
 use crate::selection::Plan;
-use crate::servers::{DEFAULT_CAP, Shape, proxy};
+use crate::servers::proxy::Proxy;
+use crate::servers::{DEFAULT_CAP, Shape};
 use crate::system;
 
 /// Sixteen workers, at 10 ms a message.
@@ -174,7 +175,7 @@ fn one_queue(plan: Plan) -> Shape {
 pub(super) fn far(bench: &mut Bench<'_>) -> Result<()> {
     let (aim, seat) = (Aim::Throughput { cap: DEFAULT_CAP }, Seat::Shared);
     let (name, lineup) = ("2 ms round trip", "ringpull java go rust floor");
-    let proxy = proxy::start(bench.broker()?.address, Duration::from_millis(2))?;
+    let proxy = Proxy::start(bench.broker()?.address, Duration::from_millis(2))?.address();
     bench.contest(
         &Heat {
             name,

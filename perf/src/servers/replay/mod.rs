@@ -66,11 +66,16 @@ impl Replay {
         self.order(move |server| drop(server.state.topics.insert(name, topic)))
     }
 
+    /// Makes a topic that is no job's own.
+    pub(crate) fn add_backlog(&self, topic: &str, shape: Shape) -> Result<()> {
+        self.add(topic, shape, self.address)
+    }
+
     /// A job for all of a new topic.
     pub(crate) fn backlog(&mut self, shape: Shape) -> Result<Job> {
         self.jobs_given += 1;
         let topic = format!("canned{:04}", self.jobs_given);
-        self.add(&topic, shape, self.address)?;
+        self.add_backlog(&topic, shape)?;
         let (group, messages) = (
             format!("group{:05}", self.jobs_given),
             shape.depth() * shape.queues,
