@@ -48,6 +48,7 @@ public final class Consumer {
           --fail-every N          fail the messages whose number is a multiple of N...
           --fail-times N          ...on their first N deliveries (default 1)
           --max-reconsume N       retries before a message is dead-lettered
+          --quiet                 print no "message" lines
           --trace                 send consume traces
           --count N               stop once N messages are acknowledged, and ignore stdin
         """ + Driver.CONNECTION_USAGE;
@@ -163,6 +164,16 @@ public final class Consumer {
             && sequence != null
             && sequence % options.number("fail-every", 1) == 0
             && message.getReconsumeTimes() < options.number("fail-times", 1);
+        if (!options.has("quiet")) {
+            report(message, queue, sequence, fails);
+        }
+        if (!fails) {
+            acknowledged.incrementAndGet();
+        }
+        return !fails;
+    }
+
+    private static void report(MessageExt message, MessageQueue queue, Long sequence, boolean fails) {
         CRC32 crc = new CRC32();
         crc.update(message.getBody());
         Map<String, Object> line = new LinkedHashMap<>();
@@ -184,9 +195,5 @@ public final class Consumer {
         line.put("body_crc", crc.getValue());
         line.put("properties", new HashMap<>(message.getProperties()));
         Driver.report("message", line);
-        if (!fails) {
-            acknowledged.incrementAndGet();
-        }
-        return !fails;
     }
 }

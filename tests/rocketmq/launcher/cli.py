@@ -78,7 +78,9 @@ def _parser() -> ArgumentParser:
     stop = add(commands.stop, "stop one server, keeping its store")
     start = add(commands.start, "start a stopped server, and print its address")
     restart = add(commands.restart, "stop and start one server")
-    for sub in (stop, start, restart):
+    freeze = add(commands.freeze, "pause one server with SIGSTOP")
+    thaw = add(commands.thaw, "let a paused server go on")
+    for sub in (stop, start, restart, freeze, thaw):
         sub.add_argument("server", nargs="?", default="broker-a", help="default: broker-a")
     for sub in (stop, restart):
         sub.add_argument("--kill", action="store_true", help="SIGKILL instead of SIGTERM")

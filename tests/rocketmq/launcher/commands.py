@@ -89,6 +89,14 @@ def restart(args: Namespace) -> None:
     start(args)
 
 
+def freeze(args: Namespace) -> None:
+    servers.send(state.load(args.dir).server(args.server), signal.SIGSTOP)
+
+
+def thaw(args: Namespace) -> None:
+    servers.send(state.load(args.dir).server(args.server), signal.SIGCONT)
+
+
 def topic(args: Namespace) -> None:
     admin.create_topic(state.load(args.dir), args.name, args.queues, args.broker, args.attributes)
 

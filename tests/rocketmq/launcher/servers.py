@@ -92,6 +92,12 @@ def stop(servers: Iterable[Server], how: signal.Signals) -> None:
         process.wait()
 
 
+def send(server: Server, number: signal.Signals) -> None:
+    if not server.process or not server.running:
+        raise Failure(f"{server.name} is not running")
+    server.process.send(number)
+
+
 def start(cluster: Cluster, servers: list[Server]) -> None:
     """Starts servers side by side, and waits until every name server lists every broker."""
     for server in servers:

@@ -1,8 +1,8 @@
 //! A ringpull member as a process of its own, for tests that restart or kill it.
 //!
-//! It takes a subset of the Java driver's options and prints a subset of its reports. Each line is
-//! written before its message is acknowledged, so `kill -9` loses no evidence. It shuts down at the
-//! end of stdin.
+//! It takes some of the Java driver's options and a few of its own, and prints a subset of that
+//! driver's reports. Each line is written before its message is acknowledged, so `kill -9` loses no
+//! evidence. It shuts down at the end of stdin.
 
 use std::error::Error;
 use std::time::Duration;
@@ -41,8 +41,14 @@ fn main() -> Result<(), Box<dyn Error>> {
         .retry_start(true)
         .pin(false)
         .workers(4);
-    if env::args().any(|word| word == "--orderly") {
-        builder = builder.order(Order::Orderly);
+    for (flag, order) in [
+        ("--serial", Order::Serial),
+        ("--orderly", Order::Orderly),
+        ("--per-key", Order::PerKey),
+    ] {
+        if env::args().any(|word| word == flag) {
+            builder = builder.order(order);
+        }
     }
     if let Some(period) = number("--lock-renewal-ms")? {
         builder = builder.lock_renewal(Duration::from_millis(period));

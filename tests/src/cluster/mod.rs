@@ -15,7 +15,8 @@ use serde::Deserialize;
 pub use self::builder::{ClusterBuilder, Tls};
 pub use self::records::{Payload, StoredRecord};
 pub use self::requests::Reply;
-use crate::{PATIENCE, ProxiedRoute, unique_name, wait_for};
+use crate::proxy::listen;
+use crate::{PATIENCE, ProxiedRoute, ThinLink, unique_name, wait_for};
 
 const LAUNCHER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/rocketmq/cluster");
 
@@ -141,9 +142,21 @@ impl Cluster {
 
     /// Puts a proxy before the first name server and each broker, for clients that use the result.
     pub fn proxied(&self) -> ProxiedRoute {
+        ProxiedRoute::new(self.address("namesrv"), self.brokers())
+    }
+
+    /// The same for clients inside `link`, whose traffic all crosses it.
+    pub fn proxied_over(&self, link: &ThinLink) -> ProxiedRoute {
+        ProxiedRoute::listening(
+            || link.inside(listen),
+            self.address("namesrv"),
+            self.brokers(),
+        )
+    }
+
+    fn brokers(&self) -> impl Iterator<Item = (String, SocketAddr)> {
         let brokers = self.with_role("master").chain(self.with_role("slave"));
-        let brokers = brokers.map(|server| (server.name.clone(), server.address()));
-        ProxiedRoute::new(self.address("namesrv"), brokers)
+        brokers.map(|server| (server.name.clone(), server.address()))
     }
 
     /// The launcher, aimed at this cluster, for what has no method here.
@@ -235,6 +248,19 @@ impl Cluster {
     pub fn kill(&self, server: &str) {
         self.assert_owned();
         self.run(&["stop", "--kill", server]);
+    }
+
+    /// Stops a server with SIGSTOP. Its kernel still accepts connections and bytes.
+    #[track_caller]
+    pub fn freeze(&self, server: &str) {
+        self.assert_owned();
+        self.run(&["freeze", server]);
+    }
+
+    /// Lets a frozen server go on.
+    #[track_caller]
+    pub fn thaw(&self, server: &str) {
+        self.run(&["thaw", server]);
     }
 
     /// Starts a stopped server, and waits until the name servers list every running broker.

@@ -3,13 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufReader, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::OwnedFd;
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use ringpull_core::unstable::wire::Frame;
+
 /// Forwards whole frames between its clients and one server. Dropping it closes everything.
 pub struct Proxy {
+    /// The listening socket, as a type that can shut it down.
+    listener: TcpStream,
     address: SocketAddr,
     shared: Arc<Shared>,
     acceptor: Option<JoinHandle<()>>,
@@ -32,6 +37,7 @@ struct State {
     traps_sprung: u64,
     accepted: u64,
     requests: BTreeMap<i32, u64>,
+    bytes_fetched: u64,
     refused: BTreeSet<i32>,
     links: BTreeMap<u64, Link>,
 }
@@ -39,12 +45,15 @@ struct State {
 impl State {
     fn screen(&mut self, frame: &mut [u8]) {
         const BINARY_HEADER: u8 = 1;
-        if let [_, _, _, _, BINARY_HEADER, _, _, _, high, low, ..] = frame {
-            let code = i32::from(i16::from_be_bytes([*high, *low]));
-            *self.requests.entry(code).or_default() += 1;
-            if self.refused.contains(&code) {
-                [*high, *low] = i16::MAX.to_be_bytes();
-            }
+        let code = match Frame::parse(frame, frame.len()) {
+            Ok(Some((Frame { header, .. }, _))) if !header.is_response() => header.code(),
+            _ => return,
+        };
+        *self.requests.entry(code).or_default() += 1;
+        if self.refused.contains(&code)
+            && let [_, _, _, _, BINARY_HEADER, _, _, _, high, low, ..] = frame
+        {
+            [*high, *low] = i16::MAX.to_be_bytes();
         }
     }
 }
@@ -76,12 +85,11 @@ enum Toward {
 impl Proxy {
     /// Listens on a free loopback port, and forwards to `upstream`.
     pub fn new(upstream: SocketAddr) -> Self {
-        Self::rewriting(upstream, Vec::new())
+        Self::start(listen(), upstream, Vec::new())
     }
 
-    fn rewriting(upstream: SocketAddr, rewrites: Vec<(String, String)>) -> Self {
+    fn start(listener: TcpListener, upstream: SocketAddr, rewrites: Vec<(String, String)>) -> Self {
         assert!(upstream.ip().is_loopback(), "{upstream} is not loopback");
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("a free port");
         let address = listener.local_addr().unwrap();
         let shared = Arc::new(Shared {
             upstream,
@@ -89,9 +97,10 @@ impl Proxy {
             state: Mutex::default(),
             changed: Condvar::new(),
         });
-        let accepting = Arc::clone(&shared);
-        let acceptor = Some(thread::spawn(move || accepting.accept(&listener)));
+        let (accepting, socket) = (Arc::clone(&shared), listener.try_clone().unwrap());
+        let acceptor = Some(thread::spawn(move || accepting.accept(&socket)));
         Self {
+            listener: OwnedFd::from(listener).into(),
             address,
             shared,
             acceptor,
@@ -157,7 +166,7 @@ impl Proxy {
     }
 
     /// Gives requests with this code one that no server knows, so that they are refused with 3.
-    /// Like [`requests`](Self::requests), it sees only binary headers, which ringpull sends.
+    /// It changes only binary headers, which ringpull sends.
     pub fn refuse(&self, code: i32) {
         self.shared.state().refused.insert(code);
     }
@@ -171,6 +180,16 @@ impl Proxy {
     pub fn requests(&self, code: i32) -> u64 {
         let state = self.shared.state();
         state.requests.get(&code).copied().unwrap_or(0)
+    }
+
+    /// How many requests were forwarded so far, by code.
+    pub fn all_requests(&self) -> BTreeMap<i32, u64> {
+        self.shared.state().requests.clone()
+    }
+
+    /// The bytes of the server's frames that were sent on to clients so far, in whole or in part.
+    pub fn bytes_fetched(&self) -> u64 {
+        self.shared.state().bytes_fetched
     }
 
     /// How many frames were broken so far. Assert on it, so that a test knows that its fault happened.
@@ -188,9 +207,9 @@ impl Drop for Proxy {
     fn drop(&mut self) {
         self.shared.state().dropped = true;
         self.cut();
-        // A connection wakes the acceptor.
-        if let (Ok(_wake), Some(acceptor)) =
-            (TcpStream::connect(self.address), self.acceptor.take())
+        // This wakes the acceptor, whichever network namespace it listens in.
+        if let (Ok(()), Some(acceptor)) =
+            (self.listener.shutdown(Shutdown::Both), self.acceptor.take())
         {
             let _ = acceptor.join();
         }
@@ -224,11 +243,12 @@ impl Shared {
     }
 
     fn accept(self: Arc<Self>, listener: &TcpListener) {
-        for client in listener.incoming().flatten() {
+        for client in listener.incoming() {
             let mut state = self.state();
             if state.dropped {
                 return;
             }
+            let Ok(client) = client else { continue };
             state.accepted += 1;
             let id = state.accepted;
             let link = Link {
@@ -288,8 +308,9 @@ impl Shared {
                 frame = rewrite_body(&frame, &self.rewrites);
             }
             let mut state = self.flowing(id)?;
-            if toward == Toward::Server {
-                state.screen(&mut frame);
+            match toward {
+                Toward::Server => state.screen(&mut frame),
+                Toward::Client => state.bytes_fetched += frame.len() as u64,
             }
             let fits =
                 |trap: &mut Trap| toward == Toward::Client && frame.len() >= trap.min_frame_bytes;
@@ -314,6 +335,10 @@ impl Shared {
         }
         Ok(())
     }
+}
+
+pub(crate) fn listen() -> TcpListener {
+    TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("a free port")
 }
 
 /// Reads one frame, with its length word.
@@ -354,9 +379,18 @@ impl ProxiedRoute {
         name_server: SocketAddr,
         brokers: impl IntoIterator<Item = (String, SocketAddr)>,
     ) -> Self {
+        Self::listening(listen, name_server, brokers)
+    }
+
+    /// Clients reach it on the sockets that `listen` gives.
+    pub(crate) fn listening(
+        listen: impl Fn() -> TcpListener,
+        name_server: SocketAddr,
+        brokers: impl IntoIterator<Item = (String, SocketAddr)>,
+    ) -> Self {
         let brokers: BTreeMap<_, _> = brokers
             .into_iter()
-            .map(|(name, address)| (name, Proxy::new(address)))
+            .map(|(name, address)| (name, Proxy::start(listen(), address, Vec::new())))
             .collect();
         let quoted = |address| format!("\"{address}\"");
         let rewrites = brokers
@@ -364,7 +398,7 @@ impl ProxiedRoute {
             .map(|proxy| (quoted(proxy.shared.upstream), quoted(proxy.address)))
             .collect();
         Self {
-            name_server: Proxy::rewriting(name_server, rewrites),
+            name_server: Proxy::start(listen(), name_server, rewrites),
             brokers,
         }
     }
@@ -382,6 +416,16 @@ impl ProxiedRoute {
     /// The proxy before one broker.
     pub fn broker(&self, name: &str) -> &Proxy {
         &self.brokers[name]
+    }
+
+    /// The proxies before all brokers.
+    pub fn brokers(&self) -> impl Iterator<Item = &Proxy> {
+        self.brokers.values()
+    }
+
+    /// [`Proxy::bytes_fetched`], over all brokers.
+    pub fn bytes_fetched(&self) -> u64 {
+        self.brokers().map(Proxy::bytes_fetched).sum()
     }
 }
 

@@ -7,7 +7,7 @@ fn frame(body: &str) -> Vec<u8> {
 }
 
 fn listen() -> (TcpListener, SocketAddr) {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    let listener = super::listen();
     let address = listener.local_addr().unwrap();
     (listener, address)
 }
@@ -79,6 +79,30 @@ fn a_new_connection_passes_stalled_ones_after_the_delay() {
     assert_eq!(read_frame(&mut server).unwrap(), frame("new"));
     assert!(began.elapsed() >= delay);
     assert_silent(&old_server);
+}
+
+#[test]
+fn requests_of_both_header_forms_are_counted_and_answers_are_not() {
+    use ringpull_core::unstable::wire::{Format, FrameWriter, Head};
+
+    let (listener, address) = listen();
+    let proxy = Proxy::new(address);
+    let (mut client, mut server) = connect(&proxy, &listener);
+    let mut sent = Vec::new();
+    for (format, code) in [(Format::Json, 11), (Format::Binary, 11), (Format::Json, 15)] {
+        let writer = FrameWriter::new(&mut sent, Head::request(format, code, 1));
+        writer.finish().unwrap();
+    }
+    let answer = br#"{"code":0,"flag":1,"opaque":1}"#;
+    let lengths = [answer.len() as u32 + 4, answer.len() as u32].map(u32::to_be_bytes);
+    sent.extend([lengths.as_flattened(), answer].concat());
+    client.write_all(&sent).unwrap();
+    server.read_exact(&mut sent).unwrap();
+    assert_eq!(proxy.all_requests(), [(11, 2), (15, 1)].into());
+
+    server.write_all(&frame("body")).unwrap();
+    let fetched = read_frame(&mut client).unwrap();
+    assert_eq!(proxy.bytes_fetched(), fetched.len() as u64);
 }
 
 #[test]
