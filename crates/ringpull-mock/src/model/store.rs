@@ -124,6 +124,24 @@ impl Store {
         config.ok_or_else(|| no_topic(topic))
     }
 
+    pub(super) fn topics(&self) -> impl Iterator<Item = (&str, TopicConfig)> {
+        self.topics.values().map(|it| (&*it.name, it.config))
+    }
+
+    pub(super) fn groups(&self) -> impl Iterator<Item = (&str, GroupConfig)> {
+        self.groups.iter().map(|(name, config)| (&**name, *config))
+    }
+
+    /// Each a group, and a topic that it may not read.
+    pub(super) fn bans(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.forbidden.iter().map(|it| (&*it.0, &*it.1))
+    }
+
+    /// The commit log, from its oldest record.
+    pub(super) fn records(&self) -> impl DoubleEndedIterator<Item = &[u8]> {
+        self.log.iter().filter_map(|it| it.record.as_deref())
+    }
+
     pub(super) fn delete_topic(&mut self, name: &str) {
         if let Some(topic) = self.topics.remove(name) {
             self.stale_routes.insert(name.to_owned(), topic.config);

@@ -1,5 +1,6 @@
 //! One broker process. Each family of requests has its own file.
 
+mod listings;
 mod locks;
 mod members;
 mod offsets;
@@ -104,6 +105,14 @@ impl Broker<'_> {
             code::PULL => return self.pull(connection, request),
             code::RUNNING_INFO => return self.relay(connection, request).map(|()| None),
             code::READERS_OF_TOPIC => self.readers(request),
+            code::ALL_TOPICS => self.list_topics(request),
+            code::ALL_GROUPS => self.list_groups(request),
+            code::ALL_OFFSETS => Ok(self.list_offsets()),
+            code::SYSTEM_TOPICS => Ok(self.system_topics()),
+            code::BROKER_CONFIG => Ok(self.describe_settings()),
+            code::TOPIC_STATS => self.topic_stats(request),
+            code::QUERY_MESSAGE => self.query_index(request),
+            code::VIEW_MESSAGE => self.view_message(request),
             code::QUERY_OFFSET => self.query_offset(request),
             code::COMMIT => self.update_offset(request),
             code::SEARCH_OFFSET | code::MAX_OFFSET | code::MIN_OFFSET => self.find_offset(request),

@@ -105,8 +105,8 @@ impl Broker<'_> {
             self.store.group(group, false)?;
             self.store.config(topic)?;
         }
-        // A queue that the topic has lost can still be committed.
-        let queue_id = check_queue(topic, request.number("queueId")?, 1 << 12)?;
+        // Any queue can be committed, whether or not the topic has it.
+        let queue_id = check_queue(topic, request.number("queueId")?, 1 << 31)?;
         let offset = request.number("commitOffset")?;
         let resets = &self.replica.offsets.resets;
         if !resets.contains_key(&key(group, topic, queue_id)) {
@@ -213,11 +213,21 @@ impl Broker<'_> {
         let (group, topic) = (request.text("group")?, request.text("topic")?);
         let time_ms: i64 = request.number("timestamp")?;
         self.store.group(group, false)?;
-        let targets: Vec<_> = (0..self.store.config(topic)?.read_queues)
-            .map(|id| match u64::try_from(time_ms) {
-                Ok(time_ms) => Ok((id, self.search(topic, id, time_ms, Boundary::Lower)?)),
+        let queues = self.store.config(topic)?.read_queues;
+        // A broker that pushes resets to the members ignores these two fields.
+        let (ids, offset) = match request.optional("queueId")? {
+            Some(id @ 0..) if self.resets_by_itself() => {
+                let id = check_queue(topic, id, queues)?;
+                (id..id + 1, request.optional("offset")?)
+            }
+            _ => (0..queues, None),
+        };
+        let targets: Vec<_> = ids
+            .map(|id| match (offset, u64::try_from(time_ms)) {
+                (Some(offset), _) => Ok((id, offset)),
+                (_, Ok(time_ms)) => Ok((id, self.search(topic, id, time_ms, Boundary::Lower)?)),
                 // A negative time means the end.
-                Err(_) => Ok((id, self.store.queue(topic, id).end())),
+                (_, Err(_)) => Ok((id, self.store.queue(topic, id).end())),
             })
             .collect::<Result<_, Refusal>>()?;
         self.reset(group, topic, &targets)?;
@@ -231,7 +241,7 @@ impl Broker<'_> {
         topic: &str,
         targets: &[(u32, u64)],
     ) -> Result<(), Refusal> {
-        if self.settings.server_side_reset && self.settings.release == Release::V5_5 {
+        if self.resets_by_itself() {
             for &(queue_id, offset) in targets {
                 self.commit(group, topic, queue_id, offset);
                 let resets = &mut self.replica.offsets.resets;
@@ -247,6 +257,10 @@ impl Broker<'_> {
             .with_body(self.offset_table(topic, targets));
         let heard = self.tell_members(group, &push.oneway());
         heard.then_some(()).ok_or_else(|| offline(group))
+    }
+
+    fn resets_by_itself(&self) -> bool {
+        self.settings.server_side_reset && self.settings.release == Release::V5_5
     }
 
     fn offset_table(&self, topic: &str, offsets: &[(u32, u64)]) -> String {
