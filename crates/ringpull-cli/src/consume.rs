@@ -4,11 +4,12 @@ mod exec;
 mod idle;
 mod output;
 mod run;
+mod start;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use ringpull::{
-    Builder, Consumer, Error, Order, StartFrom,
+    Builder, Consumer, Error, Order, StartFrom, Undeliverable,
     admin::{Access, Filter},
     allocation::{Average, Circle, ConsistentHash},
 };
@@ -24,6 +25,7 @@ use crate::{
     print::Format,
     stop::Stop,
     threads::ThreadArgs,
+    time::{self, Start},
     values::{self, FilterArgs},
 };
 
@@ -43,6 +45,7 @@ const HASH_POINTS: u32 = 10;
 ///
 /// A closed pipe ends the run in the same way, and the next run repeats the last lines.
 #[derive(Debug, clap::Args)]
+#[command(after_long_help = time::HELP)]
 pub(crate) struct Args {
     /// The consumer group
     #[arg(short, long)]
@@ -55,9 +58,9 @@ pub(crate) struct Args {
     #[command(flatten)]
     filter: FilterArgs,
 
-    /// Where a group that is new to a topic starts: first, last, or an RFC 3339 time
-    #[arg(long, value_name = "WHERE", default_value = "last", value_parser = ringpull::admin::parse_start)]
-    from: StartFrom,
+    /// Where a group that is new to a topic starts: first, last, or a TIME [default: last]
+    #[arg(long, value_name = "WHERE", value_parser = Start::parse, allow_hyphen_values = true)]
+    from: Option<Start>,
 
     /// Exit after this many messages have been acknowledged
     #[arg(long, value_name = "N")]
@@ -94,6 +97,10 @@ pub(crate) struct Args {
     /// Dead-letter a message after this many retries [default: 16; no limit for retries in place]
     #[arg(long, value_name = "N", requires = "exec")]
     max_retries: Option<u32>,
+
+    /// What to do with a record that is corrupt or too large [default: dead-letter; stop with --broadcast]
+    #[arg(long, value_enum, value_name = "POLICY")]
+    undeliverable: Option<Policy>,
 
     /// How long to wait for messages that have started, at the end or when a queue moves
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = values::seconds)]
@@ -148,6 +155,17 @@ enum Strategy {
     ConsistentHash,
 }
 
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Policy {
+    /// Copy it to the group's dead-letter topic, and go on
+    #[value(alias = "dead_letter")]
+    DeadLetter,
+    /// Stop its queue before it
+    Stop,
+    /// Go on without it
+    Skip,
+}
+
 pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     let access = args.connect.access()?;
     let run = Arc::new(Run::new(
@@ -156,6 +174,9 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         args.drain_timeout,
     ));
     let mut builder = builder(args, &access)?;
+    if args.from.is_some() && !args.membership.broadcast {
+        start::note_stored_offsets(&access, &args.group, &args.topic);
+    }
     let idle = args.idle_exit.map(|limit| {
         let group = (!args.membership.broadcast).then_some(&*args.group);
         IdleExit::new(limit, &access, group, &args.topic)
@@ -244,10 +265,17 @@ fn builder(args: &Args, access: &Access) -> anyhow::Result<Builder> {
             Filter::Sql(condition) => builder.subscribe_sql(topic, &condition),
         };
     }
+    if let Some(policy) = args.undeliverable {
+        builder = builder.undeliverable(match policy {
+            Policy::DeadLetter => Undeliverable::DeadLetter,
+            Policy::Stop => Undeliverable::Stop,
+            Policy::Skip => Undeliverable::Skip,
+        });
+    }
     // A reader that pauses must not time our lines out, and commands have a time-out of their own.
     let builder = builder
         .consume_timeout(Duration::MAX)
-        .start_from(args.from)
+        .start_from(args.from.as_ref().map_or(StartFrom::Last, Start::resolve))
         .drain_timeout(args.drain_timeout);
     Ok(args.membership.apply(args.threads.apply(builder)))
 }

@@ -12,7 +12,7 @@ use ringpull_core::unstable::wire::code::response;
 pub(crate) const HELP: &str = "\
 Exit codes:
   0  Done, or stopped by a bound, SIGINT, SIGTERM or a closed output pipe
-  1  Any other failure; for doctor, a problem was found
+  1  Any other failure; for doctor, a problem was found; sending or a change was interrupted
   2  A bad argument, name, filter or file
   3  A name server or broker cannot be reached
   4  Access was refused";

@@ -1,10 +1,11 @@
 //! Logging, always to stderr.
 
+use std::fmt::Display;
 use std::io::{self, Write};
 
 use tracing::Level;
 
-use crate::text;
+use crate::{meter, text};
 
 pub(crate) fn start(verbose: u8, quiet: bool) {
     let level = match verbose {
@@ -22,6 +23,13 @@ pub(crate) fn start(verbose: u8, quiet: bool) {
         .init();
 }
 
+/// Tells the user something that is neither output nor a fault, unless they asked for quiet.
+pub(crate) fn note(words: impl Display) {
+    if tracing::enabled!(Level::WARN) {
+        let _ = EscapedLine.write(format!("note: {words}").as_bytes());
+    }
+}
+
 /// Takes one event a write. Events quote what brokers and other members sent.
 struct EscapedLine;
 
@@ -31,7 +39,7 @@ impl Write for EscapedLine {
         text::escape_into(event.trim_ascii_end(), &mut line);
         line.push(b'\n');
         // A closed stderr must not stop the work.
-        let _ = io::stderr().write_all(&line);
+        let _ = meter::aside(|| io::stderr().write_all(&line));
         Ok(event.len())
     }
 

@@ -1,21 +1,32 @@
 //! The `ringpull` command.
 
 mod bench;
+mod change;
 mod connect;
 mod consume;
 mod demo;
+mod dlq;
 mod doctor;
 mod exit;
+mod failures;
+mod get;
+mod groups;
 mod lag;
 mod log;
+mod meter;
 mod mock;
+mod offsets;
+mod parallel;
 mod print;
 mod produce;
 mod stop;
 mod survey;
+mod table;
 mod tail;
 mod text;
 mod threads;
+mod time;
+mod topics;
 mod values;
 
 use std::{
@@ -25,7 +36,7 @@ use std::{
 
 use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 
-/// Consume from Apache RocketMQ, and look into its topics and groups
+/// Consume from Apache RocketMQ, and look after its topics and groups
 #[derive(Debug, Parser)]
 #[command(name = "ringpull", version, after_help = exit::HELP)]
 struct Cli {
@@ -47,8 +58,13 @@ enum Command {
     Consume(consume::Args),
     Produce(produce::Args),
     Tail(tail::Args),
+    Get(get::Args),
+    Topics(topics::Args),
+    Groups(groups::Args),
     Lag(lag::Args),
     Doctor(doctor::Args),
+    Dlq(dlq::Args),
+    Offsets(offsets::Args),
     Bench(bench::Args),
     Mock(mock::Args),
     /// Print a completion script, as in: source <(ringpull completions bash)
@@ -80,9 +96,14 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Demo(args) => demo::run(&args),
         Command::Consume(args) => consume::run(&args),
         Command::Produce(args) => produce::run(&args),
-        Command::Tail(args) => tail::run(&args),
+        Command::Tail(args) => tail::run(args),
+        Command::Get(args) => get::run(&args),
+        Command::Topics(args) => topics::run(&args),
+        Command::Groups(args) => groups::run(&args),
         Command::Lag(args) => lag::run(&args),
         Command::Doctor(args) => doctor::run(&args),
+        Command::Dlq(args) => dlq::run(&args),
+        Command::Offsets(args) => offsets::run(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Mock(args) => mock::run(&args),
         Command::Completions { shell } => {

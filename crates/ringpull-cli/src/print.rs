@@ -8,6 +8,7 @@ use std::{
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use ringpull::admin::Stored;
 use ringpull_core::unstable::wire::{Properties, property};
 
 use crate::text;
@@ -44,6 +45,47 @@ pub(crate) trait Printable {
 pub(crate) struct Printer {
     format: Format,
     terminal: bool,
+}
+
+/// A message that was read without joining a group.
+pub(crate) struct Seen<'a> {
+    stored: Stored<'a>,
+    topic: &'a str,
+    broker: &'a str,
+}
+
+impl<'a> Seen<'a> {
+    pub(crate) fn new(stored: Stored<'a>, topic: &'a str, broker: &'a str) -> Self {
+        Self {
+            stored,
+            topic,
+            broker,
+        }
+    }
+}
+
+impl Printable for Seen<'_> {
+    fn body(&self) -> &[u8] {
+        self.stored.body
+    }
+
+    fn metadata(&self) -> Metadata<'_> {
+        let record = &self.stored.record;
+        Metadata {
+            topic: self.topic,
+            broker: self.broker,
+            queue_id: record.queue_id(),
+            offset: self.stored.offset,
+            id: self.stored.id(),
+            reconsume_times: record.reconsume_times().into(),
+            born_ms: record.born_ms(),
+            store_ms: record.store_ms(),
+        }
+    }
+
+    fn properties(&self) -> impl Iterator<Item = (Cow<'_, str>, Cow<'_, str>)> {
+        lossy(self.stored.properties)
+    }
 }
 
 /// Stored properties as text.

@@ -1,6 +1,7 @@
 //! One place to wait for the end of a run, be it a signal or the work's own decision.
 
 use std::{
+    io, process,
     sync::{Arc, Condvar, Mutex, PoisonError},
     thread,
     time::{Duration, Instant},
@@ -12,6 +13,21 @@ use signal_hook::{
     iterator::Signals,
     low_level::emulate_default_handler,
 };
+
+use crate::{log, meter};
+
+/// For work that only reads: a signal ends the process with success, between two writes to stdout.
+pub(crate) fn exit_on_signals() -> anyhow::Result<()> {
+    let stop = Stop::on_signals()?;
+    let exit = move || {
+        while !stop.wait(Duration::from_secs(3600)) {}
+        meter::clear();
+        log::note("interrupted");
+        let _whole_lines = io::stdout().lock();
+        process::exit(0)
+    };
+    (thread::Builder::new().spawn(exit).map(drop)).context("cannot start a thread")
+}
 
 /// Holds the time of the first request.
 #[derive(Clone, Debug, Default)]

@@ -2,7 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ringpull::admin::{self, Admin, Group, MemberReport, Queue, Route};
+use ringpull::admin::{
+    self, Admin, ErrorKind, Group, MemberReport, Progress, Queue, QueueReport, Route,
+};
+
+use crate::failures::Failures;
 
 #[derive(Debug, Default)]
 pub(crate) struct Survey {
@@ -10,8 +14,8 @@ pub(crate) struct Survey {
     pub(crate) views: BTreeMap<String, Group>,
     /// The brokers among those for which a slave answered, by name.
     pub(crate) slaves: BTreeSet<String>,
-    /// The brokers that did not, by name.
-    pub(crate) failures: BTreeMap<String, admin::Error>,
+    /// The brokers that did not.
+    pub(crate) failures: Failures,
     /// Each member's own account, by client id.
     pub(crate) reports: BTreeMap<String, admin::Result<MemberReport>>,
 }
@@ -20,23 +24,72 @@ impl Survey {
     pub(crate) fn take(admin: &mut Admin, cluster: &Route, group: &str) -> Self {
         let mut survey = Self::default();
         for broker in &cluster.brokers {
-            match admin.group(broker.address(), group) {
-                Ok(view) => {
-                    for member in &view.members {
-                        let ask = || admin.member_report(broker.address(), group, &member.id);
-                        survey.reports.entry(member.id.clone()).or_insert_with(ask);
-                    }
-                    if broker.master().is_none() {
-                        survey.slaves.insert(broker.name.clone());
-                    }
-                    survey.views.insert(broker.name.clone(), view);
+            let view = survey.ask(admin, broker.address(), group);
+            if let Some(view) = survey.failures.note(&broker.name, view) {
+                if broker.master().is_none() {
+                    survey.slaves.insert(broker.name.clone());
                 }
-                Err(error) => {
-                    survey.failures.insert(broker.name.clone(), error);
-                }
+                survey.views.insert(broker.name.clone(), view);
             }
         }
         survey
+    }
+
+    fn ask(&mut self, admin: &mut Admin, broker: &str, group: &str) -> admin::Result<Group> {
+        let view = admin.group(broker, group)?;
+        let mut ids = Vec::from_iter(view.members.iter().map(|member| &*member.id));
+        ids.dedup();
+        ids.retain(|&id| !self.reports.contains_key(id));
+        let reports = admin.member_reports(broker, group, &ids)?;
+        (self.reports).extend(ids.into_iter().map(str::to_owned).zip(reports));
+        Ok(view)
+    }
+
+    /// The group's queues on the brokers that answered, in order: those of `topic`, or else of every
+    /// topic that it subscribes to or has an offset in. A broadcasting group has none.
+    pub(crate) fn progress(
+        &mut self,
+        admin: &mut Admin,
+        brokers: &Route,
+        group: &str,
+        topic: Option<&str>,
+    ) -> Vec<Progress> {
+        let mut by_broker = Vec::new();
+        for broker in &brokers.brokers {
+            if self.views.contains_key(&broker.name) && !self.is_broadcast() {
+                let found = admin::progress(admin, broker.address(), group, topic);
+                by_broker.extend(
+                    self.failures
+                        .note(&broker.name, found)
+                        .map(|it| (broker, it)),
+                );
+            }
+        }
+        // Unasked, a broker leaves out topics in which nothing has been committed on it yet.
+        let mut topics = BTreeSet::new();
+        if topic.is_none() {
+            let committed = by_broker.iter().flat_map(|(_, found)| found);
+            topics.extend(committed.map(|it| it.queue.topic.clone()));
+            topics.extend(self.topics().into_iter().map(str::to_owned));
+        }
+        let mut queues = Vec::new();
+        for (broker, mut found) in by_broker {
+            for topic in &topics {
+                if found.iter().all(|known| known.queue.topic != *topic) {
+                    match admin::progress(admin, broker.address(), group, Some(topic)) {
+                        Err(error) if error.kind() == ErrorKind::NotFound => {}
+                        more => found
+                            .extend(self.failures.note(&broker.name, more).into_iter().flatten()),
+                    }
+                }
+            }
+            if let Err(error) = admin::add_ages(admin, broker.address(), group, &mut found) {
+                tracing::info!(%error, "the age of waiting messages is unknown");
+            }
+            queues.extend(found);
+        }
+        queues.sort_by(|a, b| a.queue.cmp(&b.queue));
+        queues
     }
 
     pub(crate) fn is_broadcast(&self) -> bool {
@@ -55,10 +108,12 @@ impl Survey {
 
     /// The members that say they read `queue`.
     pub(crate) fn owners(&self, queue: &Queue) -> Vec<&str> {
-        let owners = self
-            .answers()
-            .filter(|(_, report)| report.queues.contains(queue));
-        owners.map(|(id, _)| id).collect()
+        self.accounts(queue).map(|(id, _)| id).collect()
+    }
+
+    /// The same, each with what it says of the queue.
+    pub(crate) fn accounts(&self, queue: &Queue) -> impl Iterator<Item = (&str, &QueueReport)> {
+        (self.answers()).filter_map(|(id, report)| Some((id, report.queues.get(queue)?)))
     }
 
     /// Every topic that a live member subscribes to.

@@ -3,24 +3,28 @@
 mod search;
 
 use std::{
-    borrow::Cow,
     io::Write,
-    sync::mpsc::{self, SyncSender},
+    ops::Range,
+    sync::{
+        Arc,
+        mpsc::{self, SyncSender},
+    },
     thread,
     time::Duration,
 };
 
 use anyhow::{Context, bail};
 use ringpull::StartFrom;
-use ringpull::admin::{self, Admin, Broker, Queue, Reader, Stored, Unreadable};
-use ringpull_core::unstable::wire::property;
+use ringpull::admin::{Admin, Broker, Queue, Reader, TOOLS_GROUP, Unreadable};
 
 use self::search::Search;
 use crate::connect::ConnectArgs;
-use crate::print;
-use crate::print::{Format, Metadata, Printable, Printer};
+use crate::exit::Usage;
+use crate::meter::Meter;
+use crate::print::{self, Format, Printer, Seen};
 use crate::stop::Stop;
-use crate::values::FilterArgs;
+use crate::time::{self, Start, Time};
+use crate::values::{FilterArgs, QueueName};
 
 /// How soon a signal is noticed.
 const TICK: Duration = Duration::from_millis(100);
@@ -30,6 +34,7 @@ const TICK: Duration = Duration::from_millis(100);
 /// It prints the last few messages of each queue, each queue in order, and exits unless told to
 /// follow. Queues that appear later are not seen.
 #[derive(Debug, clap::Args)]
+#[command(after_long_help = time::HELP)]
 pub(crate) struct Args {
     /// The topic to read; also %RETRY%GROUP or %DLQ%GROUP
     #[arg(short, long)]
@@ -48,9 +53,21 @@ pub(crate) struct Args {
     )]
     scan: u64,
 
-    /// Begin at first, last (the end), or an RFC 3339 time
-    #[arg(long, value_name = "WHERE", value_parser = admin::parse_start, conflicts_with = "last")]
-    from: Option<StartFrom>,
+    /// Begin at first, last (the end), or a TIME
+    #[arg(long, value_name = "WHERE", value_parser = Start::parse, allow_hyphen_values = true, conflicts_with = "last")]
+    from: Option<Start>,
+
+    /// Only this queue, as BROKER/ID; the id is enough if one broker has it
+    #[arg(long, value_name = "QUEUE", value_parser = QueueName::parse)]
+    queue: Option<QueueName>,
+
+    /// Begin at this offset of --queue
+    #[arg(long, value_name = "N", requires = "queue", conflicts_with_all = ["from", "last", "scan"])]
+    offset: Option<u64>,
+
+    /// End before the first message stored at this time or later
+    #[arg(long, value_name = "TIME", value_parser = Time::parse, allow_hyphen_values = true, conflicts_with = "follow")]
+    until: Option<Time>,
 
     /// Wait for new messages; implied by --from last
     #[arg(short, long)]
@@ -68,7 +85,7 @@ pub(crate) struct Args {
     format: Format,
 
     /// The group name that pulls carry, for access control. Name one that has no members
-    #[arg(short, long, default_value = "TOOLS_CONSUMER")]
+    #[arg(short, long, default_value = TOOLS_GROUP)]
     group: String,
 
     #[command(flatten)]
@@ -79,33 +96,35 @@ pub(crate) struct Args {
 enum Event {
     Line(Vec<u8>),
     Unreadable(Unreadable),
-    Failed(admin::Error),
+    Failed(anyhow::Error),
 }
 
-pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
-    let mut admin = Admin::new(&args.connect.access()?);
-    let (sender, events) = mpsc::sync_channel(16);
-    for broker in admin.route(&args.topic)?.brokers {
-        if broker.read_queues == 0 {
+pub(crate) fn run(args: Args) -> anyhow::Result<()> {
+    let (access, bounds) = (args.connect.access()?, Bounds::of(&args)?);
+    let route = Admin::new(&access).route(&args.topic)?;
+    let only = (args.queue.as_ref().map(|it| it.find(&route, &args.topic))).transpose()?;
+    let (stop, meter) = (Stop::on_signals()?, Meter::beside_output("messages"));
+    let (args, (sender, events)) = (Arc::new(args), mpsc::sync_channel(16));
+    for broker in route.brokers {
+        let ids = match &only {
+            Some(queue) if queue.broker != broker.name => continue,
+            Some(queue) => queue.id..queue.id + 1,
+            None => 0..broker.read_queues,
+        };
+        if ids.is_empty() {
             tracing::warn!("{} has no readable queue of {:?}", broker.name, args.topic);
             continue;
         }
-        let source = Source {
-            reader: open(args, &mut admin, &broker)?,
-            topic: args.topic.clone(),
-            broker: broker.name,
-            printer: Printer::for_stdout(args.format),
-            not_before_ms: match args.from {
-                Some(StartFrom::Timestamp(time_ms)) => time_ms,
-                _ => i64::MIN,
-            },
-        };
-        let sender = sender.clone();
-        thread::Builder::new().spawn(move || source.read(&sender))?;
+        // Finding where to begin can take long, and must not keep a signal waiting.
+        let (args, mut admin, sender) = (args.clone(), Admin::new(&access), sender.clone());
+        thread::Builder::new().spawn(move || {
+            let reader = open(&args, bounds, &mut admin, &broker, ids);
+            let read = reader.and_then(|it| read(&args, bounds, it, &broker.name, &sender));
+            read.or_else(|error| sender.send(Event::Failed(error)))
+        })?;
     }
     drop(sender);
 
-    let stop = Stop::on_signals()?;
     let mut out = print::raw_stdout()?;
     let (mut left, mut unreadable) = (args.count.unwrap_or(u64::MAX), 0);
     while left > 0 && !stop.is_requested() {
@@ -113,12 +132,13 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
             Ok(Event::Line(line)) => {
                 out.write_all(&line).context("cannot write to stdout")?;
                 left -= 1;
+                meter.add(1);
             }
             Ok(Event::Unreadable(error)) => {
                 tracing::error!("{error}");
                 unreadable += 1;
             }
-            Ok(Event::Failed(error)) => return Err(error.into()),
+            Ok(Event::Failed(error)) => return Err(error),
             Err(mpsc::RecvTimeoutError::Timeout) => {}
             Err(mpsc::RecvTimeoutError::Disconnected) => break,
         }
@@ -129,34 +149,64 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn open(args: &Args, admin: &mut Admin, broker: &Broker) -> admin::Result<Reader> {
+/// The times that the options give, in epoch milliseconds.
+#[derive(Clone, Copy)]
+struct Bounds {
+    from: Option<StartFrom>,
+    until_ms: Option<i64>,
+}
+
+impl Bounds {
+    fn of(args: &Args) -> Result<Self, Usage> {
+        let from = args.from.as_ref().map(Start::resolve);
+        let until_ms = args.until.as_ref().map(Time::resolve);
+        match (from, until_ms) {
+            (Some(StartFrom::Last), Some(_)) => {
+                Err(Usage("--until does not go with --from last".into()))
+            }
+            (Some(StartFrom::Timestamp(from_ms)), Some(until_ms)) if until_ms <= from_ms => {
+                Err(Usage("--until is not after --from".into()))
+            }
+            _ => Ok(Self { from, until_ms }),
+        }
+    }
+}
+
+fn open(
+    args: &Args,
+    bounds: Bounds,
+    admin: &mut Admin,
+    broker: &Broker,
+    ids: Range<u32>,
+) -> anyhow::Result<Reader> {
     let (address, access) = (broker.address(), admin.access().clone());
     let names = (&*args.group, &*args.topic);
     let connect = |follow| Reader::open(&access, address, names, args.filter.filter(), follow);
-    let mut search = Search::new(args.last, args.scan);
+    let mut search = Search::new(args.last, args.scan, ids.start);
     let mut spans = Vec::new();
-    for id in 0..broker.read_queues {
-        let queue = Queue {
-            topic: args.topic.clone(),
-            broker: broker.name.clone(),
-            id,
+    for id in ids.clone() {
+        let queue = Queue::new(&args.topic, &broker.name, id);
+        let held = admin.held(address, &queue)?;
+        let end = match bounds.until_ms {
+            Some(time) => admin.offset_at(address, &args.group, &queue, held.clone(), time)?,
+            None => held.end,
         };
-        let end = admin.max_offset(address, &queue)?;
         // The broker moves a pull from below the oldest message up to it.
-        let start = match args.from {
-            None => {
-                search.add_queue(admin.min_offset(address, &queue)?..end);
+        let start = match (args.offset, bounds.from) {
+            (Some(offset), _) => check_offset(offset, &queue, &held)?,
+            (_, None) => {
+                search.add_queue(held.start..end);
                 end
             }
-            Some(StartFrom::First) => 0,
+            (_, Some(StartFrom::First)) => 0,
             // 5.5 fails a search in a queue of batches that never had one.
-            Some(StartFrom::Timestamp(_)) if end == 0 => 0,
-            Some(StartFrom::Timestamp(time)) => admin.offset_before(address, &queue, time)?,
-            Some(_) => end,
+            (_, Some(StartFrom::Timestamp(_))) if held.end == 0 => 0,
+            (_, Some(StartFrom::Timestamp(time))) => admin.offset_before(address, &queue, time)?,
+            (_, Some(_)) => end,
         };
         spans.push(start..end);
     }
-    if args.from.is_none() {
+    if bounds.from.is_none() && args.offset.is_none() {
         search.run(&mut connect(false)?)?;
         (spans.iter_mut().zip(search.starts())).for_each(|(span, start)| span.start = start);
         if let count @ 1.. = search.cut_short() {
@@ -169,82 +219,53 @@ fn open(args: &Args, admin: &mut Admin, broker: &Broker) -> admin::Result<Reader
         }
     }
 
-    let follow = args.follow || args.from == Some(StartFrom::Last);
+    let follow = args.follow || bounds.from == Some(StartFrom::Last);
     let mut reader = connect(follow)?;
-    for (span, id) in spans.into_iter().zip(0..) {
+    for (span, id) in spans.into_iter().zip(ids) {
         reader.add(id, span.start..if follow { u64::MAX } else { span.end })?;
     }
     Ok(reader)
 }
 
-struct Source {
-    reader: Reader,
-    topic: String,
-    broker: String,
-    printer: Printer,
-    /// Since the epoch. A search by time lands early.
-    not_before_ms: i64,
+fn check_offset(offset: u64, queue: &Queue, held: &Range<u64>) -> Result<u64, Usage> {
+    if offset > held.end {
+        return Err(Usage(format!("{queue} ends at offset {}", held.end)));
+    }
+    if offset < held.start {
+        tracing::warn!(
+            "{queue} has deleted its messages before offset {}",
+            held.start
+        );
+    }
+    Ok(offset)
 }
 
-impl Source {
-    fn read(mut self, events: &SyncSender<Event>) {
-        let mut is_heard = true;
-        while is_heard && !self.reader.is_done() {
-            let read = self.reader.read(|found| {
-                let event = match found {
-                    Ok(stored) if stored.record.store_ms() < self.not_before_ms => return,
-                    Ok(stored) => {
-                        let mut line = Vec::new();
-                        let (topic, broker) = (&*self.topic, &*self.broker);
-                        self.printer.print(
-                            &Seen {
-                                stored,
-                                topic,
-                                broker,
-                            },
-                            &mut line,
-                        );
-                        Event::Line(line)
-                    }
-                    Err(error) => Event::Unreadable(error),
-                };
-                is_heard = events.send(event).is_ok();
-            });
-            if let Err(error) = read {
-                let _ = events.send(Event::Failed(error));
-                return;
-            }
-        }
+fn read(
+    args: &Args,
+    bounds: Bounds,
+    mut reader: Reader,
+    broker: &str,
+    events: &SyncSender<Event>,
+) -> anyhow::Result<()> {
+    // A search by time lands early.
+    let not_before_ms = match bounds.from {
+        Some(StartFrom::Timestamp(time_ms)) => time_ms,
+        _ => i64::MIN,
+    };
+    let (printer, mut is_heard) = (Printer::for_stdout(args.format), true);
+    while is_heard && !reader.is_done() {
+        reader.read(|found| {
+            let event = match found {
+                Ok(stored) if stored.record.store_ms() < not_before_ms => return,
+                Ok(stored) => {
+                    let mut line = Vec::new();
+                    printer.print(&Seen::new(stored, &args.topic, broker), &mut line);
+                    Event::Line(line)
+                }
+                Err(error) => Event::Unreadable(error),
+            };
+            is_heard = events.send(event).is_ok();
+        })?;
     }
-}
-
-struct Seen<'a> {
-    stored: Stored<'a>,
-    topic: &'a str,
-    broker: &'a str,
-}
-
-impl Printable for Seen<'_> {
-    fn body(&self) -> &[u8] {
-        self.stored.body
-    }
-
-    fn metadata(&self) -> Metadata<'_> {
-        let record = &self.stored.record;
-        let id = self.stored.properties.get_str(property::UNIQ_KEY);
-        Metadata {
-            topic: self.topic,
-            broker: self.broker,
-            queue_id: record.queue_id(),
-            offset: self.stored.offset,
-            id: id.map_or_else(|| record.offset_id().to_string().into(), Cow::from),
-            reconsume_times: record.reconsume_times().into(),
-            born_ms: record.born_ms(),
-            store_ms: record.store_ms(),
-        }
-    }
-
-    fn properties(&self) -> impl Iterator<Item = (Cow<'_, str>, Cow<'_, str>)> {
-        print::lossy(self.stored.properties)
-    }
+    Ok(())
 }

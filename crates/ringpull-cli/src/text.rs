@@ -1,6 +1,6 @@
 //! Text for terminals: what a peer wrote must not move the cursor or change the colours.
 
-use std::{fmt::Write as _, io::Write as _};
+use std::{borrow::Cow, fmt::Write as _, io::Write as _};
 
 /// Whether a terminal would act on `c`, or reorder the text around it.
 pub(crate) fn is_unsafe(c: char) -> bool {
@@ -42,28 +42,12 @@ pub(crate) fn escape_json(json: &str) -> String {
     out
 }
 
-/// Lays out escaped cells in columns. A heading that begins with `>` aligns its column right.
-pub(crate) fn table<const N: usize>(headings: [&str; N], rows: &[[String; N]]) -> String {
-    let mut lines = vec![headings.map(|heading| heading.trim_start_matches('>').to_owned())];
-    lines.extend(rows.iter().map(|row| row.each_ref().map(|c| escape(c))));
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        let cells = lines.iter().map(|line| line[column].chars().count());
-        cells.max().unwrap_or(0)
-    });
-    let mut out = String::new();
-    for line in &lines {
-        for ((cell, width), heading) in line.iter().zip(widths).zip(headings) {
-            // Padded by hand: `format!` panics at widths that a peer could cause.
-            let padding = " ".repeat(width - cell.chars().count());
-            match heading.starts_with('>') {
-                true => out.extend([&padding, cell, "  "]),
-                false => out.extend([cell, &padding, "  "]),
-            }
-        }
-        out.truncate(out.trim_end_matches(' ').len());
-        out.push('\n');
+/// The start of `text`, with an ellipsis if there is more.
+pub(crate) fn shorten(text: &str, chars: usize) -> Cow<'_, str> {
+    match text.char_indices().nth(chars) {
+        Some((end, _)) => format!("{}…", &text[..end]).into(),
+        None => text.into(),
     }
-    out
 }
 
 #[cfg(test)]
@@ -81,14 +65,5 @@ mod tests {
     fn escaped_json_keeps_its_meaning() {
         let json = escape_json("\"\u{7f}\u{9b}\u{202e}é\"\n");
         assert_eq!(json, "\"\\u007f\\u009b\\u202eé\"\n");
-    }
-
-    #[test]
-    fn columns_line_up() {
-        let rows = [["é\t", "1234", "x"].map(String::from)];
-        assert_eq!(
-            table(["A", ">N", "LAST"], &rows),
-            "A       N  LAST\né\\t  1234  x\n"
-        );
     }
 }

@@ -1,8 +1,10 @@
 //! Parsers of the values that several subcommands take.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
-use ringpull::admin::Filter;
+use ringpull::admin::{Filter, Queue, Route};
+
+use crate::exit::Usage;
 
 /// Which messages to take.
 #[derive(Debug, clap::Args)]
@@ -28,6 +30,51 @@ impl FilterArgs {
 fn tags(text: &str) -> Result<String, String> {
     let parsed = ringpull_core::unstable::filter::parse(text).map(str::to_owned);
     parsed.map_err(|mistake| mistake.advice("--sql").to_string())
+}
+
+/// One queue of a topic, as `lag` and `doctor` show it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct QueueName {
+    pub(crate) broker: Option<String>,
+    pub(crate) id: u32,
+}
+
+impl QueueName {
+    pub(crate) fn parse(text: &str) -> Result<Self, &'static str> {
+        let (broker, id) = text.rsplit_once('/').unzip();
+        let id = id.unwrap_or(text).parse();
+        Ok(Self {
+            broker: broker.map(str::to_owned),
+            id: id.map_err(|_| "expected a queue such as broker-a/2, or 2")?,
+        })
+    }
+
+    /// The one readable queue that it names.
+    pub(crate) fn find(&self, route: &Route, topic: &str) -> Result<Queue, Usage> {
+        let is_named = |queue: &Queue| {
+            queue.id == self.id && self.broker.as_ref().is_none_or(|it| *it == queue.broker)
+        };
+        let mut found = Vec::from_iter(route.queues(topic).map(|it| it.1).filter(is_named));
+        let choices = route.brokers.iter().filter(|it| it.read_queues > 0);
+        let choices = choices.map(|it| format!("{0}/0 to {0}/{1}", it.name, it.read_queues - 1));
+        let choices = Vec::from_iter(choices).join(", ");
+        match found.len() {
+            1 => Ok(found.remove(0)),
+            0 => Err(Usage(format!(
+                "{topic:?} has no queue {self}, only {choices}"
+            ))),
+            _ => Err(Usage(format!(
+                "several brokers have a queue {self} of {topic:?}; name one of {choices}"
+            ))),
+        }
+    }
+}
+
+impl fmt::Display for QueueName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (self.broker.iter()).try_for_each(|broker| write!(f, "{broker}/"))?;
+        write!(f, "{}", self.id)
+    }
 }
 
 /// A positive number of seconds, with or without a fraction, small enough to add to any time.

@@ -25,6 +25,7 @@ mod group;
 mod launcher;
 mod mistakes;
 mod mock;
+mod on_call;
 mod operators;
 mod orderly;
 mod position;

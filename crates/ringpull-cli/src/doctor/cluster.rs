@@ -1,10 +1,11 @@
 //! Name servers, brokers, credentials and routes.
 
-use std::{collections::BTreeMap, panic::resume_unwind, thread};
+use std::collections::BTreeMap;
 
 use ringpull::admin::{Access, Admin, Broker, ErrorKind, Route};
 
 use super::{Report, list};
+use crate::parallel::at_once;
 
 /// Returns the replicas that can be asked more, unless no name server knows a broker.
 pub(super) fn check(report: &mut Report<'_>, access: &Access) -> Option<Route> {
@@ -119,19 +120,4 @@ pub(super) fn check_topic(report: &mut Report<'_>, admin: &Admin, topic: &str) -
         }
     }
     Some(route)
-}
-
-/// So that servers that are silent cost one time-out, not one each.
-fn at_once<T: Sync, R: Send>(items: &[T], ask: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    let ask = &ask;
-    let ask_all = |chunk: &[T]| {
-        thread::scope(|scope| {
-            let threads = Vec::from_iter(chunk.iter().map(|item| scope.spawn(move || ask(item))));
-            let results = threads.into_iter().map(|thread| thread.join());
-            Vec::from_iter(
-                results.map(|result| result.unwrap_or_else(|panic| resume_unwind(panic))),
-            )
-        })
-    };
-    items.chunks(16).flat_map(ask_all).collect()
 }

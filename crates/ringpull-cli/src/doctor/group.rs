@@ -1,16 +1,66 @@
 //! The faults of a group that leave messages unread without any error.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use ringpull::admin::{Admin, ErrorKind, Queue, Route};
 use ringpull_core::unstable::name::RETRY_PREFIX;
 
-use super::{Report, cluster, list};
+use super::{
+    Report, cluster, list,
+    refusal::{self, Subject},
+    stuck,
+};
 use crate::survey::Survey;
 
-pub(super) fn check(report: &mut Report<'_>, admin: &mut Admin, brokers: &Route, group: &str) {
-    let survey = Survey::take(admin, brokers, group);
-    for (broker, error) in &survey.failures {
+/// `topics` are those that the user named, which the group is taken to read.
+pub(super) fn check(
+    report: &mut Report<'_>,
+    admin: &mut Admin,
+    brokers: &Route,
+    group: &str,
+    topics: &[String],
+    stuck_after: Duration,
+) {
+    let mut survey = Survey::take(admin, brokers, group);
+    let queues = survey.progress(admin, brokers, group, None);
+    check_members(report, admin, &survey, group);
+    let mut brokers = survey.failures.without_unreachable(brokers);
+    (brokers.brokers).retain(|broker| survey.views.contains_key(&broker.name));
+    if brokers.brokers.is_empty() {
+        return;
+    }
+
+    let mut read = survey.topics();
+    if read.is_empty() {
+        read.extend(queues.iter().map(|it| &*it.queue.topic));
+    }
+    read.extend(topics.iter().map(String::as_str));
+    let subject = Subject {
+        group,
+        topics: &read,
+        is_broadcast: survey.is_broadcast(),
+        is_in_use: !survey.reports.is_empty() || !queues.is_empty(),
+    };
+    refusal::check(report, admin, &brokers, &subject);
+    if !survey.reports.is_empty() {
+        stuck::check_queues(
+            report,
+            admin,
+            &brokers,
+            (group, &survey, &queues),
+            stuck_after,
+        );
+    }
+    if !survey.is_broadcast() {
+        stuck::check_dead_letters(report, admin, &brokers, group);
+    }
+}
+
+fn check_members(report: &mut Report<'_>, admin: &Admin, survey: &Survey, group: &str) {
+    for (broker, error) in survey.failures.iter() {
         let advice = match error.kind() {
             ErrorKind::Denied => "give this account the Sub and Get permissions on the group",
             _ => "look at that broker's log",
@@ -60,7 +110,7 @@ pub(super) fn check(report: &mut Report<'_>, admin: &mut Admin, brokers: &Route,
                 .map(|(_, queue)| queue),
         );
     }
-    judge(report, &survey, &queues);
+    judge(report, survey, &queues);
 }
 
 fn judge(report: &mut Report<'_>, survey: &Survey, queues: &[Queue]) {
@@ -191,13 +241,16 @@ mod tests {
             };
             let answer = MemberReport {
                 subscriptions: [subscription].into(),
-                queues: queues.iter().copied().map(queue).collect(),
+                queues: queues
+                    .iter()
+                    .map(|&id| (queue(id), <_>::default()))
+                    .collect(),
             };
             survey.reports.insert(id.into(), Ok(answer));
         }
         survey.views.insert("b".into(), view);
         let mut out = Vec::new();
-        let mut report = Report::new(&mut out);
+        let mut report = Report::new(&mut out, crate::table::Format::Table);
         judge(&mut report, &survey, &[0, 1, 2].map(queue));
         (report.failures, String::from_utf8(out).unwrap())
     }

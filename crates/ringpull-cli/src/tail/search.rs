@@ -10,10 +10,11 @@ use ringpull::admin::{self, Reader};
 /// Bounds the offsets that are kept for a queue, and what is read beyond the last match needed.
 const WINDOW_MAX: u64 = 8192;
 
-/// The queues of one broker, by id.
+/// Queues of one broker, whose ids follow each other.
 pub(super) struct Search {
     wanted: u64,
     scan: u64,
+    first_id: u32,
     queues: Vec<QueueSearch>,
 }
 
@@ -29,10 +30,11 @@ struct QueueSearch {
 
 impl Search {
     /// Looks for `wanted` messages in each queue's last `scan` offsets.
-    pub(super) fn new(wanted: u64, scan: u64) -> Self {
+    pub(super) fn new(wanted: u64, scan: u64, first_id: u32) -> Self {
         Self {
             wanted,
             scan: scan.max(wanted),
+            first_id,
             queues: Vec::new(),
         }
     }
@@ -50,7 +52,7 @@ impl Search {
     pub(super) fn run(&mut self, reader: &mut Reader) -> admin::Result<()> {
         let mut window = self.wanted.min(WINDOW_MAX);
         loop {
-            for (queue, id) in self.queues.iter_mut().zip(0..) {
+            for (queue, id) in self.queues.iter_mut().zip(self.first_id..) {
                 reader.add(id, queue.next_window(window))?;
             }
             if reader.is_done() {
@@ -62,7 +64,7 @@ impl Search {
                     // A record that cannot be read might match, so it is to be reported.
                     let (id, offset) = found
                         .map_or_else(|it| (it.queue_id, it.offset), |it| (it.queue_id, it.offset));
-                    let offsets = &mut matches[id as usize];
+                    let offsets = &mut matches[(id - self.first_id) as usize];
                     if (offsets.len() as u64) < window {
                         offsets.push(offset);
                     }

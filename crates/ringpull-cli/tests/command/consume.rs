@@ -12,8 +12,12 @@ fn count_is_exact_and_the_next_run_goes_on_from_there() {
         let (mut numbers, mut left) = (Vec::new(), 5000);
         for count in [0, 1, 33, 1966, 3000] {
             let run = run(&mut consume(&mock, &format!("--count {count} {options}"))).succeeds();
+            let logged = run
+                .stderr
+                .lines()
+                .filter(|it| !it.contains("override --from"));
             assert_eq!(
-                (run.numbers().len() as u64, &*run.stderr),
+                (run.numbers().len() as u64, &*String::from_iter(logged)),
                 (count, ""),
                 "{options}"
             );

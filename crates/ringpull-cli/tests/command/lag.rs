@@ -25,13 +25,12 @@ fn commit(mock: &Mock, queue_id: u32, offset: u64) {
 fn a_group_without_members_has_its_lag() {
     let mock = mock_with(2, 20);
     commit(&mock, 1, 7);
-    assert_eq!(
-        run(&mut against(&mock, "lag -g g")).succeeds().stdout,
-        "TOPIC  BROKER    QUEUE  COMMITTED  END  LAG  OWNER\n\
-         T      broker-a      0       none   10   10  -\n\
-         T      broker-a      1          7   10    3  -\n\
-         total lag: 13, live members: 0, queues with no offset: 1\n"
-    );
+    run(&mut against(&mock, "lag -g g"))
+        .succeeds()
+        .prints("TOPIC  BROKER    QUEUE  COMMITTED  END  LAG  OWNER  AGE\n")
+        .prints("\nT      broker-a      0       none   10   10  -      ")
+        .prints("\nT      broker-a      1          7   10    3  -      ")
+        .prints("s\ntotal lag: 13, live members: 0, queues with no offset: 1, oldest: ");
     let rows = run(&mut against(&mock, "lag -g g --format json"))
         .succeeds()
         .objects();
@@ -89,7 +88,7 @@ fn lag_counts_only_messages_that_exist() {
         json!([[10, 30, 60], [0, 100, 0], [null, 30, 0], [5000, 30, 0]])
     );
     run(&mut against(&mock, "lag -g g")).succeeds().prints(
-        "total lag: 190, live members: 0, deleted unread: 60, queues with no offset: 1, offsets past the end: 1\n",
+        "total lag: 190, live members: 0, deleted unread: 60, queues with no offset: 1, offsets past the end: 1, ",
     );
 }
 
@@ -118,4 +117,68 @@ fn a_zero_that_an_old_broker_makes_up_shows_as_no_offset() {
         json!([rows[0]["committed"], rows[1]["committed"]]),
         json!([null, 0])
     );
+}
+
+#[test]
+fn a_topic_shows_all_its_groups_with_their_ages_and_dead_letters() {
+    let mock = mock_with(1, 5);
+    set_committed(&mock, "a", 0, 5);
+    set_committed(&mock, "b", 0, 1);
+    dead_letters(&mock, "b", 0..2);
+    let rows = json_of(&mock, "lag -t T");
+    let figures = |row: &serde_json::Value| {
+        json!([
+            row["group"],
+            row["lag"],
+            row["age_ms"].is_u64(),
+            row["dead_letters"]
+        ])
+    };
+    assert_eq!(
+        json!(Vec::from_iter(rows.iter().map(figures))),
+        json!([["a", 0, false, 0], ["b", 4, true, 2]])
+    );
+    run(&mut against(&mock, "lag -t T"))
+        .succeeds()
+        .prints("GROUP  TOPIC  BROKER")
+        .prints("\na: total lag: 0, live members: 0\nb: total lag: 4, live members: 0, oldest: ")
+        .prints(", dead letters: 2\n");
+}
+
+#[test]
+fn watching_gives_rates_and_the_time_to_catch_up() {
+    let mock = mock_with(1, 100);
+    set_committed(&mock, "g", 0, 0);
+    let child = Child::spawn(&mut against(&mock, "lag -g g --watch 0.05"));
+    let shows = |end: &str| child.stdout_lines().iter().any(|line| line.ends_with(end));
+    wait_until("no progress", PATIENCE, || {
+        shows("in: 0.0/s, out: 0.0/s, catch-up: never")
+    });
+    set_committed(&mock, "g", 0, 50);
+    wait_until("an estimate", PATIENCE, || {
+        let last = child.stdout_lines().pop().unwrap_or_default();
+        last.starts_with("total lag: 50") && last.ends_with('s')
+    });
+}
+
+#[test]
+fn a_member_gives_its_own_reason() {
+    let mock = mock_with(1, 2);
+    let damaged = ringpull_mock::Message::new("x").with_bad_crc();
+    mock.publish("T", &damaged).unwrap();
+    let _member = Child::spawn(&mut consume(&mock, "--undeliverable stop"));
+    wait_until("the halt", PATIENCE, || {
+        let rows = json_of(&mock, "lag -g g -t T");
+        rows[0]["stall"] == "Halted(2)" && rows[0]["committed"] == 2
+    });
+    let words = "stopped before the undeliverable record at offset 2";
+    run(&mut against(&mock, "lag -g g"))
+        .prints("REASON")
+        .prints(words);
+    run(&mut against(&mock, "doctor -g g"))
+        .fails(1, "1 check failed")
+        .prints("FAIL  queue T/broker-a/0 is stuck on offset 2 (id ")
+        .prints(words)
+        .prints("`ringpull offsets reset -g g -t T --queue broker-a/0 --to 3`");
+    assert!(mock.messages("%DLQ%g").is_empty());
 }

@@ -2,10 +2,14 @@
 
 mod bench;
 mod consume;
+mod dlq;
 mod doctor;
 mod exec;
+mod get;
 mod idle;
 mod lag;
+mod listings;
+mod offsets;
 mod options;
 mod output;
 mod produce;

@@ -1,10 +1,10 @@
 use std::io::Write;
 
 use ringpull_mock::{
-    Action, Mock,
+    Action, Message, Mock,
     model::{Frame, code},
 };
-use ringpull_tests::{Child, PATIENCE};
+use ringpull_tests::{Child, PATIENCE, Signal};
 
 use crate::support::*;
 
@@ -121,4 +121,75 @@ fn messages_that_are_not_flushed_or_replicated_are_counted_and_fail_the_run() {
     );
     // They were not sent again.
     assert_eq!(mock.messages("T").len(), 1000 - 3 * 256);
+}
+
+#[test]
+fn json_lines_copy_bytes_tags_keys_the_users_properties_and_each_queues_order() {
+    let mock = mock_with(3, 0);
+    mock.create_topic("copy", 3).unwrap();
+    mock.create_topic("narrow", 2).unwrap();
+    for number in 0..30_u8 {
+        let message = Message::new([b'\r', number, number.wrapping_mul(9), b'\n'])
+            .with_tag("paid")
+            .with_keys("a b")
+            .with_property("region", "é\n")
+            .with_property("UNIQ_KEY", "OLD")
+            .with_property("DELAY", "3")
+            .with_property("RETRY_TOPIC", "other");
+        mock.publish("T", &message).unwrap();
+    }
+    let dump = run(&mut against(&mock, "tail -t T --from first --format json")).stdout;
+    for topic in ["copy", "narrow"] {
+        let mut produce = against(&mock, &format!("produce -t {topic} --format json"));
+        run_with_input(&mut produce, dump.as_bytes()).succeeds();
+    }
+    for (original, copy) in mock.messages("T").iter().zip(mock.messages("copy")) {
+        assert_eq!(original.body(), copy.body());
+        let names = ["TAGS", "KEYS", "region", "DELAY", "RETRY_TOPIC"];
+        let expected = [Some("paid"), Some("a b"), Some("é\n"), None, None];
+        assert_eq!(names.map(|name| copy.property(name)), expected);
+        assert_ne!(copy.property("UNIQ_KEY"), Some("OLD"));
+    }
+    assert_eq!(mock.end_offsets("copy"), mock.end_offsets("T"));
+    let narrow = Vec::from_iter(mock.messages("narrow").iter().map(|it| it.body()[1]));
+    for queue in 0..3 {
+        let from_it = narrow.iter().copied().filter(|number| number % 3 == queue);
+        assert!(from_it.eq((queue..30).step_by(3)), "{narrow:?}");
+    }
+}
+
+#[test]
+fn json_lines_are_read_as_people_save_them() {
+    let saved = "\u{feff}{\"body\":\"é\"}\r\n\r\n \t\n\u{feff}{\"body\":\"b\",\"tags\":\"x\"}";
+    let utf_16 = Vec::from_iter(saved.encode_utf16().flat_map(u16::to_le_bytes));
+    for input in [saved.as_bytes(), &utf_16] {
+        let mock = mock_with(1, 0);
+        let mut produce = against(&mock, "produce -t T --format json --tag t");
+        let run = run_with_input(&mut produce, input).succeeds();
+        assert_eq!(bodies(&mock, "T"), ["é", "b"]);
+        assert_eq!(mock.messages("T")[1].tag(), Some("t"));
+        assert!(run.stderr.contains("\"tags\" is ignored") && run.stderr.lines().count() == 1);
+    }
+}
+
+#[test]
+fn a_bad_json_line_is_named_with_the_count_stored_before_it() {
+    let mock = mock_with(1, 0);
+    let input = b"{\"body\":\"a\"}\n\n{\"body\":\"b\"}\n{\"body\":\"c\n{\"body\":\"d\"}\n";
+    run_with_input(&mut against(&mock, "produce -t T --format json"), input)
+        .fails(2, "2 messages stored: at line 4: expected one JSON object");
+    assert_eq!(bodies(&mock, "T"), ["a", "b"]);
+}
+
+#[test]
+fn a_signal_gives_the_count_and_sends_no_half_line() {
+    let mock = mock_with(2, 0);
+    let child = Child::spawn(&mut against(&mock, "produce -t T --queue broker-a/1"));
+    let mut stdin = child.take_stdin().unwrap();
+    stdin.write_all(b"first\nhalf").unwrap();
+    assert!(mock.wait_until(PATIENCE, |mock| bodies(mock, "T") == ["first"]));
+    child.signal(Signal::INT);
+    assert_eq!(child.wait(PATIENCE).code(), Some(1));
+    assert!(child.stderr().contains("1 messages stored: interrupted"));
+    assert_eq!(Vec::from_iter(mock.end_offsets("T").into_values()), [0, 1]);
 }

@@ -1,11 +1,13 @@
 use std::{
     io::Write,
     net::TcpListener,
+    ops::Range,
     process::{Command, Stdio},
     thread,
+    time::Duration,
 };
 
-use ringpull_mock::{Message, Mock};
+use ringpull_mock::{Message, Mock, QueueId};
 use serde_json::Value;
 
 /// The command with these space-separated arguments, and none of the tester's environment.
@@ -123,5 +125,36 @@ impl Run {
         lines
             .map(|line| serde_json::from_str(line).unwrap())
             .collect()
+    }
+}
+
+/// What a run that must succeed prints with `--format json`.
+#[track_caller]
+pub(crate) fn json_of(mock: &Mock, arguments: &str) -> Vec<Value> {
+    let mut command = against(mock, &format!("{arguments} --format json"));
+    run(&mut command).succeeds().objects()
+}
+
+/// Stores an offset of topic `T` on `broker-a`.
+pub(crate) fn set_committed(mock: &Mock, group: &str, queue_id: u32, offset: u64) {
+    let queue = QueueId::new("broker-a", queue_id);
+    mock.with_model(|model, now| model.set_committed(group, "T", &queue, offset, now))
+        .unwrap();
+}
+
+/// Adds dead letters from topic `T`, whose ids are "ID0", "ID1" and so on. No two calls share a
+/// store time.
+pub(crate) fn dead_letters(mock: &Mock, group: &str, numbers: Range<u64>) {
+    let topic = format!("%DLQ%{group}");
+    mock.create_topic(&topic, 1).unwrap();
+    mock.create_topic(&format!("%RETRY%{group}"), 1).unwrap();
+    mock.configure_group(group, <_>::default()).unwrap();
+    thread::sleep(Duration::from_millis(2));
+    for number in numbers {
+        let letter = Message::new(number.to_string())
+            .with_tag("paid")
+            .with_property("UNIQ_KEY", &format!("ID{number}"))
+            .with_property("RETRY_TOPIC", "T");
+        mock.publish(&topic, &letter).unwrap();
     }
 }

@@ -126,3 +126,44 @@ fn the_gaps_of_a_compacted_queue_do_not_count_as_messages() {
     let run = run(&mut against(&mock, "tail -t C --last 3")).succeeds();
     assert_eq!(run.numbers(), [3, 4, 49]);
 }
+
+#[test]
+fn one_queue_is_read_from_an_offset_until_a_time() {
+    let mock = mock_with(2, 20);
+    std::thread::sleep(std::time::Duration::from_millis(2));
+    for number in 20..30 {
+        mock.publish("T", &Message::new(number.to_string()))
+            .unwrap();
+    }
+    let until = &json_of(&mock, "tail -t T --queue 0 --offset 10 --count 1")[0]["store_ms"];
+    let tail = |options: &str| run(&mut against(&mock, &format!("tail -t T {options}")));
+    let one = tail(&format!("--queue broker-a/1 --offset 7 --until {until}"));
+    assert_eq!(one.succeeds().numbers(), [15, 17, 19]);
+    assert_eq!(
+        tail(&format!("--last 1 --until {until}")).numbers(),
+        [18, 19]
+    );
+    assert_eq!(tail("--queue 1 --last 2").numbers(), [27, 29]);
+    tail("--queue 1 --offset 16").fails(2, "T/broker-a/1 ends at offset 15");
+    tail("--from -1h --until -2h").fails(2, "--until is not after --from");
+}
+
+#[test]
+fn the_zone_of_a_time_that_names_none_is_said() {
+    let mock = mock_with(1, 0);
+    let mut command = against(&mock, "tail -t T --from 20260131080000");
+    let said = run(command.env("TZ", "CST-8")).stderr;
+    assert!(said.contains("as 2026-01-31T08:00:00+08:00"), "{said}");
+}
+
+#[test]
+fn a_signal_ends_the_search_for_where_to_begin() {
+    let mock = mock_with(1, 3);
+    mock.intercept_once(code::MAX_OFFSET, ringpull_mock::Action::Drop);
+    let child = Child::spawn(&mut against(&mock, "tail -t T"));
+    wait_until("the request", PATIENCE, || {
+        mock.request_count(code::MAX_OFFSET) > 0
+    });
+    child.signal(Signal::INT);
+    child.wait_for_success(PATIENCE);
+}

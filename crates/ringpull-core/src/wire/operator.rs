@@ -24,6 +24,21 @@ pub struct QueueReport<'a> {
     pub locked_at: i64,
     pub pulled_at: i64,
     pub consumed_at: i64,
+    /// The rest is for `ringpull lag` and `doctor`. Apache's tools pass over keys that they do not know.
+    pub reasons: Reasons<'a>,
+}
+
+/// Why a queue does not move. Text is empty where there is nothing to say.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reasons<'a> {
+    /// The stall's name.
+    pub stall: &'a str,
+    /// The same in words.
+    pub stall_text: &'a str,
+    /// What is wrong, as opposed to slow.
+    pub fault: &'a str,
+    /// The offset that holds the commit back, and for how many milliseconds it has.
+    pub blocked_at: Option<(u64, u64)>,
 }
 
 /// One topic's recent rates. All but `failed_total` are in thousandths, of a millisecond or of a
@@ -108,11 +123,26 @@ impl QueueReport<'_> {
         ] {
             json.key(name).number(value);
         }
+        self.reasons.write(json);
         json.key("locked")
             .bool(self.is_locked)
             .key("droped")
             .bool(self.is_leaving)
             .end_object();
+    }
+}
+
+impl Reasons<'_> {
+    fn write(&self, json: &mut Writer<'_, impl List<u8>>) {
+        json.key("ringpull").begin_object();
+        json.member("stall", self.stall)
+            .member("stallText", self.stall_text)
+            .member("fault", self.fault);
+        if let Some((offset, for_ms)) = self.blocked_at {
+            json.key("blockedAt").number(signed(offset));
+            json.key("blockedMillis").number(signed(for_ms));
+        }
+        json.end_object();
     }
 }
 

@@ -1,7 +1,9 @@
 //! How far a group has come. A broker's statistics alone give a wrong lag: they count messages that
 //! were deleted, and show a missing offset as 0.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::time::UNIX_EPOCH;
 
 use ringpull_core::unstable::wire::Request;
 use ringpull_core::unstable::wire::code::response;
@@ -24,11 +26,33 @@ pub struct Progress {
     pub end: u64,
     /// The group's stored offset, if it has one.
     pub committed: Option<u64>,
+    /// How long ago the oldest waiting message was stored, once [`add_ages`] has found that.
+    pub age_ms: Option<u64>,
     /// The oldest offset that the queue holds. It is asked for only if the group is not at the end.
     oldest: u64,
 }
 
 impl Progress {
+    /// For a queue that holds these offsets.
+    pub fn new(queue: Queue, held: Range<u64>, committed: Option<u64>) -> Self {
+        Self {
+            queue,
+            end: held.end,
+            committed,
+            age_ms: None,
+            oldest: held.start,
+        }
+    }
+
+    /// The lag, where the offset may be past the end. A slave's copy may merely be behind. A
+    /// master's queue was rebuilt or cut short, and the offset says nothing of what it holds now.
+    pub fn waiting(&self, from_slave: bool) -> u64 {
+        match self.committed > Some(self.end) && !from_slave {
+            true => self.held(),
+            false => self.lag(),
+        }
+    }
+
     /// The offsets that the queue holds, from the group's on. With no offset that is all of them.
     pub fn lag(&self) -> u64 {
         (self.end).saturating_sub(self.committed.unwrap_or(0).max(self.oldest))
@@ -70,14 +94,42 @@ pub fn progress(
     let is_doubtful = |entry: &Progress| entry.committed == Some(0) && entry.oldest == 0;
     let doubtful = found.iter().filter(|entry| is_doubtful(entry));
     for topic in BTreeSet::from_iter(doubtful.map(|entry| entry.queue.topic.clone())) {
-        let ids = queues_without_offset(admin, broker, group, &topic)?;
+        let spans = time_spans(admin, broker, group, &topic)?;
+        let has_no_offset = |id| spans.get(&id).is_some_and(|span| span.delay_ms.is_none());
         for entry in found.iter_mut().filter(|entry| is_doubtful(entry)) {
-            if entry.queue.topic == topic && ids.contains(&entry.queue.id) {
+            if entry.queue.topic == topic && has_no_offset(entry.queue.id) {
                 entry.committed = None;
             }
         }
     }
     Ok(found)
+}
+
+/// Finds the age of the oldest waiting message in each writable queue of one broker that has any.
+pub fn add_ages(
+    admin: &mut Admin,
+    broker: &str,
+    group: &str,
+    queues: &mut [Progress],
+) -> Result<()> {
+    let is_behind = |entry: &Progress| entry.waiting(false) > 0;
+    let behind = queues.iter().filter(|entry| is_behind(entry));
+    for topic in BTreeSet::from_iter(behind.map(|entry| entry.queue.topic.clone())) {
+        let spans = time_spans(admin, broker, group, &topic)?;
+        let now_ms = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        for entry in queues.iter_mut() {
+            if entry.queue.topic == topic
+                && is_behind(entry)
+                && let Some(span) = spans.get(&entry.queue.id)
+            {
+                entry.age_ms = match entry.committed {
+                    Some(offset) if (entry.oldest..entry.end).contains(&offset) => span.delay_ms,
+                    _ => span.oldest_ms.map(|stored| now_ms.saturating_sub(stored)),
+                };
+            }
+        }
+    }
+    Ok(())
 }
 
 fn statistics(
@@ -96,33 +148,48 @@ fn statistics(
 fn read_statistics(admin: &Admin, json: &serde_json::Value) -> Option<Vec<Progress>> {
     let found = items(&json["offsetTable"]).map(|pair| {
         Some(Progress {
-            queue: admin.queue(&pair[0])?,
+            queue: Queue::read(admin.access(), &pair[0])?,
             end: pair[1]["brokerOffset"].as_u64().unwrap_or(0),
             committed: pair[1]["consumerOffset"].as_u64(),
+            age_ms: None,
             oldest: 0,
         })
     });
     found.collect()
 }
 
-/// The ids of the queues that surely have no offset. The broker lists only writable queues.
-fn queues_without_offset(
+struct TimeSpan {
+    /// By the broker's clock, since the message at the group's offset was stored. `None` if the
+    /// group has no offset or that message is gone.
+    delay_ms: Option<u64>,
+    /// When the queue's oldest message was stored.
+    oldest_ms: Option<u64>,
+}
+
+/// By queue id. The broker lists only writable queues.
+fn time_spans(
     admin: &mut Admin,
     broker: &str,
     group: &str,
     topic: &str,
-) -> Result<BTreeSet<u32>> {
+) -> Result<BTreeMap<u32, TimeSpan>> {
     let (group, topic) = (&admin.access().group(group)?, &admin.access().topic(topic)?);
     let answer = admin.call(broker, Request::ConsumeTimeSpan { topic, group })?;
     if answer.reply.code == response::UNSUPPORTED {
         // Every 4.9 broker has this request, and later ones do not make an offset up.
-        return Ok(BTreeSet::new());
+        return Ok(BTreeMap::new());
     }
     let json = json_of(answer)?;
-    let ids = items(&json["consumeTimeSpanSet"])
-        .filter(|span| span["delayTime"].as_i64() > Some(NO_OFFSET_DELAY_MS))
-        .filter_map(|span| u32::try_from(span["messageQueue"]["queueId"].as_u64()?).ok());
-    Ok(ids.collect())
+    let spans = items(&json["consumeTimeSpanSet"]).filter_map(|span| {
+        let id = u32::try_from(span["messageQueue"]["queueId"].as_u64()?).ok()?;
+        let delay_ms = span["delayTime"].as_i64().unwrap_or(0);
+        let span = TimeSpan {
+            delay_ms: (delay_ms <= NO_OFFSET_DELAY_MS).then_some(delay_ms.max(0).unsigned_abs()),
+            oldest_ms: span["minTimeStamp"].as_u64().filter(|&stored| stored > 0),
+        };
+        Some((id, span))
+    });
+    Ok(spans.collect())
 }
 
 #[cfg(test)]

@@ -2,14 +2,11 @@
 
 use std::{collections::HashMap, thread, time::Duration};
 
-use ringpull_core::unstable::pull::unpack;
 use ringpull_core::unstable::wire::code::{request, response};
-use ringpull_core::unstable::wire::{
-    FactReader, Properties, Record, Records, Request, TopicKind, property,
-};
+use ringpull_core::unstable::wire::{FactReader, Record, Records, Request, TopicKind, property};
 use ringpull_core::unstable::{filter, wire};
 
-use crate::memory::decompress::Decompressor;
+use super::unpack::{Stored, Unpacker, Unreadable};
 use crate::transport::blocking::access::Access;
 use crate::transport::blocking::client::{Client, REPLY_TIMEOUT, Response};
 use crate::transport::blocking::error::{Error, Result};
@@ -20,7 +17,6 @@ const MESSAGES_PER_PULL: u32 = 32;
 const HOLD: Duration = Duration::from_secs(5);
 /// Keeps a broker that answers at once, with no progress, from causing a busy loop.
 const PAUSE: Duration = Duration::from_millis(20);
-const MAX_PLAIN_BYTES: usize = 64 << 20;
 
 /// Which messages of a topic to read.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,32 +25,6 @@ pub enum Filter {
     Tags(String),
     /// An SQL92 condition on properties.
     Sql(String),
-}
-
-/// A message that a [`Reader`] found.
-#[derive(Clone, Copy, Debug)]
-pub struct Stored<'a> {
-    /// The record, which the messages of an inner batch share.
-    pub record: Record<'a>,
-    /// The queue that it was read from.
-    pub queue_id: u32,
-    /// The position in the queue.
-    pub offset: u64,
-    /// The properties.
-    pub properties: Properties<'a>,
-    /// The body, decompressed.
-    pub body: &'a [u8],
-}
-
-/// A record that a [`Reader`] found and cannot read.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("cannot read offset {offset} of queue {queue_id}: {cause}")]
-pub struct Unreadable {
-    /// The queue that it was read from.
-    pub queue_id: u32,
-    /// The position in the queue.
-    pub offset: u64,
-    cause: String,
 }
 
 /// Reads queues of one topic on one broker. It joins no group and commits nothing.
@@ -69,8 +39,7 @@ pub struct Reader {
     hold: Duration,
     /// The pulls in flight, by request id.
     pulls: HashMap<i32, Cursor>,
-    decompressor: Decompressor,
-    plain: Vec<u8>,
+    unpacker: Unpacker,
 }
 
 #[derive(Clone, Copy)]
@@ -101,8 +70,7 @@ impl Reader {
             filter,
             hold: if follow { HOLD } else { Duration::ZERO },
             pulls: HashMap::new(),
-            decompressor: Decompressor::default(),
-            plain: Vec::new(),
+            unpacker: Unpacker::default(),
         };
         reader.check_filter()?;
         reader.allow_for_batches()?;
@@ -136,14 +104,8 @@ impl Reader {
         let next = answer.reply.next_offset.ok_or_else(missing)?;
         for record in Records::new(&answer.body) {
             let record = record.map_err(|why| Error::malformed(&answer.server, why))?;
-            if record.queue_offset() < cursor.end
-                && let Err(cause) = self.unpack(record, cursor, &mut on)
-            {
-                on(Err(Unreadable {
-                    queue_id: cursor.queue_id,
-                    offset: record.queue_offset(),
-                    cause: cause.to_string(),
-                }));
+            if record.queue_offset() < cursor.end {
+                self.unpack(record, cursor, &mut on);
             }
         }
         if next == cursor.offset {
@@ -172,30 +134,20 @@ impl Reader {
         record: Record<'_>,
         cursor: Cursor,
         on: &mut impl FnMut(Result<Stored<'_>, Unreadable>),
-    ) -> Result<(), Box<dyn std::error::Error>> {
-        let mut body = record.body();
-        if let Some(codec) = unpack::check(record, usize::MAX)? {
-            self.plain.clear();
-            (self.decompressor).decompress(codec, body, &mut self.plain, MAX_PLAIN_BYTES)?;
-            body = &self.plain;
-        }
-        for message in unpack::messages(record, body)? {
+    ) {
+        let is_selected = |message: &Stored<'_>| {
             // The broker compares only the hashes of tags.
-            let is_selected = match &self.filter {
+            let has_tag = match &self.filter {
                 Filter::Tags(tags) => filter::matches(tags, message.properties.get(property::TAGS)),
                 Filter::Sql(_) => true,
             };
-            if is_selected && (cursor.offset..cursor.end).contains(&message.offset) {
-                on(Ok(Stored {
-                    record,
-                    queue_id: cursor.queue_id,
-                    offset: message.offset,
-                    properties: message.properties,
-                    body: message.body,
-                }));
+            has_tag && (cursor.offset..cursor.end).contains(&message.offset)
+        };
+        (self.unpacker).unpack(record, cursor.queue_id, |found| {
+            if found.as_ref().map_or(true, is_selected) {
+                on(found);
             }
-        }
-        Ok(())
+        });
     }
 
     fn pull(&mut self, cursor: Cursor) -> Result<()> {

@@ -1,22 +1,28 @@
 //! The command's questions to brokers, one method each.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::time::Duration;
 
-use ringpull_core::unstable::wire::Request;
 use ringpull_core::unstable::wire::code::{request, response};
+use ringpull_core::unstable::wire::{self, Record, Records, Request};
 use serde_json::Value;
 
+use super::code;
 use super::json::{self, items, text};
+use super::members::{Group, MemberReport};
 use super::route::{Queue, Route};
-use crate::transport::blocking::access::Access;
+use super::unpack::id_of;
+use crate::transport::blocking::access::{Access, TOOLS_GROUP};
 use crate::transport::blocking::client::{Client, REPLY_TIMEOUT, Response};
 use crate::transport::blocking::error::{Error, ErrorKind, Result};
 use crate::transport::blocking::route::{ask, look_up};
 
-/// Lists the groups that subscribe to a topic or have offsets in it.
-const READERS_OF_TOPIC: i32 = 300;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(4);
+/// How many records are asked for at a time, from a queue or from the index.
+pub(super) const PAGE_RECORDS: u32 = 32;
+/// The index answers with whole records, however large, and each may have 4 MiB.
+const REPLY_BYTES_MAX: usize = PAGE_RECORDS as usize * (5 << 20);
 
 /// Questions about a cluster, one at a time. `broker` is always an address from a [`Route`].
 pub struct Admin {
@@ -25,46 +31,17 @@ pub struct Admin {
     clients: HashMap<String, Client>,
 }
 
-/// A consumer group, as one broker sees it.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Group {
-    /// One for each connection, sorted.
-    pub members: Vec<Member>,
-    /// The broker's one table for the group, which members overwrite.
-    pub subscriptions: BTreeSet<Subscription>,
-    /// Whether every member reads every queue.
-    pub broadcast: bool,
+/// The answer to one pull.
+pub(super) struct Page {
+    answer: Response,
+    /// Where the next pull begins, which is past where this one did.
+    pub(super) next: u64,
 }
 
-/// One connection of a group.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Member {
-    /// The client id.
-    pub id: String,
-    /// Where it connects from.
-    pub address: String,
-    /// Such as `JAVA` or `RUST`.
-    pub language: String,
-}
-
-/// A topic and its filter.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Subscription {
-    /// The topic.
-    pub topic: String,
-    /// Tags, or an SQL92 condition.
-    pub expression: String,
-    /// Whether the expression is SQL92.
-    pub sql: bool,
-}
-
-/// What a member says of itself.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct MemberReport {
-    /// What it subscribes to.
-    pub subscriptions: BTreeSet<Subscription>,
-    /// The queues that it reads.
-    pub queues: BTreeSet<Queue>,
+impl Page {
+    pub(super) fn records(&self) -> Result<Vec<Record<'_>>> {
+        records_of(&self.answer)
+    }
 }
 
 impl Admin {
@@ -117,45 +94,69 @@ impl Admin {
     pub fn group(&mut self, broker: &str, group: &str) -> Result<Group> {
         let group = &self.access.group(group)?;
         let answer = self.call(broker, Request::Connections { group })?;
-        if answer.reply.code == response::CONSUMER_NOT_ONLINE {
-            return Ok(Group::default());
-        }
-        let json = json_of(answer)?;
-        let mut members = Vec::from_iter(items(&json["connectionSet"]).map(|connection| Member {
-            id: text(&connection["clientId"]).to_owned(),
-            address: text(&connection["clientAddr"]).to_owned(),
-            language: text(&connection["language"]).to_owned(),
-        }));
-        members.sort();
-        let table = json["subscriptionTable"].as_object().into_iter().flatten();
-        Ok(Group {
-            members,
-            subscriptions: table.map(|(_, entry)| self.subscription(entry)).collect(),
-            broadcast: json["messageModel"] == "BROADCASTING",
+        read_group(&self.access, answer)
+    }
+
+    /// Likewise for many groups, named as the broker names them. `tick` is called for each answer.
+    pub fn groups(&mut self, broker: &str, groups: &[&str], tick: impl Fn()) -> Vec<Result<Group>> {
+        let requests = Vec::from_iter(groups.iter().map(|&group| [("consumerGroup", group)]));
+        self.ask_each(broker, request::CONNECTIONS, &requests, |access, answer| {
+            tick();
+            read_group(access, answer)
         })
     }
 
-    /// Has the broker ask a member for its subscriptions and queues.
-    pub fn member_report(&mut self, broker: &str, group: &str, id: &str) -> Result<MemberReport> {
-        let group = self.access.group(group)?;
-        let fields = [
-            ("consumerGroup", &*group),
-            ("clientId", id),
-            ("jstackEnable", "false"),
-        ];
-        let json = self.ask_raw(broker, request::RUNNING_INFO, &fields)?;
-        let subscriptions = items(&json["subscriptionSet"]).map(|entry| self.subscription(entry));
-        let held = items(&json["mqTable"]).filter(|pair| pair[1]["droped"] != true);
-        Ok(MemberReport {
-            subscriptions: subscriptions.collect(),
-            queues: held.filter_map(|pair| self.queue(&pair[0])).collect(),
-        })
+    /// Has the broker ask members for their subscriptions and queues. It waits 10 s for one that
+    /// is silent, so they are asked side by side.
+    pub fn member_reports(
+        &mut self,
+        broker: &str,
+        group: &str,
+        ids: &[&str],
+    ) -> Result<Vec<Result<MemberReport>>> {
+        let group = &*self.access.group(group)?;
+        let requests = Vec::from_iter(ids.iter().map(|&id| {
+            [
+                ("consumerGroup", group),
+                ("clientId", id),
+                ("jstackEnable", "false"),
+            ]
+        }));
+        let read = |access: &Access, answer| Ok(MemberReport::read(access, &json_of(answer)?));
+        Ok(self.ask_each(broker, request::RUNNING_INFO, &requests, read))
+    }
+
+    /// Fails if the broker would refuse the group's pulls from the topic. It reads nothing, but
+    /// creates a missing group where brokers do that.
+    pub fn check_access(&mut self, broker: &str, group: &str, topic: &str) -> Result<()> {
+        let (group, topic) = (&self.access.group(group)?, &self.access.topic(topic)?);
+        let answer = self.call(broker, Request::CheckAccess { group, topic })?;
+        match answer.reply.code {
+            response::SUBSCRIPTION_NOT_FOUND | response::SUBSCRIPTION_STALE => Ok(()),
+            _ => answer.success().map(drop),
+        }
+    }
+
+    /// The value of one of the broker's switches, if it has that one.
+    pub fn switch(&mut self, broker: &str, name: &str) -> Result<Option<bool>> {
+        let answer = self.call_raw(broker, code::BROKER_CONFIG, &[])?.success()?;
+        let settings = String::from_utf8_lossy(&answer.body);
+        let mut pairs = settings.lines().filter_map(|line| line.split_once('='));
+        Ok((pairs.find(|(key, _)| *key == name)).and_then(|(_, value)| value.parse().ok()))
+    }
+
+    /// Whether the broker that has this queue is older than 5.0.
+    pub fn is_4x(&mut self, broker: &str, queue: &Queue) -> Result<bool> {
+        let (topic, queue_id) = (&self.access.topic(&queue.topic)?, queue.id);
+        let answer = self.call(broker, Request::MaxOffset { topic, queue_id })?;
+        Ok(answer.reply.is_from_4x())
     }
 
     /// The groups that subscribe to a topic on one broker, or have offsets in it.
     pub fn readers(&mut self, broker: &str, topic: &str) -> Result<Vec<String>> {
         let topic = self.access.topic(topic)?;
-        let json = self.ask_raw(broker, READERS_OF_TOPIC, &[("topic", &topic)])?;
+        let answer = self.call_raw(broker, code::READERS_OF_TOPIC, &[("topic", &topic)])?;
+        let json = json_of(answer)?;
         let groups = items(&json["groupList"]).map(|group| self.access.bare(text(group)));
         Ok(groups.map(str::to_owned).collect())
     }
@@ -179,10 +180,35 @@ impl Admin {
         }
     }
 
+    /// Stores an offset, as a member would.
+    pub fn commit(&mut self, broker: &str, group: &str, queue: &Queue, offset: u64) -> Result<()> {
+        let request = Request::Commit {
+            group: &self.access.group(group)?,
+            topic: &self.access.topic(&queue.topic)?,
+            queue_id: queue.id,
+            offset,
+        };
+        self.call(broker, request)?.success().map(drop)
+    }
+
+    /// The offsets that a queue holds.
+    pub fn held(&mut self, broker: &str, queue: &Queue) -> Result<Range<u64>> {
+        let (start, end) = (
+            self.min_offset(broker, queue)?,
+            self.max_offset(broker, queue)?,
+        );
+        Ok(start.min(end)..end)
+    }
+
     /// The oldest offset that a queue still holds.
     pub fn min_offset(&mut self, broker: &str, queue: &Queue) -> Result<u64> {
         let (topic, queue_id) = (&self.access.topic(&queue.topic)?, queue.id);
-        offset_of(self.call(broker, Request::MinOffset { topic, queue_id })?)
+        let answer = self.call(broker, Request::MinOffset { topic, queue_id })?;
+        match answer.field("offset") {
+            // So answers a queue of batches that never had one.
+            Some("-1") => Ok(0),
+            _ => offset_of(answer),
+        }
     }
 
     /// The next offset to be written to a queue.
@@ -204,6 +230,41 @@ impl Admin {
         // A queue of batches answers -1 if it has nothing as old.
         let answer = self.call(broker, request)?.success()?;
         Ok(answer.reply.offset.unwrap_or(0))
+    }
+
+    /// The offset of the first message stored at `time_ms` or later, or else the end of `held`.
+    /// It pulls in the name of `group`.
+    pub fn offset_at(
+        &mut self,
+        broker: &str,
+        group: &str,
+        queue: &Queue,
+        held: Range<u64>,
+        time_ms: i64,
+    ) -> Result<u64> {
+        // 5.5 fails a search in a queue of batches that never had one.
+        if held.is_empty() {
+            return Ok(held.end);
+        }
+        let mut offset = self.offset_before(broker, queue, time_ms)?.max(held.start);
+        // The first or second record is nearly always the one.
+        let mut most = 2;
+        while offset < held.end {
+            let page = self.pull(broker, group, queue, offset, most)?;
+            if let Some(first) = page.records()?.iter().find(|it| it.store_ms() >= time_ms) {
+                return Ok(first.queue_offset().clamp(held.start, held.end));
+            }
+            (offset, most) = (page.next, PAGE_RECORDS);
+        }
+        Ok(held.end)
+    }
+
+    /// The id of the message at an offset, unless it is gone or lies in a batch.
+    pub fn id_at(&mut self, broker: &str, queue: &Queue, offset: u64) -> Result<Option<String>> {
+        let page = self.pull(broker, TOOLS_GROUP, queue, offset, 1)?;
+        let is_it = |it: &Record<'_>| it.queue_offset() == offset && !it.is_inner_batch();
+        let found = page.records()?.into_iter().find(is_it);
+        Ok(found.map(|record| id_of(record, record.properties()).into_owned()))
     }
 
     /// Creates a topic, or changes its number of queues, on every master. Name servers learn of
@@ -232,36 +293,103 @@ impl Admin {
         self.client(broker).call(request, REPLY_TIMEOUT)
     }
 
-    /// Sends a request that [`Request`] has no form for, and reads the body of its answer.
-    fn ask_raw(&mut self, broker: &str, code: i32, fields: &[(&str, &str)]) -> Result<Value> {
-        json_of(self.client(broker).call_raw(code, fields, REPLY_TIMEOUT)?)
+    /// Sends a request that [`Request`] has no form for.
+    pub(super) fn call_raw(
+        &mut self,
+        broker: &str,
+        code: i32,
+        fields: &[(&str, &str)],
+    ) -> Result<Response> {
+        self.client(broker).call_raw(code, fields, REPLY_TIMEOUT)
+    }
+
+    /// Sends many such requests, and gives what `read` makes of each answer, in their order.
+    pub(super) fn ask_each<T, const N: usize>(
+        &mut self,
+        broker: &str,
+        code: i32,
+        requests: &[[(&str, &str); N]],
+        mut read: impl FnMut(&Access, Response) -> Result<T>,
+    ) -> Vec<Result<T>> {
+        let (access, mut answers) = (self.access.clone(), BTreeMap::new());
+        let asked = self
+            .client(broker)
+            .call_each(code, requests, |index, answer| {
+                answers.insert(index, read(&access, answer));
+            });
+        if let Err(error) = asked {
+            for index in 0..requests.len() {
+                answers.entry(index).or_insert_with(|| Err(error.clone()));
+            }
+        }
+        answers.into_values().collect()
+    }
+
+    /// Reads up to `most` records, unfiltered, from an offset below the queue's end.
+    pub(super) fn pull(
+        &mut self,
+        broker: &str,
+        group: &str,
+        queue: &Queue,
+        offset: u64,
+        most: u32,
+    ) -> Result<Page> {
+        let request = Request::Pull {
+            group: &self.access.group(group)?,
+            subscription: wire::Subscription {
+                topic: &self.access.topic(&queue.topic)?,
+                expression: "*",
+                sql: false,
+                version: 0,
+            },
+            queue_id: queue.id.cast_signed(),
+            offset,
+            max_messages: most,
+            hold_ms: 0,
+        };
+        let mut answer = self.call(broker, request)?;
+        if answer.reply.is_reset {
+            // Someone reset the group that we borrow. That is told once, and is not meant for us.
+            answer = self.call(broker, request)?;
+        }
+        let reading = format_args!("reading {queue} in the name of group {group:?}");
+        let answer = match answer.reply.code {
+            response::PULL_NOT_FOUND | response::PULL_RETRY | response::OFFSET_MOVED => answer,
+            _ => answer.success().map_err(|error| error.during(reading))?,
+        };
+        match answer.reply.next_offset {
+            Some(next) if next > offset && !answer.reply.is_reset => Ok(Page { answer, next }),
+            _ => {
+                let text = format!("{broker} has nothing at offset {offset} of {queue}");
+                Err(Error::new(ErrorKind::Other, text))
+            }
+        }
     }
 
     fn client(&mut self, broker: &str) -> &mut Client {
         let known = self.clients.entry(broker.to_owned());
-        known.or_insert_with(|| Client::new(&self.access, broker))
+        known.or_insert_with(|| Client::new(&self.access, broker).with_reply_limit(REPLY_BYTES_MAX))
     }
+}
 
-    pub(super) fn queue(&self, entry: &Value) -> Option<Queue> {
-        Some(Queue {
-            topic: self.access.bare(entry["topic"].as_str()?).to_owned(),
-            broker: entry["brokerName"].as_str()?.to_owned(),
-            id: entry["queueId"].as_u64()?.try_into().ok()?,
-        })
-    }
-
-    fn subscription(&self, entry: &Value) -> Subscription {
-        Subscription {
-            topic: self.access.bare(text(&entry["topic"])).to_owned(),
-            expression: text(&entry["subString"]).to_owned(),
-            sql: entry["expressionType"] == "SQL92",
-        }
+fn read_group(access: &Access, answer: Response) -> Result<Group> {
+    match answer.reply.code {
+        response::CONSUMER_NOT_ONLINE => Ok(Group::default()),
+        _ => Ok(Group::read(access, &json_of(answer)?)),
     }
 }
 
 pub(super) fn json_of(answer: Response) -> Result<Value> {
     let answer = answer.success()?;
-    json::parse(&answer.body).map_err(|cause| Error::malformed(&answer.server, cause))
+    json::parse(&answer.body).map_err(|cause| match cause {
+        wire::Error::Full => Error::malformed(&answer.server, "it has over a million values"),
+        cause => Error::malformed(&answer.server, cause),
+    })
+}
+
+pub(super) fn records_of(answer: &Response) -> Result<Vec<Record<'_>>> {
+    let records: Result<_, _> = Records::new(&answer.body).collect();
+    records.map_err(|cause| Error::malformed(&answer.server, cause))
 }
 
 fn offset_of(answer: Response) -> Result<u64> {

@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+use serde_json::Value;
+
+use crate::transport::blocking::access::Access;
 use crate::transport::blocking::route::Broker;
 
 /// Where a topic lives, or all brokers of a cluster.
@@ -22,6 +25,21 @@ pub struct Queue {
     pub id: u32,
 }
 
+impl Queue {
+    /// The queue with this id of a topic on a broker.
+    pub fn new(topic: &str, broker: &str, id: u32) -> Self {
+        let (topic, broker) = (topic.to_owned(), broker.to_owned());
+        Self { topic, broker, id }
+    }
+
+    /// A queue as a broker's reply names it.
+    pub(super) fn read(access: &Access, entry: &Value) -> Option<Self> {
+        let (topic, broker) = (entry["topic"].as_str()?, entry["brokerName"].as_str()?);
+        let id = entry["queueId"].as_u64()?.try_into().ok()?;
+        Some(Self::new(access.bare(topic), broker, id))
+    }
+}
+
 impl fmt::Display for Queue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}/{}", self.topic, self.broker, self.id)
@@ -32,17 +50,8 @@ impl Route {
     /// The readable queues of `topic`, whose route this is, each with its broker's address.
     pub fn queues<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = (&'a str, Queue)> {
         self.brokers.iter().flat_map(move |broker| {
-            (0..broker.read_queues).map(move |id| {
-                let (topic, name) = (topic.to_owned(), broker.name.clone());
-                (
-                    broker.address(),
-                    Queue {
-                        topic,
-                        broker: name,
-                        id,
-                    },
-                )
-            })
+            let queue = move |id| (broker.address(), Queue::new(topic, &broker.name, id));
+            (0..broker.read_queues).map(queue)
         })
     }
 }

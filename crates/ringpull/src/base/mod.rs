@@ -11,5 +11,5 @@ pub(crate) mod sync;
 pub(crate) mod time;
 pub(crate) mod wake;
 
-#[cfg(any(feature = "admin", feature = "serde"))]
+#[cfg(feature = "serde")]
 pub(crate) mod start;

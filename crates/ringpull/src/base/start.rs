@@ -1,10 +1,9 @@
-//! Where to start, as people write it in a settings file or on the command line.
+//! Where to start, as people write it in a settings file.
 
 use ringpull_core::StartFrom;
 
 /// Reads `first`, `last`, or an RFC 3339 time with its offset.
-#[cfg_attr(not(feature = "admin"), allow(unreachable_pub))]
-pub fn parse_start(text: &str) -> Result<StartFrom, &'static str> {
+pub(crate) fn parse_start(text: &str) -> Result<StartFrom, &'static str> {
     const EXPECTED: &str =
         "expected first, last, or an RFC 3339 time with its offset, such as 2026-01-31T08:00:00Z";
     match (text, text.parse().map(jiff::Timestamp::as_millisecond)) {

@@ -6,7 +6,7 @@ use ringpull_core::Stall;
 use ringpull_core::unstable::group::Peer;
 use ringpull_core::unstable::wire::code::{request, response};
 use ringpull_core::unstable::wire::operator::{
-    QueueReport, RunningInfo, write_consumer_status, write_direct_result,
+    QueueReport, Reasons, RunningInfo, write_consumer_status, write_direct_result,
 };
 use ringpull_core::unstable::wire::{Format, FrameWriter, Head, Header, Record};
 use ringpull_core::unstable::{Group, Host, Millis, NEVER, wire};
@@ -21,7 +21,7 @@ use crate::handoff::reply::{SharedReply, Tenure};
 use crate::handoff::state::Stage;
 use crate::mail::{LoopCommand, Mail, Mailbox};
 use crate::observe::registry::Registry;
-use crate::observe::stats::QueueMetrics;
+use crate::observe::stats::{QueueMetrics, QueueSnapshot};
 
 /// The broker waits 10 s for the result of a direct consumption.
 const DIRECT_TIMEOUT_MS: Millis = 9000;
@@ -178,7 +178,8 @@ impl Operators {
         out: &mut Vec<u8>,
     ) -> Result<(), wire::Error> {
         let (config, metrics) = (&self.config, self.registry.queues());
-        let queues = Vec::from_iter(metrics.iter().map(|it| self.report(it)));
+        let states = Vec::from_iter(metrics.iter().map(|it| QueueState::of(it)));
+        let queues = Vec::from_iter(states.iter().map(|it| self.report(it, now)));
         if let Some(topic) = topic {
             return write_consumer_status(&topic, &queues, out);
         }
@@ -195,8 +196,8 @@ impl Operators {
         info.write(out)
     }
 
-    fn report<'a>(&self, metrics: &'a QueueMetrics) -> QueueReport<'a> {
-        let (queue, snapshot) = (&metrics.queue, metrics.read());
+    fn report<'a>(&self, state: &'a QueueState<'_>, now: Millis) -> QueueReport<'a> {
+        let (queue, snapshot) = (state.queue, &state.snapshot);
         let epoch_ms = |time: Millis| self.started_at + time as i64;
         let unfinished = snapshot.oldest.zip(snapshot.cursor);
         QueueReport {
@@ -212,6 +213,41 @@ impl Operators {
             locked_at: snapshot.locked_at.map_or(0, epoch_ms),
             pulled_at: epoch_ms(snapshot.counts.pulled_at),
             consumed_at: epoch_ms(snapshot.counts.consumed_at),
+            reasons: Reasons {
+                stall: &state.stall,
+                stall_text: &state.stall_text,
+                fault: &state.fault,
+                blocked_at: (snapshot.oldest)
+                    .map(|(offset, since)| (offset, now.saturating_sub(since))),
+            },
+        }
+    }
+}
+
+/// A queue at one moment, and the text that its report borrows.
+struct QueueState<'a> {
+    queue: &'a MessageQueue,
+    snapshot: QueueSnapshot,
+    stall: String,
+    stall_text: String,
+    fault: String,
+}
+
+impl<'a> QueueState<'a> {
+    fn of(metrics: &'a QueueMetrics) -> Self {
+        let (queue, snapshot, mut problems) = (&metrics.queue, metrics.read(), Vec::new());
+        metrics.add_problems(&mut problems);
+        // Each problem begins with its queue, which the report names anyway.
+        let lead = format!("queue {queue}: ");
+        let faults = problems
+            .iter()
+            .map(|it| it.to_string().replacen(&lead, "", 1));
+        Self {
+            queue,
+            stall: snapshot.stall.map_or(String::new(), |it| format!("{it:?}")),
+            stall_text: snapshot.stall.map_or(String::new(), |it| it.to_string()),
+            fault: Vec::from_iter(faults).join("; "),
+            snapshot,
         }
     }
 }

@@ -9,6 +9,9 @@ use crate::transport::credentials::Credentials;
 #[cfg(feature = "tls")]
 use crate::transport::tls::Tls;
 
+/// The group that every broker has for tools. It has no members, and belongs to no namespace.
+pub const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
+
 /// All that it takes to reach a cluster.
 #[derive(Clone)]
 pub struct Access {
@@ -89,7 +92,15 @@ impl Access {
 
     /// A group as brokers name it.
     pub fn group(&self, group: &str) -> Result<String> {
-        self.qualify("group", group, name::validate_group)
+        match group {
+            TOOLS_GROUP => Ok(group.to_owned()),
+            _ => self.qualify("group", group, name::validate_group),
+        }
+    }
+
+    /// Whether a broker's name for a topic or group is one that our namespace can reach.
+    pub fn reaches(&self, name: &str) -> bool {
+        name::with_namespace(&self.namespace, name).is_ok_and(|full: String| full == name)
     }
 
     /// A broker's name for a topic or group, without our namespace.

@@ -1,6 +1,6 @@
 //! Requests to one server from a thread that waits for the replies.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
@@ -24,6 +24,8 @@ pub(crate) const REPLY_TIMEOUT: Duration = Duration::from_secs(12);
 /// A broker closes a connection that has been idle for twice as long, so we begin a new one.
 const MAX_IDLE: Duration = Duration::from_secs(60);
 const READ_BYTES: usize = 64 * 1024;
+/// How many requests of a series are in flight. They are small, so writing them never blocks.
+const SERIES_WINDOW: usize = 64;
 
 /// A server's answer, which may be a refusal.
 #[derive(Clone, Debug)]
@@ -38,9 +40,16 @@ pub struct Response {
     pub remark: String,
     /// The body.
     pub body: Vec<u8>,
+    fields: Vec<(String, String)>,
 }
 
 impl Response {
+    /// A field of the header that [`Reply`] does not hold.
+    pub fn field(&self, name: &str) -> Option<&str> {
+        let found = self.fields.iter().find(|(known, _)| known == name);
+        found.map(|(_, value)| &**value)
+    }
+
     /// The response if it reports success, or else its refusal as an error.
     pub fn success(self) -> Result<Self> {
         let (code, remark) = (self.reply.code, without_java_trace(&self.remark));
@@ -66,6 +75,7 @@ pub(crate) struct Client {
     dialer: Dialer,
     socket: Blocking,
     last_opaque: i32,
+    reply_bytes_max: usize,
     /// When a reply last came, or the connection was made.
     heard_at: Instant,
     scratch: Vec<u8>,
@@ -81,11 +91,18 @@ impl Client {
             dialer: access.dialer().clone(),
             socket: Blocking::new(),
             last_opaque: 0,
+            reply_bytes_max: wire::MAX_FRAME_BYTES,
             heard_at: Instant::now(),
             scratch: vec![0; READ_BYTES],
             arriving: None,
             arrived: VecDeque::new(),
         }
+    }
+
+    /// Takes replies up to this size. Brokers apply their limit on frames only to what they receive.
+    pub(crate) fn with_reply_limit(mut self, bytes: usize) -> Self {
+        self.reply_bytes_max = bytes;
+        self
     }
 
     /// Sends one request and waits for its response. No other may be in flight.
@@ -103,7 +120,36 @@ impl Client {
         timeout: Duration,
     ) -> Result<Response> {
         self.close_if_idle();
-        let opaque = self.enqueue(|envelope, out| {
+        let opaque = self.send_raw(code, fields)?;
+        self.wait_for(opaque, timeout)
+    }
+
+    /// Sends many such requests, several at a time. `on` gets each response with its request's index.
+    pub(crate) fn call_each<const N: usize>(
+        &mut self,
+        code: i32,
+        requests: &[[(&str, &str); N]],
+        mut on: impl FnMut(usize, Response),
+    ) -> Result<()> {
+        self.close_if_idle();
+        let (mut unsent, mut in_flight) = (requests.iter().enumerate(), HashMap::new());
+        loop {
+            for (index, fields) in unsent.by_ref().take(SERIES_WINDOW - in_flight.len()) {
+                in_flight.insert(self.send_raw(code, fields)?, index);
+            }
+            if in_flight.is_empty() {
+                return Ok(());
+            }
+            let response = self.receive(REPLY_TIMEOUT)?;
+            match in_flight.remove(&response.opaque) {
+                Some(index) => on(index, response),
+                None => return Err(self.fail(io::Error::other("a reply answers no request"))),
+            }
+        }
+    }
+
+    fn send_raw(&mut self, code: i32, fields: &[(&str, &str)]) -> Result<i32> {
+        self.enqueue(|envelope, out| {
             let head = Head::request(Format::Binary, code, envelope.opaque);
             let mut frame = FrameWriter::new(out, head);
             for (name, value) in fields {
@@ -113,8 +159,7 @@ impl Client {
                 sign_frame(&mut frame, signer);
             }
             frame.finish()
-        })?;
-        self.wait_for(opaque, timeout)
+        })
     }
 
     /// Queues a request, whose names carry their namespace. Returns the id of its response.
@@ -232,7 +277,7 @@ impl Client {
         let mut codec = self.link.lend_codec();
         let decoded = codec.decode(bytes, Headers::Full, |piece| {
             match (piece, &mut self.arriving) {
-                (Piece::Header(_, len), _) if len > wire::MAX_FRAME_BYTES => {
+                (Piece::Header(_, len), _) if len > self.reply_bytes_max => {
                     let bytes = len as u32;
                     return Err(io::Error::other(wire::Error::FrameTooLarge { bytes }));
                 }
@@ -242,7 +287,10 @@ impl Client {
                         server: self.link.address().to_owned(),
                         reply: Reply::from_header(header),
                         remark: header.remark().to_string(),
-                        body: Vec::with_capacity(len),
+                        body: Vec::with_capacity(len.min(wire::MAX_FRAME_BYTES)),
+                        fields: (header.fields())
+                            .map(|(name, value)| (name.to_string(), value.to_string()))
+                            .collect(),
                     });
                 }
                 (Piece::Body(bytes), Some(response)) => response.body.extend_from_slice(bytes),

@@ -58,6 +58,8 @@ impl<'a> Outgoing<'a> {
 pub struct Producer {
     topic: String,
     masters: Vec<Sends>,
+    /// The broker's name for each master.
+    names: Vec<String>,
     receipts: Receipts,
     /// For each queue, the index of its master and the batch being filled.
     queues: Vec<(usize, Batch)>,
@@ -76,11 +78,12 @@ impl Producer {
     /// Finds the topic. The first send creates a missing one, on brokers that allow that.
     pub fn new(access: &Access, topic: &str) -> Result<Self> {
         let (group, full_topic) = (access.group(GROUP)?, access.topic(topic)?);
-        let (mut masters, mut queues) = (Vec::new(), Vec::new());
+        let (mut masters, mut names, mut queues) = (Vec::new(), Vec::new(), Vec::new());
         for broker in route_for_sending(access, topic)? {
             if let Some(master) = broker.master() {
                 queues.extend((0..broker.write_queues).map(|id| (masters.len(), Batch::new(id))));
                 masters.push(Sends::new(Client::new(access, master), &group, &full_topic));
+                names.push(broker.name.clone());
             }
         }
         if queues.is_empty() {
@@ -93,6 +96,7 @@ impl Producer {
             batch_messages: if takes_batches { 256 } else { 1 },
             topic: full_topic,
             masters,
+            names,
             receipts: Receipts::default(),
             next_queue: fastrand::usize(..queues.len()),
             queues,
@@ -113,6 +117,17 @@ impl Producer {
         }
         (self.queues, self.next_queue) = (vec![self.queues.swap_remove(index)], 0);
         Ok(self)
+    }
+
+    /// The index of a queue, if the topic has it and it is writable.
+    pub fn index_of(&self, broker: &str, queue_id: u32) -> Option<usize> {
+        (self.queues.iter())
+            .position(|(master, batch)| batch.queue_id == queue_id && self.names[*master] == broker)
+    }
+
+    /// Has the next message go to the queue with this index, which wraps around.
+    pub fn turn_to(&mut self, index: usize) {
+        self.next_queue = index % self.queues.len();
     }
 
     /// Puts at most this many messages in a request; the default is 256. With 1 no batch is used.

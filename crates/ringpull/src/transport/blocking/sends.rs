@@ -32,7 +32,7 @@ pub struct Receipts {
 /// Messages for one queue, as batch entries.
 #[derive(Default)]
 pub(super) struct Batch {
-    queue_id: u32,
+    pub(super) queue_id: u32,
     pub(super) entries: Vec<u8>,
     pub(super) count: usize,
     attempts: u32,
