@@ -3,6 +3,7 @@
 #[path = "../../crates/ringpull/src/handoff/doorbell.rs"]
 mod doorbell;
 #[path = "../../crates/ringpull/src/handoff/gate.rs"]
+#[expect(dead_code, reason = "`passed` only reads what the models cover")]
 mod gate;
 #[path = "../../crates/ringpull/src/handoff/pulse.rs"]
 #[expect(
@@ -10,6 +11,9 @@ mod gate;
     reason = "it orders nothing, and the roster needs only part of it"
 )]
 mod pulse;
+#[path = "../../crates/ringpull/src/handoff/relay.rs"]
+#[expect(dead_code, reason = "cutting it orders nothing")]
+mod relay;
 #[path = "../../crates/ringpull/src/handoff/roster.rs"]
 #[expect(
     dead_code,

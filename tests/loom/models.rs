@@ -8,11 +8,16 @@ use loom::thread;
 
 use crate::doorbell::{Doorbell, Urgency};
 use crate::gate::{Cursor, Gate};
+use crate::relay::Relay;
 use crate::state::{Snapshot, Stage, State};
 
 pub(crate) type Model = (&'static str, fn() -> bool);
 
-pub(crate) const MODELS: [Model; 12] = [
+pub(crate) const MODELS: [Model; 13] = [
+    (
+        "one side offers the next reply, and sees all of it",
+        one_side_offers_the_next_reply,
+    ),
     ("a sleeper sees the work or is woken", no_wake_up_is_lost),
     (
         "so does one that has slept before",
@@ -101,6 +106,17 @@ fn no_second_wake_up_is_lost() -> bool {
     };
     let (sleeps, wakes) = race(&inbox, sleep_again, Inbox::post);
     wakes || (!sleeps && inbox.doorbell.is_armed())
+}
+
+fn one_side_offers_the_next_reply() -> bool {
+    type Shared = (Relay<()>, AtomicBool);
+    let add = |(relay, is_filled): &Shared| {
+        is_filled.store(true, Relaxed);
+        relay.follow_with(()).is_some()
+    };
+    let pass = |(relay, is_filled): &Shared| relay.pass().is_some() && is_filled.load(Relaxed);
+    let (by_loop, by_worker) = race(&Arc::default(), add, pass);
+    by_loop != by_worker
 }
 
 fn one_ringer_wakes() -> bool {

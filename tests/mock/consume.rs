@@ -94,8 +94,8 @@ fn large_and_small_replies_may_follow_each_other() {
         // A misread frame would close the connection, and its messages would come on the next.
         assert_eq!(
             route.broker("broker-a").accepted_connections(),
-            2,
-            "the control thread's and the loop's"
+            3,
+            "the control thread's, and the loop's for pulls and for offsets"
         );
         rig.finish(consumer, 0..1200);
     }

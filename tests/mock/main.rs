@@ -8,6 +8,7 @@ mod containers;
 mod control;
 mod decoding;
 mod filter;
+mod flow;
 mod handlers;
 mod identity;
 mod idle;

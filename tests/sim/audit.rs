@@ -47,6 +47,7 @@ impl World {
     /// Notes which records have reached a member.
     pub(crate) fn audit_reply(&mut self, process: usize, reply: &Frame) {
         if reply.remark == "FOUND" {
+            self.network.fetched_bytes += reply.body.len();
             let records = Records::new(&reply.body).map(Result::unwrap);
             for record in records.filter(|record| record.topic_str() == Some(TOPIC)) {
                 self.ledger.see(process, id_of(record.body()));
@@ -145,20 +146,29 @@ impl World {
 
     fn audit_lock(&mut self, from: Envelope, request: &Frame, handle: impl Fn(&mut Self)) {
         let body: serde_json::Value = request.json().unwrap();
-        // Locks under another name are fences.
-        if body["consumerGroup"] != GROUP {
-            return handle(self);
-        }
-        let [queue] = &body["mqSet"].as_array().unwrap()[..] else {
-            panic!("the ledger follows one lock to a request: {body}");
+        let queue_of = |queue: &serde_json::Value| {
+            let id = queue["queueId"].as_u64().unwrap() as u32;
+            let id = QueueId::new(BROKERS[from.broker], id);
+            Queue::new(queue["topic"].as_str().unwrap(), &id)
         };
-        let id = QueueId::new(
-            BROKERS[from.broker],
-            queue["queueId"].as_u64().unwrap() as u32,
-        );
-        let queue = Queue::new(queue["topic"].as_str().unwrap(), &id);
-        let was_holder = self.lock_holder(queue) == Some(from.process);
+        let queues = body["mqSet"].as_array().unwrap().iter().map(queue_of);
+        let queues =
+            Vec::from_iter(queues.map(|it| (it, self.lock_holder(it) == Some(from.process))));
         handle(self);
+        for (queue, was_holder) in queues {
+            if request.code == code::UNLOCK
+                && body["clientId"] == *self.processes[from.process].client_id
+            {
+                self.ledger.let_go(from.process, queue);
+            }
+            // Locks under another name are fences.
+            if body["consumerGroup"] == GROUP {
+                self.audit_holder(from, queue, was_holder);
+            }
+        }
+    }
+
+    fn audit_holder(&mut self, from: Envelope, queue: Queue, was_holder: bool) {
         if self.lock_holder(queue) == Some(from.process) && !from.is_abandoned {
             self.ledger.grant(from.process, queue);
         } else if was_holder && from.is_abandoned {

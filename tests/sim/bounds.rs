@@ -290,6 +290,23 @@ fn silent_connections_are_replaced_within_15_s() {
     }
 }
 
+/// A broker that was only paused would list a connection that we had closed for two minutes more.
+#[test]
+fn the_connection_for_heartbeats_is_replaced_only_once_the_broker_answers_another() {
+    scenario(&Plan::plain(Order::Concurrent), 1, |world| {
+        let server = world.servers[NAME_SERVERS];
+        let listed = world.model.members(server, GROUP);
+        world.isolate(0, world.now + 30 * SECOND);
+        world.run_for(40 * SECOND);
+        assert_eq!(world.model.members(server, GROUP), listed);
+
+        world.silence_address(world.model.address(server), world.now);
+        world.run_for(20 * SECOND);
+        let relisted = world.model.members(server, GROUP);
+        assert!(relisted.len() == 1 && relisted != listed, "{relisted:?}");
+    });
+}
+
 #[test]
 fn a_pull_refused_for_its_subscription_is_repeated_within_1_s() {
     for refusal in [code::SUBSCRIPTION_NOT_FOUND, code::SUBSCRIPTION_STALE] {

@@ -151,6 +151,11 @@ impl World {
     fn crash_with_loss(&mut self, until: Micros) {
         let broker = self.rng.usize(..self.plan.brokers);
         let master = self.model.master(BROKERS[broker]).unwrap();
+        // The model's slave shares its master's store. While the master is down, members read from the
+        // slave, whose queues would shrink under open connections.
+        if self.plan.has_slave && self.now <= self.hidden_until[broker] {
+            return;
+        }
         self.restart(master, until, false);
         for queue in self
             .queues()

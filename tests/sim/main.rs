@@ -3,6 +3,7 @@
 mod audit;
 mod bounds;
 mod faults;
+mod flow;
 mod ledger;
 mod network;
 mod operator;

@@ -1,4 +1,7 @@
 //! Connections. Each frame takes its own time, which stands for a broker's thread pools too.
+//!
+//! A plan with a bandwidth gives each member a thin link. Replies queue on their connection, and the
+//! connections take turns on the link with a segment each, as TCP has them do.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, Read};
@@ -8,6 +11,8 @@ use ringpull::testing::simulation::Sockets;
 use ringpull_mock::model::{ConnectionId, Frame, Output};
 
 use crate::world::{Event, Micros, SECOND, World, trace};
+
+const SEGMENT_BYTES: usize = 8 * 1024;
 
 pub(crate) enum Packet {
     Request { frame: Vec<u8>, sent_at: Micros },
@@ -22,6 +27,11 @@ pub(crate) struct Socket {
     address: SocketAddr,
     pub(crate) connection: Option<ConnectionId>,
     unread: VecDeque<u8>,
+    /// The replies that wait for a thin link, and how much of the first has crossed it.
+    queued: VecDeque<Vec<u8>>,
+    crossed: usize,
+    /// When the last request will have crossed it the other way.
+    uploaded_at: Micros,
     /// The start of a request.
     unsent: Vec<u8>,
     /// The arrival of the last frame, which a close must not overtake.
@@ -39,7 +49,11 @@ pub(crate) struct Network {
     by_connection: BTreeMap<ConnectionId, usize>,
     /// Addresses from which nothing comes back, not even a refusal, and until when.
     unreachable: BTreeMap<SocketAddr, Micros>,
+    /// By process: when its link will have carried the segments that it has taken.
+    link_free_at: BTreeMap<usize, Micros>,
     pub(crate) requests: u64,
+    /// The records that have reached members.
+    pub(crate) fetched_bytes: usize,
 }
 
 /// One engine's view of the network.
@@ -71,6 +85,9 @@ impl Sockets for Endpoint<'_> {
             address,
             connection,
             unread: VecDeque::new(),
+            queued: VecDeque::new(),
+            crossed: 0,
+            uploaded_at: 0,
             unsent: Vec::new(),
             busy_until: 0,
             stalled_until: 0,
@@ -86,7 +103,8 @@ impl Sockets for Endpoint<'_> {
 
     fn read(&mut self, socket: usize, buffer: &mut [u8]) -> io::Result<usize> {
         let socket = &mut self.world.network.sockets[socket];
-        if socket.unread.is_empty() && !socket.is_closed_by_server {
+        let has_ended = socket.is_closed_by_server && socket.queued.is_empty();
+        if socket.unread.is_empty() && !has_ended {
             return Err(io::ErrorKind::WouldBlock.into());
         }
         let most = match self.world.rng.u8(..8) {
@@ -153,6 +171,11 @@ impl World {
         if self.strikes(self.weather.late_frames) {
             at += self.rng.u64(..2 * SECOND);
         }
+        if let (Packet::Request { frame, .. }, Some(rate)) = (&packet, self.plan.bandwidth) {
+            let uploaded_at = &mut self.network.sockets[socket].uploaded_at;
+            *uploaded_at = self.now.max(*uploaded_at) + frame.len() as Micros * SECOND / rate;
+            at += *uploaded_at - self.now;
+        }
         let busy_until = &mut self.network.sockets[socket].busy_until;
         *busy_until = at.max(*busy_until);
         if matches!(packet, Packet::ClientClosed | Packet::ServerClosed) {
@@ -185,10 +208,7 @@ impl World {
                 state.is_closed_by_server = true;
                 self.wake_engine(process, engine);
             }
-            Packet::Reply(frame) => {
-                self.receive(socket, frame);
-                self.wake_engine(process, engine);
-            }
+            Packet::Reply(frame) => self.receive(socket, frame),
         }
     }
 
@@ -208,11 +228,52 @@ impl World {
             let state = &mut self.network.sockets[socket];
             state.is_silent = self.rng.bool();
             state.is_closed_by_server = !state.is_silent;
-        } else {
-            let process = self.network.sockets[socket].process;
-            self.audit_reply(process, &Frame::decode(&frame).unwrap());
         }
-        self.network.sockets[socket].unread.extend(&frame);
+        let queued = &mut self.network.sockets[socket].queued;
+        queued.push_back(frame);
+        if queued.len() == 1 {
+            self.send_segment(socket);
+        }
+    }
+
+    /// Gives the link the next segment of a connection's replies.
+    fn send_segment(&mut self, socket: usize) {
+        let state = &self.network.sockets[socket];
+        let left = state.queued.iter().map(Vec::len).sum::<usize>() - state.crossed;
+        if state.queued.is_empty() || state.is_closed_by_client {
+            return;
+        }
+        let Some(rate) = self.plan.bandwidth else {
+            return self.take_segment(socket, left);
+        };
+        let len = left.min(SEGMENT_BYTES);
+        let free_at = self.network.link_free_at.entry(state.process).or_default();
+        *free_at = self.now.max(*free_at) + len as Micros * SECOND / rate;
+        let arrives_at = *free_at;
+        self.at(arrives_at, move |world| world.take_segment(socket, len));
+    }
+
+    fn take_segment(&mut self, socket: usize, mut len: usize) {
+        let Socket {
+            process, engine, ..
+        } = self.network.sockets[socket];
+        while let state = &mut self.network.sockets[socket]
+            && let Some(frame) = state.queued.front()
+        {
+            let part = len.min(frame.len() - state.crossed);
+            state.unread.extend(&frame[state.crossed..][..part]);
+            (state.crossed, len) = (state.crossed + part, len - part);
+            let Some(frame) = state.queued.pop_front_if(|it| it.len() == state.crossed) else {
+                break;
+            };
+            state.crossed = 0;
+            // A torn one does not decode.
+            if let Ok(reply) = Frame::decode(&frame) {
+                self.audit_reply(process, &reply);
+            }
+        }
+        self.wake_engine(process, engine);
+        self.send_segment(socket);
     }
 }
 

@@ -37,8 +37,12 @@ pub(crate) struct Plan {
     pub(crate) max_body: usize,
     pub(crate) consume_timeout: Duration,
     pub(crate) latency: RangeInclusive<Micros>,
+    /// Of each member's link, in bytes a second.
+    pub(crate) bandwidth: Option<u64>,
     pub(crate) handling: RangeInclusive<Micros>,
     pub(crate) failure_rate: u32,
+    /// Every message of the first broker's queues fails, as all of a topic do whose database is down.
+    pub(crate) first_broker_fails: bool,
     pub(crate) ticket_rate: u32,
     /// Messages whose properties leave no room for those of a retry copy.
     pub(crate) bulky_rate: u32,
@@ -83,7 +87,9 @@ impl Plan {
             max_body: 16,
             consume_timeout: Duration::from_secs(900),
             latency: 100..=MS,
+            bandwidth: None,
             handling: 10..=MS,
+            first_broker_fails: false,
             failure_rate: 0,
             ticket_rate: 0,
             bulky_rate: 0,
@@ -129,6 +135,7 @@ impl Plan {
             max_body: pick(rng, &[16, 16, 3000]),
             consume_timeout: Duration::from_secs(2),
             latency: pick(rng, &[50..=200, 100..=3 * MS, MS..=30 * MS]),
+            bandwidth: pick(rng, &[None, None, None, Some(400_000)]),
             handling: pick(rng, &[1..=15, 100..=5 * MS, MS..=60 * MS]),
             failure_rate: pick(rng, &[0, 30, 150]),
             ticket_rate: pick(rng, &[0, 0, 300]),

@@ -274,7 +274,7 @@ impl World {
         if let Some(at) = self.thaw_time(process) {
             return self.agenda.add(at, Event::Claim { process, seat });
         }
-        let (duration, outcome) = self.handler_behaviour();
+        let (duration, mut outcome) = self.handler_behaviour();
         let takes_tickets = self.happens(self.plan.ticket_rate);
         let state = &mut self.processes[process];
         let Some(batch) = state
@@ -294,6 +294,9 @@ impl World {
             false => Pending::Return(seat),
         };
         let queue = deliveries[0].queue;
+        if self.plan.first_broker_fails && queue.broker == 0 {
+            outcome = Outcome::Retry;
+        }
         // Workers may run before their loop has looked at the clock, and seen the lock lapse.
         let is_thawing = self.now < state.frozen_until + THAW;
         trace!(

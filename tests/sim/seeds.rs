@@ -73,6 +73,11 @@ pub(crate) fn for_seeds(
     );
 }
 
+/// How many random runs are wanted.
+pub(crate) fn seed_count() -> u64 {
+    variable("RINGPULL_SEEDS").unwrap_or(DEFAULT_SEEDS)
+}
+
 /// Of four seeds, one has no trouble, one has operations, and two have faults as well.
 fn seeds(trouble: Trouble) -> impl Iterator<Item = u64> {
     let kinds = [
@@ -81,8 +86,7 @@ fn seeds(trouble: Trouble) -> impl Iterator<Item = u64> {
         Trouble::Faults,
         Trouble::Faults,
     ];
-    (0..variable("RINGPULL_SEEDS").unwrap_or(DEFAULT_SEEDS))
-        .filter(move |seed| kinds[*seed as usize % kinds.len()] == trouble)
+    (0..seed_count()).filter(move |seed| kinds[*seed as usize % kinds.len()] == trouble)
 }
 
 /// Members come and go while messages arrive, in bursts so that handlers are busy when they do.
@@ -201,6 +205,14 @@ fn drain(world: &mut World) {
 /// Without faults, a warning is a false alarm.
 struct NoWarnings;
 
+/// Makes a warning on this thread a failure, until the result is dropped.
+pub(crate) fn forbid_warnings() -> impl Drop {
+    let log = tracing_subscriber::fmt()
+        .without_time()
+        .with_max_level(LevelFilter::WARN);
+    log.with_writer(|| NoWarnings).finish().set_default()
+}
+
 impl io::Write for NoWarnings {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         panic!("a false alarm: {}", String::from_utf8_lossy(line));
@@ -228,10 +240,7 @@ fn operations_lose_nothing_and_keep_order() {
 #[test]
 fn clean_joins_and_leaves_repeat_nothing() {
     for_seeds(seeds(Trouble::None), |rng, is_traced| {
-        let log = tracing_subscriber::fmt()
-            .without_time()
-            .with_max_level(LevelFilter::WARN);
-        let _log = log.with_writer(|| NoWarnings).finish().set_default();
+        let _log = forbid_warnings();
         let mut world = run(rng, is_traced, Trouble::None);
         world
             .running()

@@ -6,6 +6,9 @@ pub type Millis = u64;
 /// A deadline that does not come.
 pub const NEVER: Millis = Millis::MAX;
 
+/// How often a reply that is stuck behind others is looked for, once its deadline has passed.
+const DELAYED_POLL_MS: Millis = 250;
+
 /// The replica id of a master.
 pub const MASTER: u8 = 0;
 
@@ -77,7 +80,8 @@ impl Addressee {
         }
     }
 
-    pub(crate) fn opaque(self, sequence: u16) -> i32 {
+    /// The `opaque` of its request with this number.
+    pub fn opaque(self, sequence: u16) -> i32 {
         let slot = match self {
             Self::Group => Self::GROUP_SLOT,
             Self::Queue(slot) => slot,
@@ -137,6 +141,15 @@ impl<P: Copy + PartialEq> Call<P> {
 
     pub(crate) fn is_overdue(&self, now: Millis) -> bool {
         self.deadline() <= now
+    }
+
+    /// Has the machine polled when it times out. One that is past its deadline and still in flight
+    /// has been granted more time.
+    pub(crate) fn watch(&self, wake: &mut Wake) {
+        match self.deadline() {
+            deadline if deadline > wake.now || self.is_lost => wake.at(deadline),
+            _ => wake.at(wake.now + DELAYED_POLL_MS),
+        }
     }
 
     pub(crate) fn lose_if_to(&mut self, peer: P) {
@@ -261,13 +274,14 @@ impl<P: Copy + PartialEq> Exchange<P> {
         self.pace.is_failing()
     }
 
+    /// When the pause after the last attempt ends.
+    pub(crate) fn not_before(&self) -> Millis {
+        self.pace.not_before
+    }
+
     /// How many attempts in a row have failed.
     pub(crate) fn failures(&self) -> u8 {
         self.pace.failures
-    }
-
-    pub(crate) fn overdue(&self, now: Millis) -> Option<Call<P>> {
-        self.call.filter(|call| call.is_overdue(now))
     }
 
     pub(crate) fn lose_if_to(&mut self, peer: P) {
@@ -279,9 +293,15 @@ impl<P: Copy + PartialEq> Exchange<P> {
     /// Has the machine polled when the call in flight times out.
     pub(crate) fn watch(&self, wake: &mut Wake) {
         if let Some(call) = self.call {
-            wake.at(call.deadline());
+            call.watch(wake);
         }
     }
+}
+
+/// `time` rounded down to a multiple of `step`. Routine work that is planned so falls due together,
+/// and then shares one wake-up, and often one request.
+pub(crate) fn on_grid(time: Millis, step: Millis) -> Millis {
+    time - time % step
 }
 
 /// Collects the earliest time that one `poll` is waiting for.

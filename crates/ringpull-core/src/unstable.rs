@@ -34,7 +34,7 @@ pub mod wire {
     pub use crate::wire::{
         batch::*, facts::*, found::*, frame::*, frame_writer::*, header::*, plain::*, prefix::*,
         readers::*, record::*, record_writer::*, reply::*, request::*, request_body::*,
-        retry_copy::*, sign::*,
+        retry_copy::*, sign::*, survey::*,
     };
 
     pub mod json {

@@ -11,8 +11,8 @@ use std::ops::Range;
 
 use call::Call;
 pub(crate) use call::{Delivery, id_of};
-pub(crate) use message::Content;
-use message::{Excuse, Published};
+use message::Excuse;
+pub(crate) use message::{Content, Published};
 use progress::Progress;
 use ringpull::{Order, Outcome};
 use witnesses::Witnesses;
@@ -148,6 +148,11 @@ impl Ledger {
 
     pub(crate) fn pull(&mut self, process: usize, queue: Queue) {
         self.witnesses.pull(self.readers[process], process, queue);
+    }
+
+    /// A process gives up its lock or fence.
+    pub(crate) fn let_go(&mut self, process: usize, queue: Queue) {
+        self.witnesses.let_go(self.readers[process], process, queue);
     }
 
     /// The record of message `id` has reached a process.

@@ -58,6 +58,15 @@ impl Witnesses {
         }
     }
 
+    /// A process that gives the queue up before it has pulled again has had no chance to notice.
+    pub(super) fn let_go(&mut self, reader: usize, process: usize, queue: Queue) {
+        for rebuild in self.rebuilds.iter_mut().filter(|r| r.queue == queue) {
+            if rebuild.witnesses[reader] == Witness::Before(process) {
+                rebuild.witnesses[reader] = Witness::Nobody;
+            }
+        }
+    }
+
     pub(super) fn see(&mut self, reader: usize, process: usize, queue: Queue, id: usize) {
         let holder = self.holders.get_mut(&(reader, queue));
         if let Some(holder) = holder.filter(|holder| holder.process == process) {

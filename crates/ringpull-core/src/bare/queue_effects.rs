@@ -111,7 +111,7 @@ impl<S: Storage> pull::Effects for QueueEffects<'_, '_, S> {
             .map_err(|_| Uncopied::Unsent)
     }
 
-    fn suspect(&mut self, replica: u8, since: Millis) {
+    fn suspect(&mut self, replica: u8, _: crate::pull::Lane, since: Millis) {
         self.io
             .suspect(Peer::Broker(self.key.broker, replica), since);
     }

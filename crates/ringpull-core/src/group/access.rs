@@ -6,7 +6,7 @@
 //! ```
 
 use super::effects::Refusal;
-use crate::call::{Millis, NEVER};
+use crate::call::{Millis, NEVER, on_grid};
 use crate::wire::code::response;
 use crate::wire::{Header, Reply, TopicKind};
 
@@ -18,6 +18,10 @@ const BAN_CHECK_MS: Millis = 10_000;
 pub(super) const RETRY_MS: Millis = 200;
 /// How a 4.9 broker, which gives no type of refusal, words its ban on broadcasting.
 const BROADCAST_BAN: &str = "by broadcast way";
+
+fn next_ban_check(now: Millis) -> Millis {
+    on_grid(now, 1000) + BAN_CHECK_MS
+}
 
 /// Names what an error reply refuses. Access control gives one code for every cause, and on 4.9
 /// that of any failure, so only the remark tells them apart.
@@ -129,7 +133,9 @@ impl Access {
         let refusal = verdict.refusal.filter(|_| verdict.is_ban || !is_allowed);
         match refusal {
             Some(_) => self.go(State::Refused, now + RECHECK_MS),
-            None if is_allowed || verdict.is_from_4x => self.go(State::Allowed, now + BAN_CHECK_MS),
+            None if is_allowed || verdict.is_from_4x => {
+                self.go(State::Allowed, next_ban_check(now))
+            }
             None => self.go(State::AskingKind, 0),
         }
         refusal
@@ -146,7 +152,7 @@ impl Access {
         let is_refused = is_sql && kind == TopicKind::Batched;
         match is_refused {
             true => self.go(State::Refused, now + RECHECK_MS),
-            false => self.go(State::Allowed, now + BAN_CHECK_MS),
+            false => self.go(State::Allowed, next_ban_check(now)),
         }
         is_refused.then_some(Refusal::SqlOnBatches)
     }

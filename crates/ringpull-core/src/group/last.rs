@@ -168,6 +168,22 @@ impl<S: Storage> StartAtEnd<S> {
         self.go(self.locked_on.map_or(Step::Done, |_| Step::Unlock), 0);
     }
 
+    /// The member leaves. Ends that it has begun to store are stored in all queues, or the next member
+    /// would read the history of the rest.
+    pub(super) fn wind_up(&mut self) {
+        if self.step != Step::Store {
+            self.cancel();
+        }
+    }
+
+    /// The member was frozen. What it has found out may be untrue by now, since others wait for its
+    /// lock only so long.
+    pub(super) fn lapse(&mut self) {
+        if !matches!(self.step, Step::Waiting | Step::Awaited) {
+            self.cancel();
+        }
+    }
+
     /// The topic's queues changed, so the positions mean something else.
     pub(super) fn route_changed(&mut self, is_broadcast: bool) {
         match self.step {
@@ -328,6 +344,8 @@ impl<S: Storage> StartAtEnd<S> {
                 self.measured(end, route, it)
             }
             (Step::Store, ..) if is(response::SUCCESS) => self.stored(route),
+            // The start was cancelled while this request was in flight.
+            (Step::Unlock | Step::Done, ..) => {}
             _ => return self.give_up_or_retry(it),
         }
         false

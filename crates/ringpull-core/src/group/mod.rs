@@ -16,6 +16,7 @@
 //! | `members`, `share` | Who is in the group, and which queues that makes ours |
 //! | `last`, `starts` | Where a group that is new to a topic begins |
 //! | `slots` | Which queue machine serves which queue |
+//! | `pace` | When a poll may be left out, if there are many topics |
 //! | `comparison` | Whether other members subscribe differently |
 //!
 //! A new kind of request gets a part with an [`Exchange`]. List that in `exchanges`, send from
@@ -30,6 +31,7 @@ mod effects;
 mod heartbeat;
 mod last;
 mod members;
+mod pace;
 mod share;
 mod slots;
 mod starts;
@@ -47,13 +49,14 @@ use self::comparison::Comparison;
 use self::heartbeat::{Brokers, Change, MemberList};
 use self::last::StartAtEnd;
 use self::members::{Listing, MemberQuery};
+use self::pace::Pace;
 use self::slots::{Command, Slots};
 use self::starts::Starter;
 use self::topic::Topic;
-use self::topic_route::{BrokerQueues, State as RouteState};
+use self::topic_route::{Attention, BrokerQueues, State as RouteState};
 use crate::assignment::{Assignment, Identity, Notice, QueueKey};
 pub use crate::call::Peer;
-use crate::call::{Call, Exchange, Millis, Replicas, Wake};
+use crate::call::{Call, Exchange, MASTER, Millis, Replicas, Wake};
 use crate::cluster::{BrokerRoute, Lookup, Miss, Route};
 use crate::options::StartFrom;
 use crate::settings::{Exclusion, START_BOUND_MS, Settings};
@@ -66,6 +69,8 @@ use crate::wire::{
 
 /// How long the start waits at most for the ends of topics to be stored.
 const START_LIMIT_MS: Millis = 60_000;
+/// A route is asked for every 4 s, so a longer time between two polls means that we were frozen.
+const LAPSE_MS: Millis = 6000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -110,6 +115,7 @@ pub struct Group<S: Storage> {
     identity: Identity<S::Name>,
     phase: Phase,
     sequence: u16,
+    polled_at: Millis,
     /// A clustering member's retry topic comes first.
     topics: S::Topics<Topic<S>>,
     brokers: Brokers<S>,
@@ -119,6 +125,7 @@ pub struct Group<S: Storage> {
     starter: Starter,
     member_query: MemberQuery,
     comparison: Comparison,
+    pace: Pace,
 }
 
 /// What the user, the servers and the queue machines tell the group.
@@ -135,6 +142,7 @@ impl<S: Storage> Group<S> {
             identity,
             phase: Phase::Starting { since: now },
             sequence: 0,
+            polled_at: now,
             topics: Default::default(),
             brokers: Brokers::default(),
             slots: Slots::default(),
@@ -143,6 +151,7 @@ impl<S: Storage> Group<S> {
             starter: Starter::default(),
             member_query: MemberQuery::default(),
             comparison: Comparison::default(),
+            pace: Pace::default(),
         }
     }
 
@@ -187,9 +196,8 @@ impl<S: Storage> Group<S> {
             self.phase = Phase::Releasing;
             // A member list that is on its way would give us our share again.
             self.member_query.exchange.end();
-            self.starter.exchange.end();
             for (index, topic) in (0..).zip(self.topics.iter_mut()) {
-                topic.start.cancel();
+                topic.start.wind_up();
                 self.slots.disown(index);
             }
         }
@@ -335,6 +343,14 @@ impl<S: Storage> Group<S> {
     // Inlined, its locals would stay on firmware's stack while the queues are polled.
     #[inline(never)]
     pub fn poll(&mut self, now: Millis, effects: &mut impl Effects) -> Millis {
+        if S::IS_HOST
+            && let Some(next) = self.pace.skip(now, self.topics.len())
+        {
+            return next;
+        }
+        if now > core::mem::replace(&mut self.polled_at, now) + LAPSE_MS {
+            self.topics.iter_mut().for_each(|topic| topic.start.lapse());
+        }
         let mut wake = Wake::new(now);
         while let Some(call) = self.find_call(|call| call.is_overdue(now)) {
             if let Some(since) = call.silent_since() {
@@ -349,7 +365,9 @@ impl<S: Storage> Group<S> {
         self.poll_topics(&mut wake, effects);
         self.poll_start(&mut wake, effects);
         self.poll_slots(now, effects);
-        if self.phase == Phase::Releasing && !self.slots.holds_any(None) {
+        // An unlock that overtook its lock would keep other members' starts waiting.
+        let is_starting = || self.topics.iter().any(|topic| !topic.start.is_done());
+        if self.phase == Phase::Releasing && !self.slots.holds_any(None) && !is_starting() {
             self.phase = Phase::Unregistering;
         }
         self.poll_heartbeats(&mut wake, effects);
@@ -428,6 +446,11 @@ impl<S: Storage> Group<S> {
         let brokers = brokers.map(|broker| Problem::NotJoined(broker.name()));
         let name_servers = self.lookup.is_cut_off().then_some(Problem::NoNameServer);
         name_servers.into_iter().chain(topics).chain(brokers)
+    }
+
+    /// Whether the last poll was left out, so that [`Group::problems`] can wait for the next too.
+    pub fn has_skipped_poll(&self) -> bool {
+        self.pace.has_skipped()
     }
 
     fn is_leaving(&self) -> bool {
@@ -531,6 +554,9 @@ impl<S: Storage> Group<S> {
             self.check_answered(effects, |checker, topic| {
                 checker.answered(topic, header, now)
             });
+            if S::IS_HOST && header.is_some() {
+                self.chain_check(now, effects);
+            }
         } else if self.starter.exchange.awaits(opaque) {
             let topic = self.topics.get(usize::from(self.starter.topic()));
             if is_success && topic.is_some_and(|topic| topic.start.needs_facts()) {
@@ -551,7 +577,10 @@ impl<S: Storage> Group<S> {
                     refusal,
                     topic: None,
                 }),
-                (Some(Change::BeganFailing), _) => effects.report(failure("heartbeat")),
+                (Some(Change::BeganFailing), _) => {
+                    effects.report(failure("heartbeat"));
+                    (self.topics.iter_mut()).for_each(|topic| topic.route.hasten(now));
+                }
                 (Some(Change::Joined), _) => self.joined(now, peer),
                 (None, None) => {}
             }
@@ -581,6 +610,9 @@ impl<S: Storage> Group<S> {
         };
         if !wake.reached(since.saturating_add(patience)) {
         } else if has_answer || self.topics.is_empty() {
+            // An end that was measured from now on would skip what is sent after the start.
+            let late = self.topics.iter_mut().filter(|it| !it.start.is_safe());
+            late.for_each(|topic| topic.start.cancel());
             self.phase = Phase::Running;
             self.slots.reconsider();
             effects.report(Event::Started);
@@ -661,13 +693,75 @@ impl<S: Storage> Group<S> {
             let (index, topic) = topics.min_by_key(|(_, topic)| topic.route.due())?;
             wake.reached(topic.route.due()).then_some(index as u16)
         };
-        if let Some((index, peer)) = self.lookup.poll(due)
-            && let Some(topic) = self.topics.get(usize::from(index)).map(Topic::name)
+        if let Some((index, peer)) = self.lookup.poll(due) {
+            self.ask_route(wake.now, index, peer, effects);
+        }
+    }
+
+    fn ask_route(&mut self, now: Millis, topic: u16, peer: Peer, effects: &mut impl Effects) {
+        if let Some(topic) = self.topics.get(usize::from(topic)).map(Topic::name) {
+            let call = caller!(self, now, effects).call(peer, None, &Request::Route { topic });
+            self.lookup.exchange.begin(call);
+        }
+    }
+
+    /// Asks for the next route that is due, in the order of `poll_routes`. See [`Pace`].
+    fn chain_route(&mut self, now: Millis, after: u16, effects: &mut impl Effects) {
+        let is_due = |topic: &Topic<S>| topic.is_subscribed() && topic.route.due() <= now;
+        let rest = self.topics.get(..usize::from(after)).unwrap_or_default();
+        let due = || Some(rest.iter().rposition(is_due)? as u16);
+        if self.phase == Phase::Running
+            && let Some((index, peer)) = self.lookup.poll(due)
         {
-            let caller = caller!(self, wake.now, effects);
-            self.lookup
-                .exchange
-                .begin(caller.call(peer, None, &Request::Route { topic }));
+            self.ask_route(now, index, peer, effects);
+            self.pace.note_chained();
+        }
+    }
+
+    /// Likewise for the next check.
+    fn chain_check(&mut self, now: Millis, effects: &mut impl Effects) {
+        let (caller, wake) = (caller!(self, now, effects), &mut Wake::new(now));
+        let first = self.checker.topic();
+        let rest = self
+            .topics
+            .get_mut(usize::from(first)..)
+            .unwrap_or_default();
+        let mut rest = (first..).zip(rest).filter(|(_, it)| it.is_subscribed());
+        if self.phase == Phase::Running
+            && rest.any(|topic| (self.checker.poll(caller, topic, &self.brokers, wake)).is_some())
+        {
+            self.pace.note_chained();
+        }
+    }
+
+    /// How soon the route of the topic at `index`, which has these parts, is wanted again.
+    fn attention(&self, index: u16, parts: &[BrokerQueues]) -> Attention {
+        let is_troubled = |part: &BrokerQueues| {
+            let broker = self.brokers.get(part.broker);
+            broker.is_some_and(|it| heartbeat::is_unreachable(it) || it.address(MASTER).is_none())
+        };
+        // Of the user's topics on a broker, the first watches it.
+        let is_watched = |part: &BrokerQueues| {
+            let is_on_it = |topic: &Topic<S>| {
+                topic.is_subscribed()
+                    && !self.is_retry(topic)
+                    && topic.route.on(part.broker).is_some()
+            };
+            let watcher = self.topics.iter().position(is_on_it);
+            watcher.is_some_and(|watcher| watcher != usize::from(index))
+        };
+        let is_retry = index == 0 && !self.settings.is_broadcast();
+        if !S::IS_HOST {
+            Attention::Troubled
+        } else if parts.is_empty() || !parts.iter().all(is_watched) {
+            match parts.iter().any(is_troubled) {
+                true => Attention::Troubled,
+                false => Attention::Watching,
+            }
+        } else if is_retry {
+            Attention::CoveredRetry
+        } else {
+            Attention::Covered
         }
     }
 
@@ -712,6 +806,7 @@ impl<S: Storage> Group<S> {
                 });
             is_whole &= part.and_then(|part| parts.try_push(part)).is_ok();
         }
+        let attention = self.attention(index, &parts);
         let topic = self.topics.get_mut(usize::from(index))?;
         if !is_whole {
             // Allocating from part of a route would disagree with the other members.
@@ -725,10 +820,13 @@ impl<S: Storage> Group<S> {
         if topic.route.state() == RouteState::Vanished {
             self.slots.notify(index, Notice::RouteGap, effects);
         }
-        if topic.route.replace(parts, now) {
+        if topic.route.replace(parts, attention, now) {
             topic.request_rebalance();
             topic.start.route_changed(self.settings.is_broadcast());
             self.starter.forget(index);
+        }
+        if S::IS_HOST {
+            self.chain_route(now, index, effects);
         }
         Some(())
     }

@@ -6,13 +6,38 @@
 //! ```
 
 use super::access::{Access, State as AccessState};
-use crate::call::Millis;
+use crate::call::{Millis, on_grid};
 use crate::tables::Storage;
 
-/// Short, because nothing announces that a broker has moved or a topic has grown.
+/// While the route or one of its brokers is in trouble.
 const REFRESH_MS: Millis = 3000;
 /// While a topic does not exist. A member that starts at its end allows this long for others to find it.
 pub(super) const MISSING_REFRESH_MS: Millis = 1000;
+
+/// How soon a route is asked for again. Nothing announces that a broker has moved or a topic has grown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Attention {
+    /// A broker of it does not answer or has no master, and may come back elsewhere.
+    Troubled,
+    /// It is the route by which we would learn that one of its brokers has moved.
+    Watching,
+    /// Another topic's route shows its brokers. Members must still agree on its queues before a
+    /// fence is waited out.
+    Covered,
+    /// The same for the retry topic, whose queues hardly ever change.
+    CoveredRetry,
+}
+
+impl Attention {
+    fn interval_ms(self) -> Millis {
+        match self {
+            Self::Troubled => REFRESH_MS,
+            Self::Watching => 4000,
+            Self::Covered => 10_000,
+            Self::CoveredRetry => 30_000,
+        }
+    }
+}
 
 /// A broker's readable queues of one topic.
 #[derive(Clone, Copy)]
@@ -40,6 +65,8 @@ pub(super) struct TopicRoute<S: Storage> {
     due: Millis,
     /// How many rounds of questions in a row have brought no route.
     misses: u8,
+    /// The most queues that it has had. With fewer, a broker is away and may be back at any time.
+    widest: u16,
 }
 
 impl<S: Storage> Default for TopicRoute<S> {
@@ -49,6 +76,7 @@ impl<S: Storage> Default for TopicRoute<S> {
             brokers: Default::default(),
             due: 0,
             misses: 0,
+            widest: 0,
         }
     }
 }
@@ -139,7 +167,12 @@ impl<S: Storage> TopicRoute<S> {
     }
 
     /// Takes a route, keeping what its brokers have said. Returns whether its queues differ.
-    pub(super) fn replace(&mut self, mut brokers: S::Brokers<BrokerQueues>, now: Millis) -> bool {
+    pub(super) fn replace(
+        &mut self,
+        mut brokers: S::Brokers<BrokerQueues>,
+        attention: Attention,
+        now: Millis,
+    ) -> bool {
         let mut is_same = self.is_known() && self.brokers.len() == brokers.len();
         for part in brokers.iter_mut() {
             let known = self.on(part.broker);
@@ -149,12 +182,15 @@ impl<S: Storage> TopicRoute<S> {
                 part.access.recheck();
             }
         }
-        *self = Self {
-            state: State::Known,
-            brokers,
-            due: now + REFRESH_MS,
-            misses: 0,
-        };
+        (self.state, self.brokers, self.misses) = (State::Known, brokers, 0);
+        // A route has at most `MAX_QUEUES`.
+        let queues = self.len() as u16;
+        self.widest = self.widest.max(queues);
+        self.due = on_grid(now, 1000)
+            + match queues < self.widest {
+                true => REFRESH_MS,
+                false => attention.interval_ms(),
+            };
         !is_same
     }
 }
@@ -169,7 +205,7 @@ pub(super) mod tests {
     /// A route with so many queues on brokers 0, 1 and so on.
     pub(in crate::group) fn route(queues: &[u32]) -> TopicRoute<Host> {
         let mut route = TopicRoute::default();
-        assert!(route.replace(brokers(queues), 0));
+        assert!(route.replace(brokers(queues), Attention::Covered, 0));
         route
     }
 
@@ -192,7 +228,16 @@ pub(super) mod tests {
         assert!(route.missed(true, 0) && !route.missed(true, 0));
         assert_eq!((route.state(), route.len()), (State::Vanished, 5));
         assert_eq!((route.locate(2), route.locate(5)), (Some((2, 0, 3)), None));
-        assert!(!route.replace(brokers(&[2, 0, 3]), 0) && route.replace(brokers(&[2, 1, 3]), 0));
-        assert_eq!((route.state(), route.due()), (State::Known, REFRESH_MS));
+        assert!(!route.replace(brokers(&[2, 0, 3]), Attention::Covered, 0));
+        assert_eq!((route.state(), route.due()), (State::Known, 10_000));
+    }
+
+    #[test]
+    fn a_route_that_has_lost_queues_is_asked_for_soon_until_they_are_back() {
+        let mut route = route(&[2, 3]);
+        for (queues, due) in [(&[2][..], REFRESH_MS), (&[2, 3], 10_000)] {
+            assert!(route.replace(brokers(queues), Attention::Covered, 0));
+            assert_eq!(route.due(), due);
+        }
     }
 }

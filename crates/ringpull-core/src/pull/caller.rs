@@ -1,7 +1,7 @@
 //! How the parts of a queue machine send requests.
 
-use super::effects::{Context, Effects};
-use crate::call::{Addressee, Call, MASTER, Millis, Unsent};
+use super::effects::{Context, Effects, Routine};
+use crate::call::{Addressee, Call, MASTER, Millis, Unsent, on_grid};
 use crate::wire::{Reply, Request};
 
 /// A broker looks for expired long polls this often. Pulls share a connection, so one that does not
@@ -12,9 +12,9 @@ pub(super) const HOLD_SWEEP_MS: Millis = 5000;
 /// that has gone silent.
 pub(super) const CHECK_INTERVAL_MS: Millis = 4000;
 
-/// The time of the next such check: on a whole second, so that one wake-up serves all idle queues.
+/// The time of the next such check.
 pub(super) fn next_check(now: Millis) -> Millis {
-    (now + CHECK_INTERVAL_MS + 500) / 1000 * 1000
+    on_grid(now + CHECK_INTERVAL_MS + 500, CHECK_INTERVAL_MS / 2)
 }
 
 /// Whom a queue machine asks.
@@ -38,6 +38,14 @@ impl Server {
 /// The code of a reply, or `None` if no answer came.
 pub(super) fn code_of(reply: Option<&Reply>) -> Option<i32> {
     reply.map(|reply| reply.code)
+}
+
+/// How much longer than the time-out the broker may take over a request.
+fn grace_of(request: &Request<'_>) -> Millis {
+    match request {
+        Request::Pull { hold_ms, .. } => HOLD_SWEEP_MS + Millis::from(*hold_ms),
+        _ => 0,
+    }
 }
 
 /// Numbers one slot's requests. Pulls for messages get the even numbers, since only those can stay
@@ -104,21 +112,27 @@ impl<'a, E: Effects> Caller<'a, E> {
         self.call_as(opaque, server, request)
     }
 
+    /// Asks the master a routine question, which the driver may put together with other queues'.
+    pub(super) fn ask(&mut self, routine: Routine) -> Call<Server> {
+        let opaque = self.opaques.next_odd();
+        let request = routine.request(self.context);
+        match self.effects.defer(opaque, routine) {
+            true => self.sent(opaque, Server::MASTER, grace_of(&request), Ok(())),
+            false => self.call_as(opaque, Server::MASTER, &request),
+        }
+    }
+
     pub(super) fn call_as(
         &mut self,
         opaque: i32,
         server: Server,
         request: &Request<'_>,
     ) -> Call<Server> {
-        let grace = match request {
-            Request::Pull { hold_ms, .. } => HOLD_SWEEP_MS + Millis::from(*hold_ms),
-            _ => 0,
-        };
         let sent = match server {
             Server::Replica(replica) => self.effects.send(replica, opaque, request),
             Server::LocalStore => self.effects.ask_local_store(opaque, request),
         };
-        self.sent(opaque, server, grace, sent)
+        self.sent(opaque, server, grace_of(request), sent)
     }
 
     /// The call for a request that the driver was given. It has `grace` on top of the time-out.

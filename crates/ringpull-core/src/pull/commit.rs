@@ -9,7 +9,7 @@
 //! commit that only a slave holds.
 
 use super::caller::{Caller, Server, code_of, next_check};
-use super::effects::{Context, Effects, Event, Operation};
+use super::effects::{Context, Effects, Event, Operation, Routine};
 use crate::call::{Exchange, Millis, NEVER, Wake};
 use crate::options::Stall;
 use crate::wire::code::response;
@@ -21,6 +21,12 @@ const LAPSE_MS: Millis = 6000;
 /// After a move down, an old write of ours may still land, or a crash may undo the move. Neither is
 /// expected once the master has agreed with us for this long.
 const SETTLE_MS: Millis = 120_000;
+
+/// A commit of fewer messages than this waits ten commit intervals, or a second if that is less.
+/// Otherwise sparse traffic would cost a commit for every message.
+const SPARSE_MESSAGES: u64 = 32;
+const SPARSE_INTERVALS: Millis = 10;
+const SPARSE_PAUSE_MS: Millis = 1000;
 
 /// What the request in flight is for.
 #[derive(Clone, Copy, Debug, Default)]
@@ -189,6 +195,15 @@ impl Commits {
         (!is_stored || self.standing != Standing::Agreed).then_some(offset)
     }
 
+    /// Whether a running queue may leave `offset` unwritten for now, since it has moved so little.
+    pub(super) fn may_gather(&self, offset: u64, interval: Millis, wake: &mut Wake) -> bool {
+        let moved = self.acknowledged().map(|stored| offset.abs_diff(stored));
+        let pause = SPARSE_PAUSE_MS.min(interval.saturating_mul(SPARSE_INTERVALS));
+        self.standing == Standing::Agreed
+            && moved.is_some_and(|moved| moved < SPARSE_MESSAGES)
+            && !wake.reached(self.exchange.not_before() + pause.saturating_sub(interval))
+    }
+
     /// Writes `owed` to `server`, or reads the offset back if that is due.
     pub(super) fn poll(
         &mut self,
@@ -219,8 +234,11 @@ impl Commits {
             }
             None => {
                 self.purpose = Purpose::Read { is_late };
-                self.exchange
-                    .begin(caller.call(Server::MASTER, &caller.context.query_offset()));
+                let at_rest = self.acknowledged().filter(|_| owed.is_none() && !is_late);
+                self.exchange.begin(match at_rest {
+                    Some(stored) => caller.ask(Routine::Stored(stored)),
+                    None => caller.call(Server::MASTER, &caller.context.query_offset()),
+                });
             }
         }
     }

@@ -27,6 +27,9 @@ const LARGE_RECORDS_PER_CHECK: u64 = 32;
 /// A queue that was rebuilt to just its old length gives no sign until another message arrives. So
 /// one at rest is checked too, this much later than one that moves.
 const REST_MS: Millis = 26_000;
+/// The check of a queue that has moved less than this waits for the time that the driver books. One
+/// that has moved more does not, since all after its anchor is repeated if it is cut short.
+const QUIET_RECORDS: u64 = 64;
 /// After this many failed checks, commits go on: a broker that refuses pulls may well take them.
 const MAX_FAILED_CHECKS: u8 = 3;
 
@@ -168,7 +171,13 @@ impl Continuity {
     }
 
     /// Starts a routine check, if the time has come.
-    pub(super) fn plan_routine(&mut self, cursor: u64, record_bytes: u32, wake: &mut Wake) {
+    pub(super) fn plan_routine(
+        &mut self,
+        cursor: u64,
+        record_bytes: u32,
+        wake: &mut Wake,
+        effects: &mut impl Effects,
+    ) {
         // However large the records are, checks fetch about as many bytes a second.
         let weight = match self.is_cheap(record_bytes, cursor) {
             true => 1,
@@ -191,7 +200,10 @@ impl Continuity {
             1 => due,
             _ => due.max(self.routine_at + CHECK_INTERVAL_MS * Millis::from(weight - 1)),
         };
-        if wake.reached(due) {
+        let is_quiet = |marks: Marks| cursor < marks.anchor.offset + QUIET_RECORDS;
+        if wake.reached(due)
+            && (!self.marks.is_some_and(is_quiet) || wake.reached(effects.book_check()))
+        {
             self.state = State::Routine(subject);
         }
     }
@@ -379,7 +391,7 @@ mod tests {
     fn another_record_or_a_shorter_queue_means_replaced() {
         for (end, store_ms) in [(50, 900), (15, 100)] {
             let (mut rig, mut continuity) = read_to_20();
-            continuity.plan_routine(20, 0, &mut Wake::new(4000));
+            continuity.plan_routine(20, 0, &mut Wake::new(4000), rig.log());
             let verdict = check(&mut continuity, &mut rig, end, Some(store_ms));
             assert_eq!(
                 verdict,
@@ -405,7 +417,7 @@ mod tests {
     fn a_record_where_all_had_expired_means_replaced() {
         let (mut rig, mut continuity) = (Rig::new(), Continuity::default());
         continuity.begin(20, 0);
-        continuity.plan_routine(20, 0, &mut Wake::new(0));
+        continuity.plan_routine(20, 0, &mut Wake::new(0), rig.log());
         assert_eq!(check(&mut continuity, &mut rig, 20, None), None);
         continuity.doubt();
         assert_eq!(

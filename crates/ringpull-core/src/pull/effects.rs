@@ -4,8 +4,11 @@ use core::ops::Range;
 
 use crate::call::{MASTER, Millis, Replicas, Unsent};
 use crate::options::Stall;
-use crate::settings::Settings;
-use crate::wire::{Request, RetryCopy, Subscription, TopicKind};
+use crate::settings::{Exclusion, Settings};
+use crate::wire::{Locks, Request, RetryCopy, Subscription, TopicKind};
+
+/// The filter of a probe. No message has this tag, so no body is fetched.
+const PROBE_TAG: &str = "ringpull-probe";
 
 /// What a queue machine reads but does not own. The driver lends it for one call.
 #[derive(Clone, Copy)]
@@ -82,6 +85,25 @@ impl<'a> Context<'a> {
         self.pull_as(subscription, offset, 1, 0)
     }
 
+    /// A pull that only tells how the queue stands.
+    pub(super) fn probe(&self, offset: u64) -> Request<'a> {
+        self.pull_one(offset, PROBE_TAG)
+    }
+
+    /// The lock or fence of this queue, and of those with the next ids up to `count` in all.
+    pub fn locks(&self, count: u32) -> Locks<'a> {
+        Locks {
+            group: match self.settings.exclusion() {
+                Exclusion::Fence => self.retry_topic,
+                _ => self.group,
+            },
+            client_id: self.client_id,
+            topic: self.subscription.topic,
+            broker: self.broker,
+            queue_ids: (self.queue_id, count),
+        }
+    }
+
     pub(super) fn query_offset(&self) -> Request<'a> {
         Request::QueryOffset {
             group: self.group,
@@ -108,11 +130,60 @@ impl<'a> Context<'a> {
     }
 }
 
+/// The kinds of traffic that a driver may give a connection each, so that none waits behind the
+/// bodies of another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lane {
+    /// Pulls, whose replies carry bodies.
+    Pulls,
+    /// Offsets and locks.
+    Offsets,
+    /// Copies of failed messages, and send-backs.
+    Copies,
+}
+
+impl Lane {
+    /// The lane that `request` takes.
+    pub fn of(request: &Request<'_>) -> Self {
+        match request {
+            Request::Pull { .. } => Self::Pulls,
+            Request::RetryCopy(_) | Request::SendBack { .. } => Self::Copies,
+            _ => Self::Offsets,
+        }
+    }
+}
+
+/// A question to the master whose answer is nearly always the one given here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Routine {
+    /// The queue still ends at this offset, where a pull has just parked.
+    End(u64),
+    /// The stored offset is still this one.
+    Stored(u64),
+    /// The lock or fence is renewed.
+    Locked,
+}
+
+impl Routine {
+    /// The request that asks it of one queue.
+    pub(super) fn request<'a>(self, context: &Context<'a>) -> Request<'a> {
+        match self {
+            Self::End(offset) => context.probe(offset),
+            Self::Stored(_) => context.query_offset(),
+            Self::Locked => Request::Lock(context.locks(1)),
+        }
+    }
+}
+
 /// How much the driver lets a queue fetch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Allowance {
-    /// Up to this many pulls in flight.
+    /// Up to this many pulls in flight, and always one at the cursor.
     Pulls(u8),
+    /// None for now: the link is busy, and it is another queue's turn.
+    Wait,
+    /// None: a failed message blocks the queue, which has given back what it fetched ahead.
+    Blocked,
     /// None: there is no memory for a reply.
     NoMemory,
     /// None: the user said so.
@@ -157,8 +228,26 @@ pub trait Effects {
     /// Gives `copy` the content of the failed message at its origin, and sends it to the master.
     fn send_copy(&mut self, opaque: i32, copy: &RetryCopy<'_>) -> Result<(), Uncopied>;
 
-    /// A request timed out. Close the connection if nothing at all came on it after `since`.
-    fn suspect(&mut self, replica: u8, since: Millis);
+    /// Takes a routine question, to ask it along with other queues', and returns whether it did.
+    /// [`Queue::handle_routine`](super::Queue::handle_routine) must then follow.
+    fn defer(&mut self, _opaque: i32, _routine: Routine) -> bool {
+        false
+    }
+
+    /// When a routine check that is due may fetch its record. A driver with many queues of a topic
+    /// spreads their checks out. It is asked until that time has come.
+    fn book_check(&mut self) -> Millis {
+        0
+    }
+
+    /// Whether the reply to a pull whose `deadline` has passed may still be behind those that are
+    /// arriving. It is then waited for.
+    fn is_delayed(&self, _replica: u8, _deadline: Millis) -> bool {
+        false
+    }
+
+    /// A request timed out. Close its connection if nothing at all came on that after `since`.
+    fn suspect(&mut self, replica: u8, lane: Lane, since: Millis);
 
     /// A tenure begins. Deliveries of earlier ones no longer count.
     fn open(&mut self, tenure: u32);

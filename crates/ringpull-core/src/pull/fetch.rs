@@ -4,9 +4,9 @@
 //! continues the cursor may move it; one that comes early is held, and a hole is asked for again.
 
 use super::caller::{Caller, Server, code_of, next_check};
-use super::effects::{Context, Effects, Event, Operation};
+use super::effects::{Context, Effects, Event, Operation, Routine};
 use super::records::Reading;
-use crate::call::{Backoff, Call, Exchange, MASTER, Millis, NEVER, Wake};
+use crate::call::{Backoff, Call, Exchange, MASTER, Millis, NEVER, Wake, on_grid};
 use crate::options::Stall;
 use crate::storage::List;
 use crate::tables::Storage;
@@ -15,8 +15,10 @@ use crate::wire::code::response;
 
 /// How long the broker holds a pull that finds nothing.
 const HOLD_MS: u32 = 15_000;
-/// A message that lands while a pull parks wakes nobody. One look this much later finds it.
-const LOOK_AFTER_MS: Millis = 40;
+/// A message that lands while a pull parks wakes nobody, so a probe follows: late enough for the pull
+/// to have parked, and together with those of the other queues that parked in the same period.
+const PARKING_MS: Millis = 16;
+const PROBE_PERIOD_MS: Millis = 64;
 /// A broker that does not hold pulls is asked no more often than this.
 const MIN_EMPTY_ROUND_MS: Millis = 500;
 /// How long a replica that failed is passed over, if there is another.
@@ -29,8 +31,8 @@ const EXPIRY_MS: Millis = 120_000;
 /// Bounds the table, which also holds parked pulls that nobody waits for any more.
 const MAX_PULLS: usize = 48;
 const DEFAULT_BROKER_CAP: u32 = 32;
-/// The filter of a probe. No message has this tag, so no body is fetched.
-const PROBE_TAG: &str = "ringpull-probe";
+/// A broker's cap on records that it must read from disk, and the lowest that it has by default.
+const FEW_RECORDS: u32 = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -39,6 +41,25 @@ enum State {
     Held,
     /// Its records are no longer wanted.
     Stale,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Manner {
+    /// The broker holds it while there is nothing to give.
+    Parking,
+    /// It is answered at once.
+    Prompt,
+    /// Likewise, beside a parked pull that may have missed its message. No range is left to it.
+    Look,
+}
+
+/// What is still to be done about the pull that is parked at the cursor.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum FollowUp {
+    /// Ask whether the queue has grown. That fetches no body, which the parked pull may be bringing.
+    Probe,
+    /// It has, and the parked pull says nothing.
+    Look,
 }
 
 #[derive(Clone, Copy)]
@@ -90,10 +111,10 @@ pub(super) fn is_status(reply: &&Reply) -> bool {
 pub(super) struct Fetch<S: Storage> {
     table: S::Pulls<Pull>,
     pace: Backoff,
-    /// When a pull that does not park is next sent at the cursor.
-    look_at: Millis,
-    /// A pull for no messages, by a queue that is not fetching: only a pull is told of a reset, and
-    /// the lag needs the queue's end.
+    follow_up: FollowUp,
+    follow_up_at: Millis,
+    /// A pull for no messages. A queue that is not fetching sends them too: only a pull is told of a
+    /// reset, and the lag needs the queue's end.
     pub(super) probe: Exchange<Server>,
     /// How many messages the broker puts in a full reply.
     stride: u32,
@@ -114,7 +135,8 @@ impl<S: Storage> Default for Fetch<S> {
         Self {
             table: Default::default(),
             pace: Backoff::default(),
-            look_at: NEVER,
+            follow_up: FollowUp::Probe,
+            follow_up_at: NEVER,
             probe: Exchange::default(),
             stride: DEFAULT_BROKER_CAP,
             known_start: 0,
@@ -163,10 +185,11 @@ impl<S: Storage> Fetch<S> {
         self.stall
     }
 
-    /// How many pulls are on their way for messages that the broker is known to have.
+    /// How many pulls are on their way that the broker will answer at once.
     pub(super) fn in_flight(&self) -> usize {
-        let is_due =
-            |pull: &&Pull| pull.state == State::InFlight && Some(pull.start) < self.known_end;
+        let is_due = |pull: &&Pull| {
+            pull.state == State::InFlight && (!pull.parks || Some(pull.start) < self.known_end)
+        };
         self.table.iter().filter(is_due).count()
     }
 
@@ -244,8 +267,8 @@ impl<S: Storage> Fetch<S> {
     ) {
         if self.probe.is_ready(wake) {
             let server = self.choose_replica(caller.context, MASTER);
-            let request = caller.context.pull_one(cursor, PROBE_TAG);
-            self.probe.begin(caller.call(server, &request));
+            self.probe
+                .begin(caller.call(server, &caller.context.probe(cursor)));
         }
     }
 
@@ -262,18 +285,21 @@ impl<S: Storage> Fetch<S> {
         }
         let known_end = self.known_end.unwrap_or(0);
         let mut start = self.first_uncovered(cursor);
-        if start == cursor && self.send(caller, cursor, cursor, batch, true) {
-            let may_park = cursor >= known_end || self.is_hole_claimed;
-            self.look_at = if may_park {
-                wake.now + LOOK_AFTER_MS
-            } else {
-                NEVER
+        // The first pull does not park, so that a driver can tell when its reply is no longer to come.
+        let manner = self.known_end.map_or(Manner::Prompt, |_| Manner::Parking);
+        if start == cursor && self.send(caller, cursor, cursor, batch, manner) {
+            (self.follow_up, self.follow_up_at) = match manner {
+                Manner::Parking if self.is_hole_claimed => (FollowUp::Look, wake.now),
+                Manner::Parking if cursor >= known_end => {
+                    let latest = wake.now + PARKING_MS + PROBE_PERIOD_MS;
+                    (FollowUp::Probe, on_grid(latest, PROBE_PERIOD_MS))
+                }
+                _ => (FollowUp::Probe, NEVER),
             };
             start = self.first_uncovered(cursor);
         }
-        if wake.reached(self.look_at) {
-            self.look_at = NEVER;
-            self.send(caller, cursor, cursor, batch, false);
+        if wake.reached(self.follow_up_at) {
+            self.follow_up(caller, cursor, batch);
         }
         // Firmware has one buffer. Where offsets are left out, nobody can tell where a reply will end.
         if !S::IS_HOST || caller.context.is_sparse() || self.pace.is_failing() {
@@ -282,11 +308,25 @@ impl<S: Storage> Fetch<S> {
         let mut in_flight = self.live().filter(|pull| pull.end > cursor).count();
         while in_flight < depth.into()
             && start < known_end
-            && self.send(caller, cursor, start, batch, false)
+            && self.send(caller, cursor, start, batch, Manner::Prompt)
         {
             in_flight += 1;
             start = self.first_uncovered(start);
         }
+    }
+
+    fn follow_up(&mut self, caller: &mut Caller<'_, impl Effects>, cursor: u64, batch: u32) {
+        let server = self.choose_replica(caller.context, MASTER);
+        match self.follow_up {
+            FollowUp::Look => _ = self.send(caller, cursor, cursor, batch, Manner::Look),
+            // The earlier probe may have come before the pull parked. Its answer leads here again.
+            FollowUp::Probe if self.probe.is_in_flight() => return,
+            FollowUp::Probe => self.probe.begin(match server {
+                Server::MASTER => caller.ask(Routine::End(cursor)),
+                _ => caller.call(server, &caller.context.probe(cursor)),
+            }),
+        }
+        self.follow_up_at = NEVER;
     }
 
     pub(super) fn answered(
@@ -364,6 +404,14 @@ impl<S: Storage> Fetch<S> {
         let Some(reply) = reply.filter(is_status) else {
             return self.failed(context, &call, code_of(reply), effects);
         };
+        // Replies come in order, so a parked pull that had been woken would have been answered by now.
+        let sleeps = |pull: &Pull| {
+            let is_older = pull.call.sent_at() < call.sent_at();
+            pull.parks && pull.start <= cursor && cursor < pull.end && is_older
+        };
+        if reply.max_offset > Some(cursor) && self.live().any(sleeps) {
+            (self.follow_up, self.follow_up_at) = (FollowUp::Look, context.now);
+        }
         // A pull that was answered meanwhile may have brought later news.
         if self.extent_at >= call.sent_at() {
             return Answer::Nothing;
@@ -433,6 +481,23 @@ impl<S: Storage> Fetch<S> {
         self.succeeded(0);
     }
 
+    /// The cursor moved over messages that the filter does not want. A pull that is parked where it
+    /// was has missed nothing, and stays: a second one would bring the next message twice.
+    pub(super) fn passed_unmatched(&mut self, from: u64, cursor: u64) {
+        let covers = |pull: &Pull| {
+            pull.parks && pull.state == State::InFlight && (pull.start..pull.end).contains(&from)
+        };
+        let parked = self.table.iter().position(covers);
+        let is_at_end = Some(cursor) >= self.known_end;
+        self.cursor_moved(cursor);
+        if let Some(pull) = parked
+            .filter(|_| is_at_end)
+            .and_then(|at| self.table.get_mut(at))
+        {
+            pull.end = cursor + 1;
+        }
+    }
+
     /// Returns whether the queue has messages below the cursor again, after all had expired. That is
     /// the only sign of a new queue if we have no record of the old one to compare.
     fn note_extent(&mut self, reply: &Reply, cursor: u64, now: Millis) -> bool {
@@ -493,7 +558,7 @@ impl<S: Storage> Fetch<S> {
     fn hole_claimed(&mut self, pull: &Pull, next: u64, now: Millis) -> Answer {
         if !core::mem::replace(&mut self.is_hole_claimed, true) {
             self.pace.postpone(now + CONFIRM_AFTER_MS);
-            self.look_at = self.pace.not_before();
+            (self.follow_up, self.follow_up_at) = (FollowUp::Look, self.pace.not_before());
         } else if pull.call.sent_at() >= self.pace.not_before() {
             return Answer::Gap(next);
         }
@@ -506,7 +571,7 @@ impl<S: Storage> Fetch<S> {
         cursor: u64,
         start: u64,
         batch: u32,
-        parks: bool,
+        manner: Manner,
     ) -> bool {
         if !self.make_room(cursor) {
             return false;
@@ -517,8 +582,15 @@ impl<S: Storage> Fetch<S> {
             .map_or(u32::MAX, |at| u32::try_from(at - start).unwrap_or(u32::MAX));
         // Asking for twice the stride finds a higher cap, and wastes little when there is one.
         let asked = self.stride.saturating_mul(2).min(batch).min(hole).max(1);
-        let is_look = !parks && start == cursor;
-        let expected = if is_look { 0 } else { asked.min(self.stride) };
+        let (parks, is_look) = (manner == Manner::Parking, manner == Manner::Look);
+        // Where few records fill a reply, their sizes decide how many. A guess that is too low would
+        // have the next pull fetch some of them again.
+        let is_by_size = self.stride < FEW_RECORDS && batch < DEFAULT_BROKER_CAP;
+        let expected = match is_look {
+            true => 0,
+            false if is_by_size => asked,
+            false => asked.min(self.stride),
+        };
         let opaque = loop {
             let opaque = caller.opaques.next_even();
             if !self.awaits(opaque) {
@@ -658,12 +730,31 @@ mod tests {
                 pull_reply(response::PULL_NOT_FOUND, 20, (20, 20)),
             );
             rig.now += MIN_EMPTY_ROUND_MS;
-            fetch.look_at = NEVER;
             poll(&mut fetch, &mut rig, 20);
             assert!(matches!(
                 answer(&mut fetch, &mut rig, 20, later),
                 Answer::Changed
             ));
+        }
+    }
+
+    #[test]
+    fn a_parked_pull_is_followed_by_a_probe_and_by_a_look_only_if_the_queue_has_grown() {
+        for (end, sent) in [(5, ""), (6, "pull 5")] {
+            let (mut rig, mut fetch) = (Rig::new(), Fetch::default());
+            poll(&mut fetch, &mut rig, 5);
+            let empty = pull_reply(response::PULL_NOT_FOUND, 5, (0, 5));
+            answer(&mut fetch, &mut rig, 5, empty);
+            poll(&mut fetch, &mut rig, 5);
+            rig.now += PARKING_MS + PROBE_PERIOD_MS;
+            poll(&mut fetch, &mut rig, 5);
+            assert_eq!(rig.sent(), "pull 5, pull 5, probe 5");
+            let probed = pull_reply(response::PULL_RETRY, end, (0, end));
+            rig.with(|caller, _| {
+                fetch.probe_answered(caller.context, Some(&probed), 5, caller.effects)
+            });
+            poll(&mut fetch, &mut rig, 5);
+            assert_eq!(rig.sent(), sent);
         }
     }
 

@@ -7,13 +7,13 @@
 //! ```
 
 use super::caller::{Caller, Server, code_of};
-use super::effects::{Context, Effects, Event, Operation};
+use super::effects::{Context, Effects, Event, Operation, Routine};
 use crate::assignment::OtherMembers;
-use crate::call::{Exchange, Millis, Wake};
+use crate::call::{Exchange, Millis, Wake, on_grid};
 use crate::options::Stall;
 use crate::settings::Exclusion;
 use crate::wire::code::response;
-use crate::wire::{Locks, Reply, Request};
+use crate::wire::{Reply, Request};
 
 /// A lock is trusted for this many renewal periods: half of the broker's 60 s, by default.
 const TRUSTED_RENEWALS: Millis = 3;
@@ -194,13 +194,13 @@ impl Lock {
         let Some(call) = self.exchange.take(opaque) else {
             return false;
         };
-        let pause = match context.now - self.wanted_at {
-            _ if is_granted => context.settings.lock_renewal_ms,
-            0..2000 => 20,
-            2000..20_000 => 100,
-            _ => 500,
-        };
-        self.exchange.succeed(context.now + pause);
+        let (now, period) = (context.now, context.settings.lock_renewal_ms);
+        self.exchange.succeed(match now - self.wanted_at {
+            _ if is_granted => on_grid(now + period, period.div_ceil(2).max(1)),
+            0..2000 => now + 20,
+            2000..20_000 => now + 100,
+            _ => now + 500,
+        });
         // A renewal may be answered after the lock was lost or abandoned.
         self.may_be_held &= is_granted;
         let was_held = self.granted_at().is_some();
@@ -223,23 +223,12 @@ impl Lock {
     }
 
     fn send(&mut self, caller: &mut Caller<'_, impl Effects>) {
-        let context = caller.context;
-        let group = match context.settings.exclusion() {
-            Exclusion::Fence => context.retry_topic,
-            _ => context.group,
-        };
-        let locks = Locks {
-            group,
-            client_id: context.client_id,
-            topic: context.subscription.topic,
-            broker: context.broker,
-            queue_ids: (context.queue_id, 1),
-        };
-        let request = match self.state {
-            State::Releasing => Request::Unlock(locks),
-            _ => Request::Lock(locks),
-        };
-        self.exchange.begin(caller.call(Server::MASTER, &request));
+        let locks = caller.context.locks(1);
+        self.exchange.begin(match self.state {
+            State::Held { .. } => caller.ask(Routine::Locked),
+            State::Releasing => caller.call(Server::MASTER, &Request::Unlock(locks)),
+            _ => caller.call(Server::MASTER, &Request::Lock(locks)),
+        });
     }
 }
 

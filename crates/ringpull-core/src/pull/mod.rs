@@ -32,13 +32,14 @@
 //! | `lock` | Whether the queue is ours |
 //! | `start` | Where a tenure starts |
 //! | `fetch`, `records`, `unpack` | What to pull, which records of a reply are new, and what messages they hold |
-//! | `retry` | What becomes of a failed message |
+//! | `retry`, `agenda` | What becomes of a failed message |
 //! | `commit` | When the offset is written, and what it means if the stored one differs |
 //! | `continuity` | Whether the queue is still the one that we were reading |
 //!
 //! A machine outlives its tenures, because the answer to an old pull may carry an operator's
 //! reset, which the broker says only once.
 
+mod agenda;
 mod caller;
 mod commit;
 mod continuity;
@@ -54,7 +55,9 @@ mod start;
 mod tests;
 pub mod unpack;
 
-pub use effects::{Allowance, Context, Effects, Event, Faults, LoadLimits, Operation, Uncopied};
+pub use effects::{
+    Allowance, Context, Effects, Event, Faults, Lane, LoadLimits, Operation, Routine, Uncopied,
+};
 pub use records::Ending;
 pub use retry::{Disposition, Failure};
 
@@ -306,13 +309,51 @@ impl<S: Storage> Queue<S> {
         }
     }
 
-    /// The connection to `replica` closed: what was asked on it will not be answered.
+    /// Takes the outcome of a question that the driver deferred. Unless the expected answer
+    /// `is_confirmed`, the question is now asked of this queue alone.
+    pub fn handle_routine(
+        &mut self,
+        context: &Context<'_>,
+        (opaque, routine): (i32, Routine),
+        is_confirmed: bool,
+        effects: &mut impl Effects,
+    ) {
+        let awaits = |(_, exchange): &(_, &mut Exchange<Server>)| exchange.awaits(opaque);
+        match routine {
+            _ if !self.exchanges().iter().any(awaits) => {}
+            // One that cannot be sent times out.
+            _ if !is_confirmed => _ = effects.send(MASTER, opaque, &routine.request(context)),
+            Routine::End(_) => _ = self.fetch.probe.end(),
+            Routine::Locked => _ = self.lock.answered(context, opaque, true),
+            Routine::Stored(offset) => {
+                let reply = Reply {
+                    offset: Some(offset),
+                    ..Reply::default()
+                };
+                self.commit_answered(context, Some(&reply), effects);
+            }
+        }
+    }
+
+    /// The one connection to `replica` closed: what was asked on it will not be answered.
     pub fn handle_disconnect(&mut self, replica: u8) {
+        for lane in [Lane::Pulls, Lane::Offsets, Lane::Copies] {
+            self.handle_lane_closed(replica, lane);
+        }
+    }
+
+    /// Likewise, for a driver that has a connection for each lane.
+    pub fn handle_lane_closed(&mut self, replica: u8, lane: Lane) {
         let server = Server::Replica(replica);
-        self.fetch.lose_calls_to(server);
-        self.retries.lose_calls_to(server);
-        for exchange in self.exchanges() {
-            exchange.lose_if_to(server);
+        match lane {
+            Lane::Pulls => self.fetch.lose_calls_to(server),
+            Lane::Offsets => {}
+            Lane::Copies => return self.retries.lose_calls_to(server),
+        }
+        for (its_lane, exchange) in self.exchanges() {
+            if its_lane == lane {
+                exchange.lose_if_to(server);
+            }
         }
         if replica == MASTER {
             // A broker that restarted has forgotten its locks, and perhaps the last commits and the
@@ -321,6 +362,17 @@ impl<S: Storage> Queue<S> {
             self.commits.master_lost();
             self.doubt();
         }
+    }
+
+    /// Forgets the messages from `offset` on, none of which has started, to pull them again later.
+    /// Returns whether it did, and the driver may drop them.
+    pub fn give_back(&mut self, offset: u64) -> bool {
+        // A cursor that has jumped to another member's commit must not come back.
+        let may = self.phase == Phase::Running && self.committed() <= Some(offset);
+        if may {
+            self.step_back(offset);
+        }
+        may
     }
 
     /// Messages were acknowledged.
@@ -372,10 +424,10 @@ impl<S: Storage> Queue<S> {
         loop {
             let mut wake = Wake::new(context.now);
             let phase = self.phase;
-            while let Some(call) = self.overdue_call(context.now) {
+            while let Some((lane, call)) = self.overdue_call(context.now, effects) {
                 if let (Server::Replica(replica), Some(since)) = (call.peer(), call.silent_since())
                 {
-                    effects.suspect(replica, since);
+                    effects.suspect(replica, lane, since);
                 }
                 self.answered(context, call.opaque(), None, effects);
             }
@@ -386,8 +438,8 @@ impl<S: Storage> Queue<S> {
             self.poll_commits(context, &mut wake, effects);
             self.poll_fetch(context, allowance, &mut wake, effects);
             if self.phase == phase {
-                self.fetch.calls().for_each(|call| wake.at(call.deadline()));
-                for exchange in self.exchanges() {
+                self.fetch.calls().for_each(|call| call.watch(&mut wake));
+                for (_, exchange) in self.exchanges() {
                     exchange.watch(&mut wake);
                 }
                 return wake.next;
@@ -592,9 +644,14 @@ impl<S: Storage> Queue<S> {
         Some(behind.saturating_sub(deleted))
     }
 
-    /// How many pulls are on their way for messages that the broker is known to have.
+    /// How many pulls are on their way that the broker will answer at once.
     pub fn pulls_in_flight(&self) -> usize {
         self.fetch.in_flight()
+    }
+
+    /// Whether the request with this `opaque` is a pull for messages, and not a probe or a check.
+    pub fn is_pull(&self, opaque: i32) -> bool {
+        self.fetch.awaits(opaque)
     }
 
     /// When the broker's lock or fence was last granted, if it is ours.
@@ -645,23 +702,42 @@ impl<S: Storage> Queue<S> {
         self.fetch.choose_replica(context, MASTER) == Server::MASTER
     }
 
-    fn exchanges(&mut self) -> [&mut Exchange<Server>; 5] {
+    fn exchanges(&mut self) -> [(Lane, &mut Exchange<Server>); 5] {
         [
-            &mut self.lock.exchange,
-            &mut self.search.exchange,
-            &mut self.commits.exchange,
-            &mut self.continuity.exchange,
-            &mut self.fetch.probe,
+            (Lane::Offsets, &mut self.lock.exchange),
+            (Lane::Offsets, &mut self.search.exchange),
+            (Lane::Offsets, &mut self.commits.exchange),
+            (Lane::Pulls, &mut self.continuity.exchange),
+            (Lane::Pulls, &mut self.fetch.probe),
         ]
     }
 
-    fn overdue_call(&mut self, now: Millis) -> Option<Call<Server>> {
-        let single = self
-            .exchanges()
-            .iter()
-            .find_map(|exchange| exchange.overdue(now));
-        let mut others = self.fetch.calls().chain(self.retries.calls());
-        single.or_else(|| others.find(|call| call.is_overdue(now)).copied())
+    /// A request that will get no answer. On a thin link a pull's may just be behind other replies,
+    /// and asking again would fetch it twice.
+    fn overdue_call(
+        &mut self,
+        now: Millis,
+        effects: &impl Effects,
+    ) -> Option<(Lane, Call<Server>)> {
+        let mut is_link_busy = false;
+        let mut is_overdue = |&(lane, call): &(Lane, Call<Server>)| {
+            if !call.is_overdue(now) {
+                return false;
+            }
+            let is_delayed = matches!(call.peer(), Server::Replica(replica)
+                if lane == Lane::Pulls && !call.is_lost() && effects.is_delayed(replica, call.deadline()));
+            is_link_busy |= is_delayed;
+            !is_delayed
+        };
+        let singles = self.exchanges().map(|(lane, it)| Some((lane, it.call()?)));
+        let pulls = self.fetch.calls().map(|call| (Lane::Pulls, *call));
+        let copies = self.retries.calls().map(|call| (Lane::Copies, *call));
+        let overdue = (singles.into_iter().flatten().find(&mut is_overdue))
+            .or_else(|| pulls.chain(copies).find(&mut is_overdue));
+        if is_link_busy {
+            self.fetch.rest(now);
+        }
+        overdue
     }
 }
 
@@ -751,7 +827,8 @@ impl<S: Storage> Queue<S> {
         let cursor = self.progress.cursor();
         if self.phase == Phase::Running && self.known_end().is_some() {
             let record_bytes = self.limits.record_bytes;
-            self.continuity.plan_routine(cursor, record_bytes, wake);
+            self.continuity
+                .plan_routine(cursor, record_bytes, wake, effects);
         }
         let may_check = self.progress().is_some() && !self.is_moving() && context.has_master();
         let caller = &mut Caller::new(context, effects, &mut self.opaques);
@@ -808,11 +885,13 @@ impl<S: Storage> Queue<S> {
                 self.reading = Some(reading);
                 return Body::Records;
             }
-            Answer::Unmatched(next) | Answer::Gap(next) => {
-                if matches!(answer, Answer::Gap(_)) {
-                    self.report_gap(next, effects);
-                    self.continuity.note_jump(next);
-                }
+            Answer::Unmatched(next) => {
+                self.fetch.passed_unmatched(self.progress.cursor(), next);
+                self.progress.advance_to(next);
+            }
+            Answer::Gap(next) => {
+                self.report_gap(next, effects);
+                self.continuity.note_jump(next);
                 self.progress.advance_to(next);
                 self.fetch.cursor_moved(next);
             }
@@ -930,8 +1009,8 @@ impl<S: Storage> Queue<S> {
     fn poll_retries(&mut self, context: &Context<'_>, wake: &mut Wake, effects: &mut impl Effects) {
         let caller = &mut Caller::new(context, effects, &mut self.opaques);
         self.retries.poll(caller, self.progress.cursor(), wake);
-        let (may_redeliver, mut from) = (self.redelivery_rule(context), 0);
-        while let Some((offset, count)) = self.retries.take_due(&mut from, &may_redeliver, wake) {
+        let may_redeliver = self.redelivery_rule(context);
+        while let Some((offset, count)) = self.retries.take_due(&may_redeliver, wake) {
             self.redeliver(offset, count, effects);
         }
     }
@@ -961,7 +1040,11 @@ impl<S: Storage> Queue<S> {
         if effects.holds_messages() {
             return effects.redeliver(offset, reconsume_times);
         }
-        // What follows the message is delivered again too, so its failures no longer count.
+        self.step_back(offset);
+    }
+
+    /// Has everything from `offset` on pulled and delivered again, so its failures no longer count.
+    fn step_back(&mut self, offset: u64) {
         self.retries.forget_from(offset);
         self.progress.rewind(offset);
         self.continuity.note_jump(offset);
@@ -1050,8 +1133,13 @@ impl<S: Storage> Queue<S> {
                 return;
             }
         }
-        let reads_at_rest = self.phase == Phase::Running;
-        self.commits.poll(caller, server, owed, reads_at_rest, wake);
+        let (is_running, interval) = (
+            self.phase == Phase::Running,
+            context.settings.commit_interval_ms,
+        );
+        if !owed.is_some_and(|at| is_running && self.commits.may_gather(at, interval, wake)) {
+            self.commits.poll(caller, server, owed, is_running, wake);
+        }
     }
 
     /// The offset to store. The target of a move comes first, whatever the phase or the lock. Else it
@@ -1135,13 +1223,15 @@ impl<S: Storage> Queue<S> {
             || self.span() >= settings.max_span
             || !self.has_room();
         let depth = match allowance {
-            _ if self.is_halted => Err(Stall::Halted(cursor)),
-            Allowance::Paused => Err(Stall::Paused),
-            _ if is_full => Err(Stall::Backlog),
-            Allowance::NoMemory => Err(Stall::BudgetSpent),
+            _ if self.is_halted => Err(Some(Stall::Halted(cursor))),
+            Allowance::Paused => Err(Some(Stall::Paused)),
+            _ if is_full => Err(Some(Stall::Backlog)),
+            Allowance::Blocked => Err(Some(Stall::Backlog)),
+            Allowance::NoMemory => Err(Some(Stall::BudgetSpent)),
+            Allowance::Wait => Err(None),
             Allowance::Pulls(depth) => Ok(depth),
         };
-        self.withheld = depth.err();
+        self.withheld = depth.err().flatten();
         if depth.is_err() {
             self.fetch.rest(context.now);
         } else if self.fetch.has_expired(wake) {
@@ -1164,7 +1254,7 @@ impl<S: Storage> Queue<S> {
         }
         // While slow handlers keep us committing, the offset is not read back, and a parked pull would
         // hear of a reset only at its end. Broadcast offsets are local, so it takes a probe to show a
-        // connection that has gone silent.
+        // topic that was made again.
         if depth.is_err() || !self.progress.is_empty() || settings.is_broadcast() {
             self.fetch.poll_probe(caller, cursor, wake);
         }

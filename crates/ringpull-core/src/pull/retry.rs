@@ -11,6 +11,7 @@
 //!   └─ the broker is away, or has no retry queue → Redeliver
 //! ```
 
+use super::agenda::{Agenda, Timed};
 use super::caller::{Caller, Server, code_of};
 use super::effects::{Context, Effects, Event, Operation, Uncopied};
 use crate::call::{Call, MASTER, Millis, Unsent, Wake};
@@ -24,8 +25,8 @@ const RESEND_PAUSE_MS: Millis = 5000;
 const MAX_COPIES_IN_FLIGHT: usize = 32;
 /// The pause while the connection is busy writing earlier copies.
 const BUSY_PAUSE_MS: Millis = 5;
-/// A large copy has the time that it needs at this rate, on top of the time-out: 256 KB/s.
-const SLOWEST_BYTES_PER_MS: u32 = 256;
+/// A large copy has the time that it needs at this rate, on top of the time-out: 32 KB/s.
+const SLOWEST_BYTES_PER_MS: u32 = 32;
 /// A broker's default delay levels, which retries in place use too.
 const LEVEL_SECONDS: [u16; 18] = [
     1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200,
@@ -104,7 +105,17 @@ pub(super) struct Failed {
     call: Option<Call<Server>>,
 }
 
+impl Timed for Failed {
+    fn due(&self) -> (Millis, u64) {
+        (self.due, self.failure.offset)
+    }
+}
+
 impl Failed {
+    fn is_redelivery(&self) -> bool {
+        matches!(self.step, Step::Redeliver { .. })
+    }
+
     /// The broker will never store what was tried, so less is tried, as a dead letter.
     fn reduce(&mut self) {
         self.failure.disposition = Disposition::DeadLetter;
@@ -188,7 +199,12 @@ impl Failed {
 
 /// One queue's failed messages that are not yet dealt with.
 pub(super) struct Retries<S: Storage> {
+    /// On a host, only the copies that are in flight or wait for the connection, so that no step has
+    /// to look at every failure. Firmware has few, and keeps them all here.
     table: S::Failures<Failed>,
+    /// On a host, the other copies, and the messages that wait for a handler.
+    copies: Agenda<S::OnHost<Failed>>,
+    redeliveries: Agenda<S::OnHost<Failed>>,
     /// The message whose copy was last not stored, and how many in a row were not.
     unstored: Option<(u64, u8)>,
 }
@@ -197,6 +213,8 @@ impl<S: Storage> Default for Retries<S> {
     fn default() -> Self {
         Self {
             table: Default::default(),
+            copies: Default::default(),
+            redeliveries: Default::default(),
             unstored: None,
         }
     }
@@ -205,7 +223,7 @@ impl<S: Storage> Default for Retries<S> {
 impl<S: Storage> Retries<S> {
     pub(super) fn clear(&mut self) {
         self.table.truncate(0);
-        self.unstored = None;
+        (self.copies, self.redeliveries, self.unstored) = Default::default();
     }
 
     pub(super) fn has_room(&self) -> bool {
@@ -232,11 +250,15 @@ impl<S: Storage> Retries<S> {
 
     /// Whether a drain has something to wait for. `may_redeliver` as for [`Retries::take_due`].
     pub(super) fn is_busy(&self, may_redeliver: &dyn Fn(Disposition) -> bool) -> bool {
-        self.table.iter().any(|failed| {
+        let waiting: &[Failed] = if S::IS_HOST {
+            self.redeliveries.items()
+        } else {
+            &[]
+        };
+        self.table.iter().chain(waiting).any(|failed| {
             failed.call.is_some()
                 || failed.is_queued
-                || (matches!(failed.step, Step::Redeliver { .. })
-                    && may_redeliver(failed.failure.disposition))
+                || (failed.is_redelivery() && may_redeliver(failed.failure.disposition))
         })
     }
 
@@ -258,7 +280,18 @@ impl<S: Storage> Retries<S> {
             Disposition::Retry(_) => failed.redeliver_at(context.now + failure.delay_ms(), true),
             Disposition::DeadLetter => {}
         }
+        if S::IS_HOST {
+            self.shelve(failed);
+            return true;
+        }
         self.table.try_push(failed).is_ok()
+    }
+
+    fn shelve(&mut self, failed: Failed) {
+        match failed.is_redelivery() {
+            true => self.redeliveries.add(failed),
+            false => self.copies.add(failed),
+        }
     }
 
     /// Forgets the failures at or above `offset`.
@@ -267,27 +300,34 @@ impl<S: Storage> Retries<S> {
         while let Some(index) = self.table.iter().position(is_void) {
             self.table.remove(index);
         }
+        if S::IS_HOST {
+            self.copies.retain(|failed| !is_void(failed));
+            self.redeliveries.retain(|failed| !is_void(failed));
+        }
     }
 
     /// Takes a message whose next attempt is due, with the count that it then has.
     pub(super) fn take_due(
         &mut self,
-        from: &mut usize,
         may_redeliver: &dyn Fn(Disposition) -> bool,
         wake: &mut Wake,
     ) -> Option<(u64, i32)> {
-        while let Some(failed) = self.table.get(*from) {
-            if let Step::Redeliver { counts } = failed.step
-                && may_redeliver(failed.failure.disposition)
-                && wake.reached(failed.due)
-            {
-                let failure = self.table.remove(*from).failure;
-                let count = failure.reconsume_times.saturating_add(counts.into());
-                return Some((failure.offset, count));
-            }
-            *from += 1;
-        }
-        None
+        let may_run =
+            |failed: &Failed| failed.is_redelivery() && may_redeliver(failed.failure.disposition);
+        let Failed { failure, step, .. } = if S::IS_HOST {
+            // Only a drain forbids an attempt, and the tenure ends with the drain. So the message is
+            // not kept for later.
+            core::iter::from_fn(|| self.redeliveries.take_due(wake)).find(may_run)?
+        } else {
+            let is_due = |failed: &Failed| may_run(failed) && wake.reached(failed.due);
+            let index = self.table.iter().position(is_due)?;
+            self.table.remove(index)
+        };
+        let counts = step == Step::Redeliver { counts: true };
+        Some((
+            failure.offset,
+            failure.reconsume_times.saturating_add(counts.into()),
+        ))
     }
 
     /// Sends the copies that are due, of the messages below `cursor`.
@@ -297,18 +337,31 @@ impl<S: Storage> Retries<S> {
         cursor: u64,
         wake: &mut Wake,
     ) {
-        let mut in_flight = self.calls().count();
-        for failed in self.table.iter_mut() {
+        let mut index = 0;
+        loop {
+            if S::IS_HOST && index == self.table.len() && index < MAX_COPIES_IN_FLIGHT {
+                let mut due = core::iter::from_fn(|| self.copies.take_due(wake));
+                if let Some(failed) = due.find(|failed| failed.failure.offset < cursor) {
+                    let _ = self.table.try_push(failed);
+                }
+            }
+            let Some(failed) = self.table.get_mut(index) else {
+                return;
+            };
             while failed.call.is_none()
-                && !matches!(failed.step, Step::Redeliver { .. })
-                && in_flight < MAX_COPIES_IN_FLIGHT
+                && !failed.is_redelivery()
                 && failed.failure.offset < cursor
                 && wake.reached(failed.due)
             {
                 failed.send(caller);
-                in_flight += usize::from(failed.call.is_some());
             }
-            failed.call.inspect(|call| wake.at(call.deadline()));
+            failed.call.inspect(|call| call.watch(wake));
+            if S::IS_HOST && failed.call.is_none() && !failed.is_queued {
+                let failed = self.table.remove(index);
+                self.shelve(failed);
+            } else {
+                index += 1;
+            }
         }
     }
 
@@ -430,7 +483,8 @@ mod tests {
     fn without_an_answer_the_handler_gets_it_again_uncounted() {
         let (mut rig, mut retries) = failed(Disposition::Retry(0));
         assert_eq!(step(&mut retries, &mut rig, None), None);
-        let mut due_at = |now| retries.take_due(&mut 0, &|_| true, &mut Wake::new(now));
+        rig.with(|caller, wake| retries.poll(caller, 8, wake));
+        let mut due_at = |now| retries.take_due(&|_| true, &mut Wake::new(now));
         assert_eq!((due_at(5999), due_at(6000)), (None, Some((7, 1))));
     }
 
@@ -457,7 +511,7 @@ mod tests {
         assert_eq!(rig.sent(), "copy Whole at Some(2)");
         assert_eq!(
             retries.calls().next().unwrap().deadline(),
-            rig.now + 3000 + 4096
+            rig.now + 3000 + 32_768
         );
     }
 }

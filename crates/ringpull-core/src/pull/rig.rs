@@ -5,7 +5,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use super::caller::{Caller, Opaques};
-use super::effects::{Context, Effects, Event, Uncopied};
+use super::effects::{Context, Effects, Event, Lane, Uncopied};
 use crate::call::{MASTER, Millis, Unsent, Wake};
 use crate::settings::Settings;
 use crate::wire::code::response;
@@ -19,6 +19,7 @@ pub(super) struct Log {
     pub(super) opaque: i32,
     pub(super) events: Vec<Event>,
     pub(super) uncopied: Option<Uncopied>,
+    pub(super) is_link_busy: bool,
 }
 
 pub(super) struct Rig {
@@ -103,6 +104,11 @@ impl Effects for Log {
     fn send(&mut self, _: u8, opaque: i32, request: &Request<'_>) -> Result<(), Unsent> {
         self.opaque = opaque;
         self.sent.push(match request {
+            Request::Pull {
+                offset,
+                subscription,
+                ..
+            } if subscription.expression != "*" => format!("probe {offset}"),
             Request::Pull { offset, .. } => format!("pull {offset}"),
             Request::Commit { offset, .. } => format!("commit {offset}"),
             Request::SearchOffset { time_ms, .. } => format!("search {time_ms}"),
@@ -130,6 +136,10 @@ impl Effects for Log {
         self.events.push(event);
     }
 
+    fn is_delayed(&self, _: u8, _: Millis) -> bool {
+        self.is_link_busy
+    }
+
     fn begin_drain(&mut self) -> u64 {
         0
     }
@@ -138,7 +148,7 @@ impl Effects for Log {
         true
     }
 
-    fn suspect(&mut self, _: u8, _: Millis) {}
+    fn suspect(&mut self, _: u8, _: Lane, _: Millis) {}
     fn open(&mut self, _: u32) {}
     fn abort(&mut self) {}
     fn redeliver(&mut self, _: u64, _: i32) {}

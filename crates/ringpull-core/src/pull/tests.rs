@@ -103,6 +103,35 @@ fn a_reset_begins_a_new_tenure_and_never_past_the_end() {
 }
 
 #[test]
+fn a_pull_outlasts_its_deadline_while_the_link_is_busy() {
+    let mut bench = Bench::running();
+    bench.rig.log().is_link_busy = true;
+    bench.rig.now += 200_000;
+    assert_eq!(bench.poll(), "query");
+    assert_eq!(bench.queue.pulls_in_flight(), 1);
+    bench.rig.log().is_link_busy = false;
+    bench.poll();
+    assert_eq!(bench.queue.stall(), Some(Stall::Unreachable));
+}
+
+#[test]
+fn sparse_progress_is_committed_once_a_second_and_dense_progress_at_the_interval() {
+    for (end, due) in [(10, 1000), (50, 100)] {
+        let mut bench = Bench::running();
+        bench.admit_to(end);
+        bench.poll();
+        bench.queue.handle_finished(bench.queue.tenure(), 0..1);
+        assert_eq!(bench.poll(), "commit 1");
+        bench.answer(reply(response::SUCCESS));
+        bench.queue.handle_finished(bench.queue.tenure(), 1..end);
+        bench.rig.now += due - 1;
+        assert!(!bench.poll().contains("commit"));
+        bench.rig.now += 1;
+        assert!(bench.poll().contains("commit"));
+    }
+}
+
+#[test]
 fn a_queue_with_unfinished_messages_probes_for_a_reset() {
     let mut bench = Bench::running();
     bench.admit_to(10);

@@ -45,6 +45,7 @@ pub(crate) mod request_body;
 pub(crate) mod retry_copy;
 pub(crate) mod sign;
 mod string;
+pub(crate) mod survey;
 pub(crate) mod sys_flag;
 mod target;
 mod walker;

@@ -40,7 +40,7 @@ impl GroupEffects {
     ) -> Self {
         Self {
             now: 0,
-            links: Links::new(dialer, &config.name_servers),
+            links: Links::new(dialer, &config),
             placement,
             reporter: Reporter::new(config.clone()),
             config,
@@ -77,9 +77,7 @@ impl Effects for GroupEffects {
     }
 
     fn suspect(&mut self, peer: Peer, since: Millis) {
-        if let Some(peer) = self.links.get(peer) {
-            peer.link.suspect(since);
-        }
+        self.links.suspect(peer, since);
     }
 
     fn replica_moved(&mut self, broker: u16, replica: u8, address: Option<&str>) {

@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::sync::Arc;
 
 use ringpull_core::unstable::group::{Body, Peer};
 use ringpull_core::unstable::wire::Request;
 use ringpull_core::unstable::{Host, Millis, NEVER, Unsent};
 
+use super::scout::Scout;
+use crate::base::config::Config;
 use crate::reactor::{Net, SocketId};
 use crate::transport::connection::{Dialer, Link};
 use crate::transport::credentials::Credentials;
@@ -29,9 +32,11 @@ pub(super) struct PeerLink {
     pub(super) refusal: Option<String>,
     /// The reader of the present body, and the bytes that it has not taken yet.
     pub(super) body: Option<(BodyReader, Vec<u8>)>,
+    scout: Option<Scout>,
 }
 
 pub(super) struct Links {
+    config: Arc<Config>,
     dialer: Dialer,
     links: BTreeMap<Peer, PeerLink>,
     /// Links to addresses that left the route, to be closed at the next flush.
@@ -39,13 +44,14 @@ pub(super) struct Links {
 }
 
 impl Links {
-    pub(super) fn new(dialer: Dialer, name_servers: &[String]) -> Self {
+    pub(super) fn new(dialer: Dialer, config: &Arc<Config>) -> Self {
         let mut links = Self {
+            config: config.clone(),
             dialer,
             links: BTreeMap::new(),
             dropped: Vec::new(),
         };
-        for (index, address) in (0..).zip(name_servers) {
+        for (index, address) in (0..).zip(&config.name_servers) {
             links.set_address(Peer::NameServer(index), Some(address));
         }
         links
@@ -62,6 +68,7 @@ impl Links {
             link: Link::new(address),
             refusal: None,
             body: None,
+            scout: None,
         });
         self.links.extend(link.map(|link| (peer, link)));
     }
@@ -83,7 +90,24 @@ impl Links {
         request: &Request<'_>,
     ) -> Result<(), Unsent> {
         let link = &mut self.links.get_mut(&peer).ok_or(Unsent)?.link;
-        link.send(&self.dialer, opaque, request)
+        link.send(&self.dialer, opaque, request).map(drop)
+    }
+
+    /// A request that was sent at `since` has timed out.
+    pub(super) fn suspect(&mut self, peer: Peer, since: Millis) {
+        let Some(PeerLink { link, scout, .. }) = self.links.get_mut(&peer) else {
+            return;
+        };
+        if !matches!(peer, Peer::Broker(..)) || link.socket().is_none() {
+            link.suspect(since);
+        } else if link.seems_dead(since) {
+            scout.get_or_insert_with(|| Scout::new(link.address(), since));
+        }
+    }
+
+    pub(super) fn scout_of(&mut self, socket: SocketId) -> Option<&mut Scout> {
+        let mut scouts = self.links.values_mut().filter_map(|it| it.scout.as_mut());
+        scouts.find(|scout| scout.has_socket(socket))
     }
 
     /// Returns when to be called again at the latest. A link that fails is closed, and reported.
@@ -96,14 +120,25 @@ impl Links {
         for mut dropped in self.dropped.drain(..) {
             dropped.close(net, &io::Error::other("the route changed"), now);
         }
+        let group = &self.config.identity.group;
+        let question = (
+            &Request::Members { group },
+            self.config.machine.request_timeout_ms,
+        );
         let flush = |(peer, it): (&Peer, &mut PeerLink)| {
-            it.link
+            let scout = it.scout.as_mut();
+            let scouting = scout
+                .and_then(|scout| scout.poll(&mut it.link, (net, &self.dialer), question, now));
+            it.scout.take_if(|_| scouting.is_none());
+            let next = it
+                .link
                 .flush(net, &self.dialer, now)
                 .unwrap_or_else(|error| {
                     it.close(net, &error, now);
                     on_close(*peer);
                     now
-                })
+                });
+            next.min(scouting.unwrap_or(NEVER))
         };
         self.links.iter_mut().map(flush).fold(NEVER, Millis::min)
     }
@@ -133,6 +168,7 @@ impl Links {
 impl PeerLink {
     pub(super) fn close(&mut self, net: &mut dyn Net, cause: &io::Error, now: Millis) {
         self.link.close(net, cause, now);
-        (self.refusal, self.body) = (None, None);
+        self.scout.iter_mut().for_each(|it| it.close(net, now));
+        (self.refusal, self.body, self.scout) = (None, None, None);
     }
 }

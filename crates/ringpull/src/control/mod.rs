@@ -7,6 +7,7 @@ pub(crate) mod placement;
 mod rates;
 mod reception;
 mod report;
+mod scout;
 mod subscriptions;
 
 use std::io;
@@ -145,6 +146,9 @@ impl Engine for Control {
     }
 
     fn on_data(&mut self, socket: SocketId, bytes: &[u8]) -> io::Result<Wanted> {
+        if let Some(scout) = self.effects.links.scout_of(socket) {
+            scout.note_bytes(self.effects.now);
+        }
         let reception = Reception {
             group: &mut self.group,
             effects: &mut self.effects,
@@ -158,6 +162,8 @@ impl Engine for Control {
         if let Some((peer, link)) = self.effects.links.of(socket) {
             link.close(net, &cause, self.effects.now);
             self.group.handle_disconnect(peer);
+        } else if let Some(scout) = self.effects.links.scout_of(socket) {
+            scout.fail(net, self.effects.now);
         }
     }
 
@@ -165,8 +171,10 @@ impl Engine for Control {
         let deadline = self.poll(net);
         let (effects, phase) = (&self.effects, self.effects.reporter.phase());
         // The problems go first, so that `health` is true from the moment that `start` returns.
-        let problems = self.subscriptions.problems(&self.group, &effects.links);
-        self.registry.set_problems(problems);
+        if !self.group.has_skipped_poll() {
+            let problems = self.subscriptions.problems(&self.group, &effects.links);
+            self.registry.set_problems(problems);
+        }
         self.supervisor.advance(phase.clone());
         if let Phase::Stopped(_) = phase {
             return Next::Done;

@@ -10,6 +10,8 @@ use std::time::Duration;
 use ringpull_core::unstable::Millis;
 use ringpull_core::unstable::wire::operator::TraceResult;
 
+use super::keys::{Joined, KeyChains};
+use super::open::Open;
 use super::order::OrderState;
 use super::outcomes::Outcomes;
 use crate::handoff::job::Job;
@@ -21,45 +23,6 @@ use crate::observe::stats::Counts;
 
 /// The limit while the queue is not being given up.
 const NO_LIMIT: u64 = u64::MAX;
-
-/// A reply with unfinished entries.
-struct Open {
-    reply: Arc<SharedReply>,
-    /// The entries before this one are finished.
-    from: usize,
-    /// The entries before this one were claimed before the cursor was diverted, and will start.
-    ungated: usize,
-}
-
-impl Open {
-    fn new(reply: Arc<SharedReply>) -> Self {
-        Self {
-            reply,
-            from: 0,
-            ungated: 0,
-        }
-    }
-
-    /// The sequence number after its first `count` entries.
-    fn end_of(&self, count: usize) -> u64 {
-        let last = self.reply.entries[..count].last();
-        last.map_or(0, |entry| entry.sequence + 1)
-    }
-
-    fn end(&self) -> u64 {
-        self.end_of(self.reply.entries.len())
-    }
-
-    fn rest(&self) -> &[Entry] {
-        &self.reply.entries[self.from..]
-    }
-
-    fn parked(&self) -> impl Iterator<Item = &Entry> {
-        self.rest()
-            .iter()
-            .filter(|entry| entry.state.stage() == Stage::Parked)
-    }
-}
 
 /// Only the queue's loop touches it. Methods that can make a message runnable add its job to `jobs`,
 /// and those that can finish a reply return it to `buffers`.
@@ -107,6 +70,15 @@ impl Deliveries {
         &mut self.counts
     }
 
+    /// Tells it the time of the present turn.
+    #[inline]
+    pub(crate) fn set_time(&mut self, now: Millis) {
+        self.order
+            .keys()
+            .into_iter()
+            .for_each(|it| it.set_time(now));
+    }
+
     /// Drops all deliveries, and begins the next tenure if there is one.
     pub(crate) fn restart(
         &mut self,
@@ -114,10 +86,11 @@ impl Deliveries {
         buffers: &mut Buffers<SharedReply>,
     ) {
         self.abort();
+        self.open.iter().for_each(|open| open.reply.relay.cut());
         self.open
             .drain(..)
             .for_each(|open| buffers.retire(open.reply));
-        self.order.clear();
+        self.order.keys().into_iter().for_each(KeyChains::clear);
         (self.tenure, self.limit, self.left_end, self.bytes) = (tenure, NO_LIMIT, 0, 0);
     }
 
@@ -159,9 +132,15 @@ impl Deliveries {
         if self.limit != NO_LIMIT {
             reply.cursor.divert();
         }
-        self.order.admit(&reply, jobs);
+        if let OrderState::Concurrent { takes_turns } = self.order {
+            let has_turn = match self.open.back().filter(|_| takes_turns) {
+                Some(before) => before.reply.relay.follow_with(reply.clone()),
+                None => Some(reply.clone()),
+            };
+            jobs.extend(has_turn.map(Job::shared));
+        }
         self.open.push_back(Open::new(reply));
-        self.dispatch_in_order(jobs);
+        self.dispatch(jobs);
     }
 
     /// Takes the answers that handlers have written: from every reply, or only from those announced.
@@ -174,22 +153,28 @@ impl Deliveries {
     ) {
         debug_assert!(outcomes.is_empty());
         self.tenure.iter().for_each(|it| it.begin_collecting());
-        let is_shared = matches!(self.order, OrderState::Concurrent);
-        for open in &mut self.open {
-            if open.reply.has_completions.take() || everywhere {
-                open.from += outcomes.collect(&open.reply, open.from, is_shared);
+        let mut index = 0;
+        while let Some(open) = self.open.get_mut(index) {
+            let has_news = open.reply.has_completions.take() || everywhere;
+            if has_news {
+                open.from += outcomes.collect(&open.reply, open.from, self.order.is_concurrent());
             }
+            index += usize::from(!(has_news && self.retire_if_finished(index, buffers)));
         }
         for run in &outcomes.finished {
             self.counts.acked += run.end - run.start;
-            if matches!(self.order, OrderState::PerKey(_)) {
+            if self.order.keys().is_some() {
                 run.clone().for_each(|it| self.run_successor(it, jobs));
             }
         }
-        for (_, stage) in &outcomes.failed {
-            self.counts.failed += u64::from(*stage != Stage::Released);
+        for &(sequence, stage) in &outcomes.failed {
+            self.counts.failed += u64::from(stage != Stage::Released);
+            self.order
+                .keys()
+                .into_iter()
+                .for_each(|it| it.excuse(sequence));
         }
-        self.retire_finished(jobs, buffers);
+        self.dispatch(jobs);
     }
 
     /// Whether nothing is with a handler, and nothing that the gate would let through is on its way.
@@ -197,7 +182,7 @@ impl Deliveries {
         if matches!(self.order, OrderState::Serial) && self.next_run().is_some() {
             return false;
         }
-        let is_shared = matches!(self.order, OrderState::Concurrent);
+        let is_shared = self.order.is_concurrent();
         self.open.iter().all(|open| {
             // A worker marks a message just after it claims it. In between, the message looks as if
             // it were waiting, but it will start.
@@ -214,17 +199,8 @@ impl Deliveries {
 
     /// The message with this sequence number, if its reply is still open.
     pub(crate) fn message(&self, sequence: u64) -> Option<Message<'_>> {
-        let (reply, index) = self.find(sequence)?;
+        let (reply, index) = find(&self.open, sequence)?;
         Some(Message::new(reply, &reply.entries[index]))
-    }
-
-    fn find(&self, sequence: u64) -> Option<(&Arc<SharedReply>, usize)> {
-        let place = self.open.partition_point(|open| open.end() <= sequence);
-        let reply = &self.open.get(place)?.reply;
-        let index = reply
-            .entries
-            .binary_search_by_key(&sequence, |entry| entry.sequence);
-        Some((reply, index.ok()?))
     }
 
     /// Gives a parked message another attempt.
@@ -234,7 +210,7 @@ impl Deliveries {
         reconsume_times: i32,
         jobs: &mut VecDeque<Job>,
     ) {
-        if let Some((reply, index)) = self.find(sequence) {
+        if let Some((reply, index)) = find(&self.open, sequence) {
             reply.entries[index].begin_attempt(reconsume_times);
             if !self.order.is_sequential() {
                 jobs.push_back(Job::one(reply.clone(), index));
@@ -249,20 +225,51 @@ impl Deliveries {
         jobs: &mut VecDeque<Job>,
         buffers: &mut Buffers<SharedReply>,
     ) {
-        if let Some((reply, index)) = self.find(sequence) {
+        if let Some((reply, index)) = find(&self.open, sequence) {
             reply.entries[index].state.set(Stage::Done);
             self.run_successor(sequence, jobs);
-            self.retire_finished(jobs, buffers);
+            self.retire_if_finished(place_of(&self.open, sequence), buffers);
+            self.dispatch(jobs);
         }
     }
 
-    /// Starts the next job of a queue that has one at a time, if it is its turn.
-    pub(crate) fn dispatch_in_order(&mut self, jobs: &mut VecDeque<Job>) {
-        if self.order.is_sequential()
+    /// Makes the jobs whose turn it is in an ordered queue.
+    pub(crate) fn dispatch(&mut self, jobs: &mut VecDeque<Job>) {
+        if let Some(frontier) = self.order.keys().map(|keys| keys.frontier()) {
+            self.join_keys(frontier, jobs);
+        } else if self.order.is_sequential()
             && let Some(open) = self.next_run()
         {
             let is_serial = matches!(self.order, OrderState::Serial);
             jobs.push_back(Job::in_order(open.reply.clone(), open.from, is_serial));
+        }
+    }
+
+    fn join_keys(&mut self, frontier: u64, jobs: &mut VecDeque<Job>) -> Option<()> {
+        let place = place_of(&self.open, frontier);
+        let keys = self.order.keys()?;
+        for Open { reply, .. } in self.open.range(place..) {
+            let joined = reply.entries.partition_point(|it| it.sequence < frontier);
+            let entries = reply.entries.iter().enumerate().skip(joined);
+            for (index, entry) in entries.take_while(|(_, it)| it.sequence < self.limit) {
+                match keys.join(entry.sequence, &Message::new(reply, entry)) {
+                    Joined::First => jobs.push_back(Job::one(reply.clone(), index)),
+                    Joined::Behind => {}
+                    Joined::Refused => return None,
+                }
+            }
+        }
+        Some(())
+    }
+
+    /// Lets other keys go on past those whose handlers have outlasted the horizon.
+    pub(crate) fn excuse_slow_keys(&mut self, jobs: &mut VecDeque<Job>) {
+        if let Some(keys) = self.order.keys() {
+            keys.excuse_slow(|sequence| {
+                let stage = find(&self.open, sequence).map(|(it, at)| it.entries[at].state.stage());
+                matches!(stage, Some(Stage::Running(_) | Stage::Deferred))
+            });
+            self.dispatch(jobs);
         }
     }
 
@@ -276,27 +283,23 @@ impl Deliveries {
     fn run_successor(&mut self, finished: u64, jobs: &mut VecDeque<Job>) {
         let next = self
             .order
-            .finish(finished)
+            .keys()
+            .and_then(|keys| keys.finish(finished))
             .filter(|&next| next < self.limit);
-        if let Some((reply, index)) = next.and_then(|next| self.find(next)) {
+        if let Some((reply, index)) = next.and_then(|next| find(&self.open, next)) {
             jobs.push_back(Job::one(reply.clone(), index));
         }
     }
 
-    fn retire_finished(&mut self, jobs: &mut VecDeque<Job>, buffers: &mut Buffers<SharedReply>) {
-        let is_done = |entry: &&Entry| entry.state.stage() == Stage::Done;
-        let mut index = 0;
-        while let Some(open) = self.open.get_mut(index) {
-            open.from += open.rest().iter().take_while(is_done).count();
-            if !open.rest().is_empty() || open.reply.is_running() {
-                index += 1;
-            } else if let Some(open) = self.open.remove(index) {
-                self.bytes -= open.reply.charged;
-                self.left_end = self.left_end.max(open.end());
-                buffers.retire(open.reply);
-            }
+    /// Returns whether the reply at `index` was finished, and is gone.
+    fn retire_if_finished(&mut self, index: usize, buffers: &mut Buffers<SharedReply>) -> bool {
+        let is_finished = self.open[index].is_finished();
+        if is_finished && let Some(open) = self.open.remove(index) {
+            self.bytes -= open.reply.charged;
+            self.left_end = self.left_end.max(open.end());
+            buffers.retire(open.reply);
         }
-        self.dispatch_in_order(jobs);
+        is_finished
     }
 
     /// Fails the attempts that have taken longer than `timeout`, where the order allows that. A
@@ -314,7 +317,7 @@ impl Deliveries {
                 }
                 let message = Message::new(&open.reply, entry);
                 let (queue, offset) = (message.queue(), message.queue_offset());
-                if !matches!(self.order, OrderState::Concurrent) {
+                if !self.order.is_concurrent() {
                     tracing::warn!(%queue, offset, "a handler has exceeded the consume time-out; order makes us wait");
                 } else if entry.state.advance(state, Stage::Retry(0)).is_some() {
                     tracing::warn!(%queue, offset, "a handler has exceeded the consume time-out; the attempt has failed");
@@ -324,30 +327,85 @@ impl Deliveries {
         }
     }
 
-    /// A few parked messages would keep a whole reply in memory until their next attempt. This copies
-    /// them into a small buffer, and frees the reply.
+    /// A few messages that have failed, or wait behind their key, would keep a whole reply in memory.
+    /// This copies them into a small buffer, and frees the reply.
     pub(crate) fn copy_stragglers(&mut self, buffers: &mut Buffers<SharedReply>) {
-        for open in self.open.iter_mut().filter(|open| !open.reply.is_running()) {
-            let is_movable = |entry: &Entry| match entry.state.stage() {
-                Stage::Parked => open.reply.can_copy(entry),
-                stage => stage == Stage::Done,
-            };
-            if !open.rest().iter().all(is_movable) {
-                continue;
-            }
-            let len: usize = open.parked().map(|entry| entry.layout.size()).sum();
-            if len.max(1024) * 4 <= open.reply.charged
-                && let Some(mut copy) = buffers.take(len)
-            {
-                let reply = copy.get_mut();
-                open.parked()
-                    .for_each(|entry| reply.copy_entry(&open.reply, entry));
-                reply.tenure.clone_from(&open.reply.tenure);
-                let copy = buffers.share(copy);
-                self.bytes = self.bytes + copy.charged - open.reply.charged;
-                self.left_end = self.left_end.max(open.end());
-                buffers.retire(std::mem::replace(open, Open::new(copy)).reply);
+        let keeps_waiting = self.order.keys().is_some();
+        for index in 0..self.open.len() {
+            let open = &self.open[index];
+            if open.is_at_rest(keeps_waiting) && open.is_mostly_finished() {
+                // In the other orders every message passes the gate, which knows the highest.
+                if self.order.is_concurrent() {
+                    self.left_end = self.left_end.max(open.end());
+                }
+                self.shrink(index, NO_LIMIT, buffers);
             }
         }
+    }
+
+    /// If a failed message blocks an ordered queue: the first of the messages at its end that have no
+    /// job and lie past all that have started.
+    pub(crate) fn first_behind_failure(&self) -> Option<u64> {
+        let front = self.open.front().filter(|it| !it.reply.is_running())?;
+        if self.order.is_concurrent() || front.rest().first()?.state.stage() != Stage::Parked {
+            return None;
+        }
+        let started_end = self.tenure.as_ref()?.gate().passed();
+        let is_untouched = |entry: &&Entry| {
+            entry.sequence >= started_end && entry.state.get() == Snapshot::first(Stage::Waiting)
+        };
+        let from_back = self.open.iter().flat_map(Open::rest).rev();
+        let first = from_back.take_while(is_untouched).last()?.sequence;
+        // What comes before it in its reply is copied.
+        self.open[place_of(&self.open, first)]
+            .is_at_rest(true)
+            .then_some(first)
+    }
+
+    /// Drops the messages from [`first_behind_failure`](Self::first_behind_failure) on.
+    pub(crate) fn drop_from(&mut self, sequence: u64, buffers: &mut Buffers<SharedReply>) {
+        self.order
+            .keys()
+            .into_iter()
+            .for_each(|it| it.drop_from(sequence));
+        let place = place_of(&self.open, sequence);
+        let entries = self.open.range(place..).flat_map(Open::rest);
+        self.counts.received -= entries.filter(|it| it.sequence >= sequence).count() as u64;
+        let is_shared = self.open[place].has_unfinished_below(sequence);
+        for open in self.open.drain(place + usize::from(is_shared)..) {
+            self.bytes -= open.reply.charged;
+            buffers.retire(open.reply);
+        }
+        if is_shared {
+            self.shrink(place, sequence, buffers);
+        }
+    }
+
+    /// Puts a copy of its unfinished messages below `end` in the place of the reply at `index`.
+    fn shrink(&mut self, index: usize, end: u64, buffers: &mut Buffers<SharedReply>) {
+        let copy = self.open[index].copy(end, buffers);
+        self.bytes += copy.reply.charged;
+        let former = std::mem::replace(&mut self.open[index], copy).reply;
+        self.bytes -= former.charged;
+        buffers.retire(former);
+    }
+}
+
+/// The index of the first open reply with a message at or above `sequence`.
+fn place_of(open: &VecDeque<Open>, sequence: u64) -> usize {
+    open.partition_point(|open| open.end() <= sequence)
+}
+
+/// A message's reply, and its index there.
+fn find(open: &VecDeque<Open>, sequence: u64) -> Option<(&Arc<SharedReply>, usize)> {
+    let reply = &open.get(place_of(open, sequence))?.reply;
+    let index = (reply.entries).binary_search_by_key(&sequence, |entry| entry.sequence);
+    Some((reply, index.ok()?))
+}
+
+impl Drop for Deliveries {
+    /// Each reply holds the next until its turn, and dropping a long chain would overflow the stack.
+    fn drop(&mut self) {
+        self.open.iter().for_each(|open| open.reply.relay.cut());
     }
 }

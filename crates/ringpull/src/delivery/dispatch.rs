@@ -51,8 +51,10 @@ impl Dispatcher {
             }
             offered += 1;
         }
+        // A reply that follows another of its queue makes no job, and waits for that one's.
+        let is_news = offered > 0 || (messages > 0 && self.pool.has_jobs());
         // A worker woken for one message needs no help, so the usual quiet case sets no timer.
-        if offered > 0 && (!roster.call_worker() || offered > 1 || messages > 1) {
+        if is_news && (!roster.call_worker() || offered > 1 || messages > 1) {
             self.help_at = self.help_at.min(now + HELP_AFTER_MS);
         }
     }

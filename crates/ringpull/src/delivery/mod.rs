@@ -5,6 +5,8 @@
 
 pub(crate) mod deliveries;
 pub(crate) mod dispatch;
+pub(crate) mod keys;
+mod open;
 pub(crate) mod order;
 pub(crate) mod outcomes;
 pub(crate) mod runner;

@@ -78,6 +78,11 @@ impl Gate {
         }
     }
 
+    /// The sequence number after the highest message that has passed.
+    pub(crate) fn passed(&self) -> u64 {
+        self.0.load(Ordering::Acquire) & !CLOSED
+    }
+
     /// Returns the number below which messages may still start.
     pub(crate) fn close(&self) -> u64 {
         self.0.fetch_or(CLOSED, Ordering::AcqRel) & !CLOSED

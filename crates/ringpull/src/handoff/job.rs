@@ -97,6 +97,19 @@ impl Job {
             && claimed().saturating_add(batch_size) < self.reply.entries.len()
     }
 
+    /// Whether other workers have claimed all of it.
+    pub(super) fn is_exhausted(&self) -> bool {
+        self.reply.cursor.claimed() >= self.reply.entries.len()
+    }
+
+    /// The job for the queue's next reply, if that has come. See [`Relay`](super::relay::Relay).
+    pub(super) fn pass_on(&self) -> Option<Self> {
+        let is_shared = self.reach == Reach::Shared;
+        is_shared
+            .then(|| self.reply.relay.pass())?
+            .map(Self::shared)
+    }
+
     #[inline]
     pub(crate) fn singles(&self) -> Option<Singles<'_>> {
         (self.reach == Reach::Shared && !self.is_spent).then(|| Singles {

@@ -13,6 +13,7 @@ pub(crate) mod job;
 pub(crate) mod message;
 pub(crate) mod pool;
 pub(crate) mod pulse;
+pub(crate) mod relay;
 pub(crate) mod reply;
 pub(crate) mod roster;
 pub(crate) mod signal;

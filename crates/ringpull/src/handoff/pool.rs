@@ -40,13 +40,20 @@ impl Pool {
         self.ready.push(job)
     }
 
-    /// Takes a job. What one claim of `batch_size` leaves of it stays on offer to other workers.
+    /// Takes a job. What one claim of `batch_size` leaves of its queue stays on offer to other workers.
     pub(crate) fn take(&self, batch_size: usize) -> Option<Job> {
-        let job = self.ready.pop()?;
-        if job.is_divisible(batch_size) {
-            // Should the ring be full, this worker does the rest of the reply alone.
-            let _ = self.ready.push(Job::shared(job.reply().clone()));
-        }
+        let mut job = self.ready.pop()?;
+        let rest = loop {
+            if job.is_divisible(batch_size) {
+                break Some(Job::shared(job.reply().clone()));
+            }
+            match job.pass_on() {
+                Some(next) if job.is_exhausted() => job = next,
+                next => break next,
+            }
+        };
+        let fits = rest.is_none_or(|rest| self.ready.push(rest).is_ok());
+        debug_assert!(fits, "the ring has a place for every worker");
         if !self.roster.is_quick() && self.has_jobs() {
             self.roster.wake_one();
         }

@@ -12,9 +12,10 @@ use ringpull_core::unstable::wire::{Layout, PlainRecord, Record};
 use super::doorbell::Urgency;
 use super::gate::{Cursor, Gate};
 use super::inbox::Inbox;
+use super::relay::Relay;
 use super::signal;
 use super::signal::{Flag, Streaming};
-use super::state::{Stage, State};
+use super::state::State;
 use crate::base::queue::MessageQueue;
 use crate::memory::buffers::Buffer;
 use crate::observe::timing::Probe;
@@ -199,6 +200,7 @@ pub(crate) struct SharedReply {
     /// What the memory budget was charged for it.
     pub(crate) charged: usize,
     pub(crate) cursor: Cursor,
+    pub(crate) relay: Relay<Arc<Self>>,
     /// A job that runs the entries in order is out. The loop sets it before it offers the job, and
     /// the worker clears it with `Release`, so a loop that finds it clear sees every outcome.
     pub(super) is_running: AtomicBool,
@@ -244,25 +246,56 @@ impl SharedReply {
         self.is_running.load(Ordering::Acquire)
     }
 
-    /// Whether [`copy_entry`](Self::copy_entry) can take the entry, which needs a record to itself.
-    pub(crate) fn can_copy(&self, entry: &Entry) -> bool {
-        !entry.body.is_decompressed() && !self.record(entry).is_inner_batch()
+    /// The bytes that a copy of these entries needs, in its buffer and for decompressed bodies.
+    pub(crate) fn copy_size<'a>(&self, entries: impl Iterator<Item = &'a Entry>) -> (usize, usize) {
+        let (mut records, mut expanded, mut last_at) = (0, 0, None);
+        for entry in entries {
+            // The messages of an inner batch share their record.
+            if last_at.replace(entry.record_at) != Some(entry.record_at) {
+                records += entry.layout.size();
+            }
+            let spans = [entry.body, entry.properties].into_iter();
+            let spans = spans.filter(|span| span.is_decompressed());
+            expanded += spans.map(|span| span.range().len()).sum::<usize>();
+        }
+        (records, expanded)
     }
 
-    /// Appends a parked message of another reply, with its record.
-    pub(crate) fn copy_entry(&mut self, from: &Self, entry: &Entry) {
-        let (record, at) = (from.record(entry), self.filled);
-        self.filled += record.size();
-        self.buffer[at..self.filled].copy_from_slice(record.as_bytes());
-        let span = |range| Span::new(at, range, false);
-        let content = (
-            entry.flag,
-            span(Layout::of(record).body_range()),
-            span(Layout::of(record).properties_range()),
-        );
-        let copy = Entry::new(entry.sequence, record, at, content);
-        copy.state.set(Stage::Parked);
-        self.entries.push(copy);
+    /// Appends entries of another reply with their records. No job or ticket may have them.
+    pub(crate) fn copy_entries<'a>(
+        &mut self,
+        from: &Self,
+        entries: impl Iterator<Item = &'a Entry>,
+    ) {
+        let (mut at, mut last_at) = (0, None);
+        for entry in entries {
+            let record = from.record(entry);
+            if last_at.replace(entry.record_at) != Some(entry.record_at) {
+                at = self.filled;
+                self.filled += record.size();
+                self.buffer[at..self.filled].copy_from_slice(record.as_bytes());
+            }
+            let mut moved = |span: Span| {
+                let (range, len) = (span.range(), self.decompressed.len());
+                if span.is_decompressed() {
+                    self.decompressed.extend_from_slice(from.bytes(span));
+                    return Span::new(len, 0..range.len(), true);
+                }
+                let within = range.start.saturating_sub(entry.record_at as usize);
+                Span::new(at + within, 0..range.len(), false)
+            };
+            let copy = Entry {
+                record_at: at as u32,
+                body: moved(entry.body),
+                properties: moved(entry.properties),
+                state: State::default(),
+                reconsume_times: entry.reconsume_times.load(Ordering::Relaxed).into(),
+                seen_started_at: AtomicU32::default(),
+                ..*entry
+            };
+            copy.state.set(entry.state.stage());
+            self.entries.push(copy);
+        }
     }
 
     /// Tells the loop that states have changed.

@@ -5,15 +5,17 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 /// With many queues an even share is smaller than one reply, so a share is never below this.
 const MIN_SHARE_BYTES: usize = 1024 * 1024;
 
-/// Pulls are withheld once three quarters are used. The last quarter is kept for the replies that
-/// were asked for by then.
+/// Pulls are withheld once three quarters are used or promised. The last quarter is kept for replies
+/// that are larger than expected, and for those of parked pulls.
 ///
-/// Both counts guard no other memory, and a stale one only delays or admits one pull, so every
-/// access is `Relaxed`.
+/// The counts guard no other memory, and a stale one only delays or admits one pull, so every access
+/// is `Relaxed`.
 pub(crate) struct Budget {
     limit: usize,
     /// Written by every loop.
     used: AtomicUsize,
+    /// What the replies on their way are expected to need. Written by every loop.
+    promised: AtomicUsize,
     /// How many queues share the budget. Written by the control thread.
     queues: AtomicUsize,
 }
@@ -23,6 +25,7 @@ impl Budget {
         Self {
             limit,
             used: AtomicUsize::new(0),
+            promised: AtomicUsize::new(0),
             queues: AtomicUsize::new(0),
         }
     }
@@ -36,8 +39,35 @@ impl Budget {
         self.working_limit().saturating_sub(self.used())
     }
 
-    /// What one queue may hold and still be pulled.
-    pub(crate) fn share(&self) -> usize {
+    /// Whether so much is used that a queue which is blocked should not sit on more.
+    pub(crate) fn is_tight(&self) -> bool {
+        self.used() >= self.working_limit() / 2
+    }
+
+    /// What a queue that holds or awaits `own` bytes may still ask for, with `promised` bytes on
+    /// their way. The less it has, the further it may fill the budget, so that queues which are
+    /// stuck leave room for those that are not.
+    pub(crate) fn room_for(&self, own: usize, promised: usize) -> usize {
+        let (limit, taken) = (self.working_limit(), self.used() + promised);
+        if own == 0 {
+            return limit.saturating_sub(taken);
+        }
+        let within_share = (limit - limit / 6).saturating_sub(taken);
+        let unused_by_others = (limit / 2).saturating_sub(taken);
+        (within_share.min(self.share().saturating_sub(own))).max(unused_by_others)
+    }
+
+    /// Turns a loop's promise of `from` bytes into one of `to`. Returns what the others have promised.
+    pub(crate) fn promise(&self, from: usize, to: usize) -> usize {
+        let before = match to.wrapping_sub(from) {
+            0 => self.promised.load(Ordering::Relaxed),
+            change => self.promised.fetch_add(change, Ordering::Relaxed),
+        };
+        before - from
+    }
+
+    /// What one queue may hold and still be pulled, when half of the room is taken.
+    fn share(&self) -> usize {
         let even = self.working_limit() / self.queues.load(Ordering::Relaxed).max(1);
         even.max(MIN_SHARE_BYTES.min(self.limit / 8))
     }

@@ -18,6 +18,13 @@ pub(crate) trait Buffer {
     fn charged(&mut self) -> &mut usize;
 }
 
+/// Sizes are rounded up so that buffers can be reused. Four sizes to each doubling waste at most a
+/// quarter.
+fn capacity_for(len: usize) -> usize {
+    let step = (len.next_power_of_two() / 8).max(MIN_CAPACITY);
+    len.max(MIN_CAPACITY).next_multiple_of(step)
+}
+
 /// A buffer that only the loop can reach, and may therefore write.
 pub(crate) struct Unshared<B>(Arc<B>);
 
@@ -56,19 +63,23 @@ impl<B: Buffer> Buffers<B> {
 
     /// A buffer for `len` bytes, if the budget has room.
     pub(crate) fn take(&mut self, len: usize) -> Option<Unshared<B>> {
-        // Sizes are rounded up so that buffers can be reused. Four sizes to each doubling waste at
-        // most a quarter.
-        let step = (len.next_power_of_two() / 8).max(MIN_CAPACITY);
-        let capacity = len.max(MIN_CAPACITY).next_multiple_of(step);
-        if !self.budget.try_charge(capacity) {
-            return None;
-        }
+        let capacity = capacity_for(len);
+        (self.budget.try_charge(capacity)).then(|| self.charged_buffer(capacity))
+    }
+
+    /// A buffer for `len` bytes that takes the place of another, so it needs no room.
+    pub(crate) fn take_replacement(&mut self, len: usize) -> Unshared<B> {
+        self.budget.adjust(0, capacity_for(len));
+        self.charged_buffer(capacity_for(len))
+    }
+
+    fn charged_buffer(&mut self, capacity: usize) -> Unshared<B> {
         let mut fitting = self.free.range_mut(capacity..=2 * capacity);
         let recycled = fitting.find_map(|(_, buffers)| buffers.pop());
         self.free_bytes -= recycled.as_ref().map_or(0, |buffer| buffer.0.footprint());
         let mut buffer = recycled.unwrap_or_else(|| Unshared(Arc::new(B::with_capacity(capacity))));
         *buffer.get_mut().charged() = capacity;
-        Some(buffer)
+        buffer
     }
 
     /// Opens a filled buffer to other threads. Filling made it grow, so its charge is corrected.

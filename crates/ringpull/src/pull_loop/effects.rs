@@ -3,12 +3,14 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use ringpull_core::unstable::pull::{Effects, Event, Uncopied};
+use ringpull_core::unstable::pull::{Effects, Event, Lane, Routine, Uncopied};
 use ringpull_core::unstable::wire::{Content, Extent, Request, RetryCopy};
 use ringpull_core::unstable::{MASTER, Millis, Unsent};
 
+use super::checks::Checks;
 use super::links::Links;
 use super::report::Reporter;
+use super::surveys::{Question, Surveys};
 use crate::base::config::Config;
 use crate::delivery::deliveries::Deliveries;
 use crate::handoff::job::Job;
@@ -30,6 +32,8 @@ pub(crate) struct LoopEffects {
     /// The time of the present turn.
     pub(super) now: Millis,
     pub(super) links: Links,
+    pub(super) surveys: Surveys,
+    pub(super) checks: Checks,
     pub(super) buffers: Buffers<SharedReply>,
     pub(super) decompressor: Decompressor,
     pub(super) stopwatch: Stopwatch,
@@ -48,6 +52,7 @@ impl LoopEffects {
     /// For the loop with this index.
     pub(crate) fn new(
         index: usize,
+        config: Arc<Config>,
         mail: Arc<Mail>,
         dialer: Dialer,
         budget: Arc<Budget>,
@@ -56,7 +61,9 @@ impl LoopEffects {
     ) -> Self {
         Self {
             now: 0,
-            links: Links::new(dialer),
+            links: Links::new(config, dialer),
+            surveys: Surveys::default(),
+            checks: Checks::default(),
             buffers: Buffers::new(budget),
             decompressor: Decompressor::default(),
             stopwatch: Stopwatch::default(),
@@ -79,23 +86,47 @@ pub(super) struct QueueEffects<'a> {
     pub(super) deliveries: &'a mut Deliveries,
     /// The broker answers a pull below this offset at once, so such a pull can be timed.
     pub(super) known_end: Option<u64>,
+    /// The size of the queue's typical record.
+    pub(super) record_bytes: usize,
 }
 
 impl Effects for QueueEffects<'_> {
     fn send(&mut self, replica: u8, opaque: i32, request: &Request<'_>) -> Result<(), Unsent> {
-        let (outer, spec) = (&mut *self.outer, self.spec);
-
-        outer
-            .links
-            .send(spec.key.broker, replica, opaque, request)?;
+        let outer = &mut *self.outer;
+        let (link, _) = (outer.links).send((self.spec.key.broker, replica), opaque, request)?;
         if let Request::Pull {
             hold_ms, offset, ..
         } = *request
-            && (hold_ms == 0 || Some(offset) < self.known_end)
         {
-            outer.stopwatch.note_pull(outer.now, opaque);
+            let is_prompt = hold_ms == 0 || Some(offset) < self.known_end;
+            link.flow.note_pull(opaque, is_prompt, outer.now);
+            if is_prompt {
+                outer.stopwatch.note_pull(outer.now, opaque);
+            }
         }
         Ok(())
+    }
+
+    fn defer(&mut self, opaque: i32, routine: Routine) -> bool {
+        self.outer.surveys.defer(Question {
+            key: self.spec.key,
+            slot: self.spec.slot,
+            opaque,
+            routine,
+        });
+        true
+    }
+
+    fn book_check(&mut self) -> Millis {
+        let (outer, key) = (&mut *self.outer, self.spec.key);
+        let rate = outer.links.outlook(key.broker, outer.now).rate;
+        (outer.checks).book(key, self.spec.slot, (self.record_bytes, rate), outer.now)
+    }
+
+    fn is_delayed(&self, replica: u8, deadline: Millis) -> bool {
+        let link = (self.outer.links).get(self.spec.key.broker, replica, Lane::Pulls);
+        let patience = self.config.machine.request_timeout_ms;
+        link.is_some_and(|it| it.flow.is_delayed(deadline, patience, self.outer.now))
     }
 
     fn ask_local_store(&mut self, opaque: i32, request: &Request<'_>) -> Result<(), Unsent> {
@@ -105,6 +136,11 @@ impl Effects for QueueEffects<'_> {
     }
 
     fn send_copy(&mut self, opaque: i32, copy: &RetryCopy<'_>) -> Result<(), Uncopied> {
+        let (links, broker, now) = (&mut self.outer.links, self.spec.key.broker, self.outer.now);
+        let link = links.get_mut(broker, MASTER, Lane::Copies);
+        if link.is_some_and(|it| it.uploads.is_full(now)) {
+            return Err(Uncopied::Busy);
+        }
         let message = self.deliveries.message(copy.origin.offset);
         let message = message.ok_or(Uncopied::NotHeld)?;
         let record = message.record();
@@ -124,18 +160,19 @@ impl Effects for QueueEffects<'_> {
             sys_flag,
         });
         let request = Request::RetryCopy(&RetryCopy { content, ..*copy });
-        let (links, broker) = (&mut self.outer.links, self.spec.key.broker);
-        let index = links.find(broker, MASTER).map_err(|_| Uncopied::Unsent)?;
-        if links.at(index).link.is_congested() {
-            return Err(Uncopied::Busy);
-        }
-        let sent = links.send(broker, MASTER, opaque, &request);
-        sent.map_err(|Unsent| Uncopied::Unsent)
+        let sent = links.send((broker, MASTER), opaque, &request);
+        let (link, bytes) = sent.map_err(|Unsent| Uncopied::Unsent)?;
+        (link.uploads).add(opaque, bytes, now + self.config.machine.request_timeout_ms);
+        Ok(())
     }
 
-    fn suspect(&mut self, replica: u8, since: Millis) {
-        if let Ok(index) = self.outer.links.find(self.spec.key.broker, replica) {
-            self.outer.links.at(index).link.suspect(since);
+    fn suspect(&mut self, replica: u8, lane: Lane, since: Millis) {
+        if let Some(it) = self
+            .outer
+            .links
+            .get_mut(self.spec.key.broker, replica, lane)
+        {
+            it.link.suspect(since);
         }
     }
 
@@ -181,6 +218,9 @@ impl Effects for QueueEffects<'_> {
 
     fn report(&mut self, event: Event) {
         let (outer, deliveries) = (&mut *self.outer, &mut *self.deliveries);
+        if matches!(event, Event::Replaced { .. }) {
+            outer.checks.note_replaced(self.spec.key, outer.now);
+        }
         (outer.reporter).report(&event, outer.now, self.spec, deliveries, &outer.links);
     }
 }

@@ -27,6 +27,8 @@ const BODY_SILENCE_MS: Millis = 30_000;
 pub(super) struct Payload {
     /// `None` if it has no records, or the budget had no room for them.
     pub(super) records: Option<Unshared<SharedReply>>,
+    /// How many bytes of records the broker sent.
+    pub(super) sent_bytes: usize,
     /// The records went on beyond what was kept.
     pub(super) is_cut: bool,
     /// Without `records`: the body, or the first bytes of the records that found no room.
@@ -84,7 +86,7 @@ impl Incoming {
         buffers: &mut Buffers<SharedReply>,
     ) {
         self.kept = len.min((max_message_size + RECORD_OVERHEAD_BYTES).max(MIN_KEPT_BYTES));
-        self.frame.payload.is_cut = self.kept < len;
+        (self.frame.payload.sent_bytes, self.frame.payload.is_cut) = (len, self.kept < len);
         self.frame.payload.records = buffers.take(self.kept + LOOKAHEAD_BYTES);
     }
 

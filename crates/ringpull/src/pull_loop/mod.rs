@@ -3,7 +3,11 @@
 //! In each turn it takes commands, takes the bytes that have arrived, hands new messages to
 //! handlers, collects their outcomes, polls the queues' machines, and sends what those asked for.
 
+mod admission;
+mod checks;
 pub(crate) mod effects;
+mod flow;
+mod forecast;
 mod gather;
 mod incoming;
 mod intake;
@@ -14,6 +18,8 @@ mod queues;
 mod reception;
 mod report;
 mod schedule;
+mod surveys;
+mod uploads;
 
 use std::io;
 use std::sync::Arc;
@@ -29,7 +35,7 @@ use self::reception::Reception;
 use crate::base::config::Config;
 use crate::base::time::millis;
 use crate::delivery::dispatch::Dispatcher;
-use crate::delivery::order::KeyFunction;
+use crate::delivery::keys::KeyFunction;
 use crate::handoff::doorbell::Urgency;
 use crate::mail::{ControlCommand, LoopCommand};
 use crate::memory::decompress::Decompressor;
@@ -95,7 +101,7 @@ impl PullLoop {
                 replica,
                 address,
             } => {
-                if let Ok(index) = outer.links.find(broker, replica) {
+                for index in outer.links.of_replica(broker, replica) {
                     self.close_link(net, index, &io::Error::other("the route changed"));
                 }
                 (self.effects.links).set_address(broker, replica, address.as_deref());
@@ -130,13 +136,12 @@ impl PullLoop {
     fn close_link(&mut self, net: &mut dyn Net, index: usize, cause: &io::Error) {
         let outer = &mut self.effects;
         let closed = outer.links.at(index);
-        let (broker, replica) = (closed.broker, closed.replica);
-        closed.link.close(net, cause, outer.now);
-        let half_read = std::mem::take(&mut closed.incoming).take_frame();
+        let (broker, replica, lane) = (closed.broker, closed.replica, closed.lane);
+        let half_read = closed.close(net, cause, outer.now).take_frame();
         half_read.payload.discard(&mut outer.buffers);
         outer.stopwatch.forget_pulls();
         self.queues.tell_all(Some(broker), outer, |machine, _, _| {
-            machine.handle_disconnect(replica)
+            machine.handle_lane_closed(replica, lane)
         });
     }
 
@@ -154,7 +159,8 @@ impl PullLoop {
 
     fn dispatch(&mut self) {
         let outer = &mut self.effects;
-        (self.dispatcher).dispatch(&mut outer.jobs, outer.new_messages, outer.now);
+        let messages = std::mem::take(&mut outer.new_messages);
+        (self.dispatcher).dispatch(&mut outer.jobs, messages, outer.now);
     }
 
     fn housekeep(&mut self) {
@@ -183,10 +189,13 @@ impl PullLoop {
 
     fn next_deadline(&self) -> Millis {
         let schedule = self.queues.schedule();
-        let sweeps = schedule.needs_sweeps() || self.effects.buffers.has_lent();
+        let sweeps = schedule.needs_sweeps()
+            || self.queues.admission().has_line()
+            || self.effects.buffers.has_lent();
         (schedule.next_timer())
             .min(if sweeps { self.sweep_at } else { NEVER })
             .min(self.trim_at())
+            .min(self.effects.surveys.deadline())
             .min(self.dispatcher.deadline())
             .min(self.effects.now + MAX_SLEEP_MS)
     }
@@ -233,7 +242,7 @@ impl Engine for PullLoop {
         let links_due = self.flush_links(net);
         self.dispatch();
 
-        let load = self.queues.schedule().load();
+        let admission = self.queues.admission();
         if has_more && self.dispatcher.has_offered() {
             // A worker that shares this CPU should get the messages while they are in its cache.
             return Next::Pause(Duration::ZERO);
@@ -241,8 +250,8 @@ impl Engine for PullLoop {
         if has_more || self.queues.schedule().has_dirty() || links_due <= self.effects.now {
             return Next::Again;
         }
-        if has_messages && load.backlogged >= gather::FROM_QUEUES {
-            return Next::Pause(self.gather.pause(now, load.pulls_in_flight));
+        if has_messages && admission.backlogged() >= gather::FROM_QUEUES {
+            return Next::Pause(self.gather.pause(now, admission.pulls_in_flight()));
         }
         self.dispatcher.flush();
         if now < self.active_at.saturating_add(self.config.spin) {
@@ -250,7 +259,10 @@ impl Engine for PullLoop {
         }
         // An acknowledgement is worth a wake-up only if something waits for it. Otherwise the next
         // sweep is soon enough.
-        let least = match load.awaiting_handlers > 0 || !self.effects.jobs.is_empty() {
+        let least = match self.queues.schedule().awaits_handlers()
+            || admission.has_line()
+            || !self.effects.jobs.is_empty()
+        {
             true => Urgency::Routine,
             false => Urgency::Urgent,
         };

@@ -4,25 +4,33 @@
 
 use std::sync::Arc;
 
-use ringpull_core::unstable::pull::{Body, Context, Disposition, Ending, Failure};
+use ringpull_core::unstable::pull::{Allowance, Body, Context, Disposition, Ending, Failure};
+use ringpull_core::unstable::wire::code::response;
 use ringpull_core::unstable::wire::{RecordHead, Reply, Subscription};
-use ringpull_core::unstable::{Host, Millis, Queue};
+use ringpull_core::unstable::{Host, Millis, Queue, QueueKey};
 use ringpull_core::{Order, Stall};
 
+use super::admission::{Admission, Demand, Size};
 use super::effects::{LoopEffects, QueueEffects};
+use super::forecast::Forecast;
 use super::incoming::Payload;
 use super::intake::Intake;
 use super::prefetch::prefetch;
-use super::schedule::{Load, Schedule};
+use super::schedule::Schedule;
 use crate::base::config::Config;
 use crate::delivery::deliveries::Deliveries;
-use crate::delivery::order::{KeyFunction, OrderState};
+use crate::delivery::keys::KeySettings;
+use crate::delivery::order::OrderState;
 use crate::delivery::outcomes::Outcomes;
 use crate::handoff::message::Message;
 use crate::handoff::reply::Tenure;
 use crate::handoff::state::Stage;
 use crate::mail::QueueSpec;
+use crate::memory::budget::Budget;
 use crate::observe::stats::{Counts, QueueSnapshot};
+
+/// A failure that blocks a queue for this long has outlasted one retry at the default pause.
+const BLOCKED_MS: Millis = 1500;
 
 pub(super) struct OwnedQueue {
     machine: Queue<Host>,
@@ -33,25 +41,24 @@ pub(super) struct OwnedQueue {
     retry_queues: Option<u32>,
     /// Replies that came before their turn, by `opaque`.
     held: Vec<(i32, Payload)>,
-    /// The size of the last reply, which the next is likely to have too.
-    reply_bytes: usize,
-    /// The average size of that reply's records.
-    record_bytes: usize,
+    forecast: Forecast,
+    /// The tenure in which the queue gave back what it had fetched, and from which offset on.
+    given_back: Option<(u32, u64)>,
     /// The lowest unfinished offset, and since when it is that.
     oldest: Option<(u64, Millis)>,
 }
 
 impl OwnedQueue {
-    pub(super) fn new(config: Arc<Config>, spec: QueueSpec, key_of: &KeyFunction) -> Self {
+    pub(super) fn new(config: Arc<Config>, spec: QueueSpec, keys: &KeySettings) -> Self {
         Self {
             machine: Queue::new(spec.slot),
-            deliveries: Deliveries::new(OrderState::new(config.machine.order, key_of)),
+            deliveries: Deliveries::new(OrderState::new(config.machine.order, keys)),
             config,
             spec,
             retry_queues: None,
             held: Vec::new(),
-            reply_bytes: 0,
-            record_bytes: 0,
+            forecast: Forecast::default(),
+            given_back: None,
             oldest: None,
         }
     }
@@ -60,8 +67,8 @@ impl OwnedQueue {
         self.spec.key.broker
     }
 
-    pub(super) fn reply_bytes(&self) -> usize {
-        self.reply_bytes
+    pub(super) fn key(&self) -> QueueKey {
+        self.spec.key
     }
 
     pub(super) fn has_deliveries(&self) -> bool {
@@ -70,6 +77,9 @@ impl OwnedQueue {
 
     /// Its slot has been assigned again, to the same queue or another.
     pub(super) fn respecify(&mut self, spec: QueueSpec) {
+        if spec.queue != self.spec.queue {
+            self.forecast = Forecast::default();
+        }
         (self.spec, *self.deliveries.counts()) = (spec, Counts::default());
     }
 
@@ -86,6 +96,7 @@ impl OwnedQueue {
         act: impl FnOnce(&mut Queue<Host>, &Context<'_>, &mut QueueEffects<'_>) -> T,
     ) -> T {
         let (config, spec) = (&*self.config, &self.spec);
+        self.deliveries.set_time(outer.now);
         let context = Context {
             now: outer.now,
             settings: &config.machine,
@@ -110,6 +121,7 @@ impl OwnedQueue {
             spec,
             deliveries: &mut self.deliveries,
             known_end: self.machine.known_end(),
+            record_bytes: self.forecast.record_bytes(),
         };
         act(&mut self.machine, &context, &mut effects)
     }
@@ -119,6 +131,7 @@ impl OwnedQueue {
         opaque: i32,
         reply: &Reply,
         payload: Payload,
+        admission: &mut Admission,
         outer: &mut LoopEffects,
     ) {
         let metrics = &*self.spec.metrics;
@@ -129,6 +142,10 @@ impl OwnedQueue {
         outer.stopwatch.note_reply(opaque, &metrics.recorder);
         if reply.next_offset.is_some() {
             self.deliveries.counts().pulled_at = outer.now;
+        }
+        // A probe is answered like a pull that matched nothing, and says nothing of sizes.
+        if reply.next_offset.is_some() && self.machine.is_pull(opaque) {
+            self.note_size(reply, payload.sent_bytes, admission, outer.buffers.budget());
         }
         match self.drive(outer, |machine, context, effects| {
             machine.handle_reply(context, opaque, reply, effects)
@@ -162,9 +179,29 @@ impl OwnedQueue {
         }
     }
 
+    /// A pull was answered with so many bytes of records.
+    fn note_size(
+        &mut self,
+        reply: &Reply,
+        bytes: usize,
+        admission: &mut Admission,
+        budget: &Budget,
+    ) {
+        let is_first = self.forecast.reply().is_none();
+        // The retry topic is nearly always empty, whatever the others hold.
+        if is_first && self.spec.queue.wire_topic() != self.config.identity.retry_topic {
+            admission.note_first_reply(self.broker(), bytes);
+        }
+        if bytes > 0 {
+            admission.note_records(self.broker(), bytes, budget);
+        } else if is_first || reply.code == response::PULL_RETRY {
+            self.forecast.note_empty();
+        }
+    }
+
     /// Unpacks the records of the reply that is next in line, and hands its messages on.
     fn accept(&mut self, mut payload: Payload, outer: &mut LoopEffects) {
-        let is_paused = outer.mail.is_paused();
+        let (is_paused, cursor_before) = (outer.mail.is_paused(), self.cursor());
         self.drive(outer, |machine, context, effects| {
             let mut intake = Intake {
                 machine,
@@ -178,16 +215,21 @@ impl OwnedQueue {
             };
             machine.end_reply(context, ending, effects);
         });
+        let kept = payload.records.as_ref().map(|records| records.get());
+        let messages = kept.map_or(0, |reply| reply.entries.len());
+        let size = Size {
+            on_wire: payload.sent_bytes,
+            in_memory: kept.map_or(0, |reply| reply.charged + reply.decompressed.len()),
+        };
+        let offsets = self.cursor().saturating_sub(cursor_before) as usize;
+        (self.forecast).note_records(size, (offsets, messages), self.is_behind());
         let Some(mut records) = payload.records else {
             return;
         };
-        let reply = records.get_mut();
-        let messages = reply.entries.len();
-        self.reply_bytes = reply.filled + reply.decompressed.len();
         if messages == 0 {
             return outer.buffers.put(records);
         }
-        self.record_bytes = reply.filled / messages;
+        let reply = records.get_mut();
         reply.tenure = self.deliveries.tenure().cloned();
         reply.probe = (outer.stopwatch).probe(outer.now, messages, &self.spec.metrics.recorder);
         outer.new_messages += messages;
@@ -202,6 +244,7 @@ impl OwnedQueue {
         outcomes: &mut Outcomes,
         outer: &mut LoopEffects,
     ) -> bool {
+        self.deliveries.set_time(outer.now);
         (self.deliveries).collect(everywhere, outcomes, &mut outer.jobs, &mut outer.buffers);
         if outcomes.is_empty() {
             return false;
@@ -233,18 +276,92 @@ impl OwnedQueue {
             (self.deliveries).enforce_timeout(outer.now, self.config.consume_timeout);
         }
         let has_outcomes = self.collect(true, outcomes, outer);
+        self.deliveries.excuse_slow_keys(&mut outer.jobs);
+        self.give_back_if_blocked(outer);
         self.deliveries.copy_stragglers(&mut outer.buffers);
         has_outcomes || self.machine.stall().is_some()
     }
 
-    /// Lets the machine do what is due, within what `schedule` allows, and tells it the result.
-    pub(super) fn poll(&mut self, schedule: &mut Schedule, outer: &mut LoopEffects) {
-        let (slot, now) = (self.spec.slot, outer.now);
+    /// What waits behind a failed message would keep memory from queues that can use it. It is dropped
+    /// only when memory is short, since it must then be fetched again.
+    fn give_back_if_blocked(&mut self, outer: &mut LoopEffects) {
+        let budget = outer.buffers.budget();
+        let is_lasting = self
+            .oldest
+            .is_some_and(|(_, at)| outer.now >= at + BLOCKED_MS);
+        // Other keys may be found further on, so such a queue gives back only when it must.
+        let is_by_key = self.config.machine.order == Order::PerKey;
+        if (budget.headroom() == 0 || (is_lasting && budget.is_tight() && !is_by_key))
+            && let Some(offset) = self.deliveries.first_behind_failure()
+            && self.machine.give_back(offset)
+        {
+            self.deliveries.drop_from(offset, &mut outer.buffers);
+            self.given_back = (!is_by_key).then_some((self.machine.tenure(), offset));
+        }
+    }
+
+    fn cursor(&self) -> u64 {
+        self.machine.progress().map_or(0, |it| it.cursor())
+    }
+
+    /// Whether the broker has messages past the cursor, or has yet to say.
+    fn is_behind(&self) -> bool {
+        let (progress, end) = (self.machine.progress(), self.machine.known_end());
+        progress.is_some_and(|it| end.is_none_or(|end| it.cursor() < end))
+    }
+
+    fn demand(&self) -> Demand {
         let held = self.held.iter().filter_map(|(_, it)| it.records.as_ref());
-        let bytes = self.deliveries.bytes() + held.map(|it| it.get().charged).sum::<usize>();
-        let (budget, is_paused) = (outer.buffers.budget(), outer.mail.is_paused());
-        let allowance = schedule.allowance(slot, is_paused, bytes, self.reply_bytes, budget);
-        self.machine.set_limits(schedule.limits(self.record_bytes));
+        Demand {
+            slot: self.spec.slot,
+            broker: self.broker(),
+            is_behind: self.is_behind(),
+            pulls: self.machine.pulls_in_flight(),
+            early_replies: self.held.len(),
+            bytes: self.deliveries.bytes() + held.map(|it| it.get().charged).sum::<usize>(),
+            reply: self.forecast.reply(),
+        }
+    }
+
+    fn allowance(
+        &mut self,
+        demand: &Demand,
+        admission: &mut Admission,
+        outer: &LoopEffects,
+    ) -> Allowance {
+        let (tenure, progress) = (self.machine.tenure(), self.machine.progress());
+        let lowest = progress.and_then(|progress| progress.lowest());
+        (self.given_back)
+            .take_if(|&mut (of, from)| of != tenure || lowest.is_none_or(|it| it >= from));
+        match progress {
+            _ if outer.mail.is_paused() => Allowance::Paused,
+            // Its tenure may begin in this poll, and it is then polled again.
+            None => Allowance::Wait,
+            _ if self.given_back.is_some() => Allowance::Blocked,
+            _ => admission.allowance(demand, outer.buffers.budget()),
+        }
+    }
+
+    /// Lets the machine do what is due, within what `admission` allows, and tells both the result.
+    pub(super) fn poll(
+        &mut self,
+        schedule: &mut Schedule,
+        admission: &mut Admission,
+        outer: &mut LoopEffects,
+    ) {
+        let (slot, now, demand) = (self.spec.slot, outer.now, self.demand());
+        admission.update(
+            &demand,
+            demand.pulls,
+            demand.is_behind && self.machine.stall().is_none(),
+        );
+        let (allowance, tenure) = (
+            self.allowance(&demand, admission, outer),
+            self.machine.tenure(),
+        );
+        let (offset_bytes, record_bytes) =
+            (self.forecast.offset_bytes(), self.forecast.record_bytes());
+        (self.machine).set_limits(admission.limits(demand.broker, offset_bytes, record_bytes));
         let mut wake_at = self.drive(outer, |machine, context, effects| {
             machine.poll(context, allowance, effects)
         });
@@ -253,26 +370,23 @@ impl OwnedQueue {
             // That memory may be what the machine is waiting for.
             wake_at = wake_at.min(now + 1);
         }
-        self.deliveries.dispatch_in_order(&mut outer.jobs);
+        if self.machine.tenure() != tenure {
+            schedule.touch(slot);
+        }
+        self.deliveries.dispatch(&mut outer.jobs);
         if !self.write_snapshot(now) {
             wake_at = wake_at.min(now + 1);
         }
-        let (stall, end) = (self.machine.stall(), self.machine.known_end());
-        let is_behind = self
-            .machine
-            .progress()
-            .is_some_and(|it| Some(it.cursor()) < end);
+        let stall = self.machine.stall();
+        let is_backlogged = stall.is_none() && self.machine.known_end() > Some(self.cursor());
+        admission.update(&demand, self.machine.pulls_in_flight(), is_backlogged);
         let needs_answers = self.config.machine.order != Order::Concurrent
             || matches!(
                 stall,
                 Some(Stall::Backlog | Stall::BudgetSpent | Stall::Draining)
             );
-        let load = Load {
-            backlogged: (stall.is_none() && is_behind).into(),
-            pulls_in_flight: self.machine.pulls_in_flight(),
-            awaiting_handlers: (self.has_deliveries() && needs_answers).into(),
-        };
-        schedule.update(slot, wake_at, self.has_deliveries(), load);
+        let is_busy = self.has_deliveries();
+        schedule.update(slot, wake_at, is_busy, is_busy && needs_answers);
     }
 
     /// Returns false if a reader was in the way.

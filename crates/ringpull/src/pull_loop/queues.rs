@@ -2,25 +2,30 @@
 
 use std::sync::Arc;
 
-use ringpull_core::unstable::pull::Context;
-use ringpull_core::unstable::{Addressee, Assignment, Host, Queue};
+use ringpull_core::unstable::pull::{Context, Effects, Routine};
+use ringpull_core::unstable::wire::Request;
+use ringpull_core::unstable::wire::code::response;
+use ringpull_core::unstable::{Addressee, Assignment, Host, MASTER, Notice, Queue};
 
+use super::admission::Admission;
 use super::effects::{LoopEffects, QueueEffects};
 use super::incoming::Frame;
 use super::prefetch::prefetch;
 use super::queue::OwnedQueue;
 use super::schedule::Schedule;
+use super::surveys::Step;
 use crate::base::config::Config;
-use crate::delivery::order::KeyFunction;
+use crate::delivery::keys::{KeyFunction, KeySettings};
 use crate::delivery::outcomes::Outcomes;
 use crate::mail::QueueSpec;
 
 pub(super) struct Queues {
     config: Arc<Config>,
-    key_of: KeyFunction,
+    keys: KeySettings,
     /// By slot. A queue that was given up stays, since a reply about it may still come.
     slots: Vec<Option<Box<OwnedQueue>>>,
     schedule: Schedule,
+    admission: Admission,
     outcomes: Outcomes,
     /// See [`LoopCommand::RetryQueues`](crate::mail::LoopCommand::RetryQueues).
     retry_queues: Vec<(u16, u32)>,
@@ -29,8 +34,13 @@ pub(super) struct Queues {
 impl Queues {
     pub(super) fn new(config: Arc<Config>, key_of: KeyFunction) -> Self {
         Self {
+            keys: KeySettings {
+                key_of,
+                workers: config.workers.unwrap_or(0),
+                drain_timeout_ms: config.machine.drain_timeout_ms,
+            },
             config,
-            key_of,
+            admission: Admission::default(),
             slots: Vec::new(),
             schedule: Schedule::default(),
             outcomes: Outcomes::default(),
@@ -40,6 +50,10 @@ impl Queues {
 
     pub(super) fn schedule(&self) -> &Schedule {
         &self.schedule
+    }
+
+    pub(super) fn admission(&self) -> &Admission {
+        &self.admission
     }
 
     pub(super) fn assign(
@@ -56,9 +70,7 @@ impl Queues {
                 queue.respecify(spec);
                 queue
             }
-            vacant => {
-                vacant.insert(OwnedQueue::new(self.config.clone(), spec, &self.key_of).into())
-            }
+            vacant => vacant.insert(OwnedQueue::new(self.config.clone(), spec, &self.keys).into()),
         };
         queue.set_retry_queues(&self.retry_queues);
         self.tell(assignment.slot, outer, |machine, context, _| {
@@ -119,9 +131,22 @@ impl Queues {
             && let Addressee::Queue(slot) = Addressee::of(opaque)
             && let Some(queue) = at(&mut self.slots, slot).filter(|it| is_on(it, broker))
         {
-            queue.handle_reply(opaque, &frame.reply, frame.payload, outer);
+            queue.handle_reply(
+                opaque,
+                &frame.reply,
+                frame.payload,
+                &mut self.admission,
+                outer,
+            );
             self.schedule.touch(slot);
         } else {
+            if let Some(opaque) = frame
+                .opaque
+                .filter(|&it| Addressee::of(it) == Addressee::Group)
+            {
+                let body = (frame.reply.code == response::SUCCESS).then(|| frame.payload.bytes());
+                outer.surveys.handle_reply(opaque, body, outer.now);
+            }
             frame.payload.discard(&mut outer.buffers);
         }
     }
@@ -151,21 +176,69 @@ impl Queues {
         });
     }
 
-    /// Polls every machine that has had an event, whose timer is due, or whose turn for memory it is.
+    /// Polls every machine that has had an event, whose timer is due, or whose turn in line it is.
     pub(super) fn poll(&mut self, outer: &mut LoopEffects) {
-        let reply_bytes = |slot: u16| {
-            self.slots[usize::from(slot)]
-                .as_ref()
-                .map_or(0, |it| it.reply_bytes())
-        };
-        let headroom = outer.buffers.budget().headroom();
-        self.schedule.wake(outer.now, headroom, reply_bytes);
-        while let Some(queue) = self
-            .schedule
-            .next_dirty()
-            .and_then(|slot| at(&mut self.slots, slot))
-        {
-            queue.poll(&mut self.schedule, outer);
+        self.schedule.wake(outer.now);
+        (self.admission).observe(|broker| outer.links.outlook(broker, outer.now));
+        self.admission.publish(outer.buffers.budget());
+        loop {
+            while let Some(slot) = (self.schedule.next_dirty())
+                .or_else(|| self.admission.next_in_line(outer.buffers.budget()))
+            {
+                if let Some(queue) = at(&mut self.slots, slot) {
+                    queue.poll(&mut self.schedule, &mut self.admission, outer);
+                }
+            }
+            self.run_surveys(outer);
+            self.check_replaced_topics(outer);
+            if !self.schedule.has_dirty() {
+                return self.admission.publish(outer.buffers.budget());
+            }
+        }
+    }
+
+    fn run_surveys(&mut self, outer: &mut LoopEffects) {
+        while let Some(step) = outer.surveys.next_step(outer.now) {
+            match step {
+                Step::Return(it, is_confirmed) => {
+                    self.tell(it.slot, outer, |machine, context, effects| {
+                        machine.handle_routine(
+                            context,
+                            (it.opaque, it.routine),
+                            is_confirmed,
+                            effects,
+                        )
+                    })
+                }
+                // A survey that cannot be sent runs out of time.
+                Step::Send {
+                    opaque,
+                    first,
+                    count,
+                } => self.tell(first.slot, outer, |_, context, effects| {
+                    let (group, topic) = (context.group, context.subscription.topic);
+                    let request = match first.routine {
+                        Routine::Locked => Request::Lock(context.locks(count)),
+                        _ => Request::ConsumeStats { group, topic },
+                    };
+                    let _ = effects.send(MASTER, opaque, &request);
+                }),
+            }
+        }
+    }
+
+    /// See [`Checks`](super::checks::Checks).
+    fn check_replaced_topics(&mut self, outer: &mut LoopEffects) {
+        while let Some(replaced) = outer.checks.take_alarm() {
+            for slot in 0..self.slots.len() as u16 {
+                let key = at(&mut self.slots, slot).map(|queue| queue.key());
+                if key.is_some_and(|it| (it.topic, it.broker) == (replaced.topic, replaced.broker))
+                {
+                    self.tell(slot, outer, |machine, _, effects| {
+                        machine.handle_notice(Notice::RouteGap, effects)
+                    });
+                }
+            }
         }
     }
 }

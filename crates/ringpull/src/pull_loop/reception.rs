@@ -2,6 +2,7 @@
 
 use std::io;
 
+use ringpull_core::unstable::pull::Lane;
 use ringpull_core::unstable::wire::{Reply, Str};
 
 use super::effects::LoopEffects;
@@ -24,7 +25,9 @@ pub(super) struct Reception<'a> {
 impl Reception<'_> {
     pub(super) fn take(mut self, bytes: &[u8]) -> io::Result<Wanted> {
         let now = self.effects.now;
-        let mut codec = self.effects.links.at(self.index).link.lend_codec();
+        let BrokerLink { link, flow, .. } = self.effects.links.at(self.index);
+        flow.note_bytes(bytes.len(), now);
+        let mut codec = link.lend_codec();
         let decoded = codec.decode(bytes, Headers::Quick, |piece| {
             self.take_piece(piece);
             Ok(())
@@ -36,8 +39,14 @@ impl Reception<'_> {
 
     /// `len` bytes have come to the place that `Incoming::room` gave.
     pub(super) fn take_landed(mut self, len: usize) -> io::Result<Wanted> {
-        let BrokerLink { link, incoming, .. } = self.effects.links.at(self.index);
+        let BrokerLink {
+            link,
+            incoming,
+            flow,
+            ..
+        } = self.effects.links.at(self.index);
         let body_len = link.on_landed(&incoming.room(0)[..len], self.effects.now);
+        flow.note_bytes(body_len, self.effects.now);
         // The reply's buffer is about to be given away, so what lies behind the body moves out.
         let next = &mut [0; LOOKAHEAD_BYTES][..len - body_len];
         next.copy_from_slice(&incoming.room(body_len)[..len - body_len]);
@@ -64,13 +73,19 @@ impl Reception<'_> {
             Piece::End => {
                 let link = self.effects.links.at(self.index);
                 let (broker, frame) = (link.broker, link.incoming.take_frame());
+                match (link.lane, frame.opaque) {
+                    (Lane::Pulls, Some(opaque)) => link.flow.note_reply(opaque, self.effects.now),
+                    (Lane::Copies, Some(opaque)) => link.uploads.note_reply(opaque),
+                    _ => {}
+                }
                 self.queues.handle_frame(Some(broker), frame, self.effects);
             }
         }
     }
 
     fn begin(&mut self, opaque: Option<i32>, reply: Reply, remark: Str<'_>, body_len: usize) {
-        let incoming = &mut self.effects.links.at(self.index).incoming;
+        let BrokerLink { incoming, flow, .. } = self.effects.links.at(self.index);
+        flow.note_header(self.effects.now);
         if incoming.begin(opaque, reply, remark) {
             incoming.expect_records(body_len, self.max_message_size, &mut self.effects.buffers);
             self.gather.note_reply();

@@ -82,7 +82,8 @@ impl Runtime {
     ) -> PullLoop {
         let (mail, budget) = (self.mail.clone(), self.budget.clone());
         let (store, tracer) = (self.offset_store.clone(), self.tracer.clone());
-        let effects = LoopEffects::new(index, mail, hooks.dialer, budget, store, tracer);
+        let config = self.config.clone();
+        let effects = LoopEffects::new(index, config, mail, hooks.dialer, budget, store, tracer);
         let dispatcher = Dispatcher::new(self.pool.clone(), inline, self.config.consume_timeout);
         PullLoop::new(self.config.clone(), hooks.key_of, effects, dispatcher)
     }

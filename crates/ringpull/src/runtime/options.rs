@@ -15,7 +15,7 @@ use crate::base::error::{Error, failed};
 use crate::base::subscription::{Subscription, in_namespace};
 use crate::base::time::millis;
 use crate::control::placement::Listener;
-use crate::delivery::order::KeyFunction;
+use crate::delivery::keys::KeyFunction;
 use crate::handoff::pool::MAX_WORKERS;
 use crate::transport::address::parse_name_servers;
 use crate::transport::connection::Dialer;

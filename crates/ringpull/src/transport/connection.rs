@@ -147,21 +147,22 @@ impl Link {
         }
     }
 
-    /// Queues a request, which goes out with the others at the next [`Link::flush`].
+    /// Whether its last connection ended in an error.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.last_error.is_some()
+    }
+
+    /// Queues a request, which goes out with the others at the next [`Link::flush`]. Returns its size.
     pub(crate) fn send(
         &mut self,
         dialer: &Dialer,
         opaque: Option<i32>,
         request: &Request<'_>,
-    ) -> Result<(), Unsent> {
+    ) -> Result<usize, Unsent> {
         let output = self.output().ok_or(Unsent)?;
-        (dialer.with_envelope(opaque, |envelope| request.encode(envelope, output)))
-            .map_err(|_| Unsent)
-    }
-
-    /// Whether so much waits to be written that a large request should give way to the small ones.
-    pub(crate) fn is_congested(&self) -> bool {
-        self.output.len() >= MAX_UNSENT_BYTES / 4
+        let before = output.len();
+        let encoded = dialer.with_envelope(opaque, |envelope| request.encode(envelope, output));
+        encoded.map(|()| output.len() - before).map_err(|_| Unsent)
     }
 
     /// Where whole frames are appended, unless too many wait already.
@@ -169,10 +170,15 @@ impl Link {
         (self.output.len() < MAX_UNSENT_BYTES).then_some(&mut self.output)
     }
 
-    /// The rule for a dead connection. A request sent at `since` has timed out: if no frame at all
-    /// has come since then, and the connection is still the one that carried it, it is given up.
+    /// The rule for a dead connection. A request sent at `since` has timed out, no frame at all has
+    /// come since then, and the connection is still the one that carried it.
+    pub(crate) fn seems_dead(&self, since: Millis) -> bool {
+        self.heard_at <= since && self.connect_at <= since + RECONNECT_PAUSE_MS
+    }
+
+    /// Gives the connection up if it [seems dead](Self::seems_dead).
     pub(crate) fn suspect(&mut self, since: Millis) {
-        if self.heard_at <= since && self.connect_at <= since + RECONNECT_PAUSE_MS {
+        if self.seems_dead(since) {
             self.state = State::Dead(self.socket());
         }
     }

@@ -4,7 +4,7 @@ use ringpull_core::Order;
 
 use super::*;
 use crate::base::queue::MessageQueue;
-use crate::delivery::order::KeyFunction;
+use crate::delivery::keys::{KeyFunction, KeySettings};
 use crate::handoff::inbox::Inbox;
 use crate::memory::budget::Budget;
 
@@ -18,9 +18,19 @@ struct Rig {
 impl Rig {
     /// One reply with messages 0 to 3. The even ones share a key, and so do the odd ones.
     fn new(order: Order) -> Self {
+        Self::with_keys(order, b"abab")
+    }
+
+    /// One reply with a message for each of these keys.
+    fn with_keys(order: Order, letters: &'static [u8]) -> Self {
         let key_of: KeyFunction =
-            Arc::new(|message| Some(&b"ab"[message.queue_offset() as usize % 2..]));
-        let mut deliveries = Deliveries::new(OrderState::new(order, &key_of));
+            Arc::new(move |message| Some(&letters[message.queue_offset() as usize..][..1]));
+        let keys = KeySettings {
+            key_of,
+            workers: 4,
+            drain_timeout_ms: 10_000,
+        };
+        let mut deliveries = Deliveries::new(OrderState::new(order, &keys));
         let (mut jobs, mut buffers) = (
             VecDeque::new(),
             Buffers::new(Arc::new(Budget::new(1 << 20))),
@@ -31,7 +41,7 @@ impl Rig {
             &mut buffers,
         );
         let mut reply = SharedReply::default();
-        reply.entries.resize_with(4, Entry::default);
+        reply.entries.resize_with(letters.len(), Entry::default);
         (0..)
             .zip(&mut reply.entries)
             .for_each(|(sequence, entry)| entry.sequence = sequence);
@@ -125,6 +135,44 @@ fn a_failure_holds_up_only_its_own_key() {
     assert_eq!(rig.run(|_| Stage::Acked), [0]);
     rig.collect();
     assert_eq!(rig.run(|_| Stage::Acked), [2]);
+}
+
+#[test]
+fn other_keys_run_only_a_little_ahead_of_one_until_it_fails_or_proves_slow() {
+    for fails in [true, false] {
+        let mut rig = Rig::with_keys(Order::PerKey, b"aaaab");
+        assert_eq!(rig.run(|_| Stage::Deferred), [0]);
+        for now in [1000, 3499] {
+            rig.deliveries.set_time(now);
+            rig.deliveries.excuse_slow_keys(&mut rig.jobs);
+            assert!(rig.jobs.is_empty());
+        }
+        if fails {
+            rig.reply.entries[0].state.set(Stage::Retry(0));
+            rig.collect();
+        } else {
+            rig.deliveries.set_time(3500);
+            rig.deliveries.excuse_slow_keys(&mut rig.jobs);
+        }
+        assert_eq!(rig.run(|_| Stage::Acked), [4]);
+    }
+}
+
+#[test]
+fn only_what_lies_past_all_started_messages_is_behind_a_failure() {
+    for (order, keys, first) in [
+        (Order::Orderly, b"abab", Some(1)),
+        (Order::PerKey, b"aaba", Some(3)),
+        (Order::PerKey, b"aaab", None),
+        (Order::Concurrent, b"abab", None),
+    ] {
+        let mut rig = Rig::with_keys(order, keys);
+        for _ in 0..2 {
+            rig.run(fails_at(0));
+            rig.collect();
+        }
+        assert_eq!(rig.deliveries.first_behind_failure(), first, "{order:?}");
+    }
 }
 
 #[test]
