@@ -18,6 +18,8 @@ use crate::{
 
 /// How much of a body, a tag or the keys the table shows.
 const PREVIEW_CHARS: usize = 40;
+/// No real topic has more, but a producer may put anything in the property that names it.
+const TOPIC_CHARS_MAX: usize = 255;
 /// A table is laid out as a whole. JSON lines are not, and have no limit.
 const TABLE_ROWS: u64 = 1000;
 const TABLE_ROWS_MAX: u64 = 100_000;
@@ -64,7 +66,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<()> {
     stop::exit_on_signals()?;
     let mut admin = Admin::new(&access);
     let cluster = admin.cluster()?;
-    let (queues, failures) = find::queues(&mut admin, &cluster, &args.group)?;
+    let (queues, mut failures) = find::queues(&mut admin, &cluster, &args.group)?;
     let sum = |count: fn(&DeadQueue) -> u64| queues.iter().map(count).fold(0, u64::saturating_add);
     let (held, waiting) = (sum(DeadQueue::held), sum(DeadQueue::waiting));
     let listable = if args.all { held } else { waiting };
@@ -79,13 +81,14 @@ pub(super) fn run(args: &Args) -> anyhow::Result<()> {
             Meter::beside_output("dead letters"),
         ),
     };
-    meter.expect(listable.min(left));
+    let (most, expected) = (left, listable.min(left));
+    meter.expect(expected);
     let (mut rows, mut unreadable, mut printed) = (Vec::new(), 0, Ok(()));
     for dead in &queues {
         if left == 0 || printed.is_err() {
             break;
         }
-        dead.read(&mut admin, dead.span(args.all), |letter| {
+        let read = dead.read(&mut admin, dead.span(args.all), |letter| {
             if args.all || !letter.is_redriven {
                 match (args.format, &letter.message) {
                     (Format::Table, _) => rows.push(Row::of(&access, &letter)),
@@ -102,7 +105,8 @@ pub(super) fn run(args: &Args) -> anyhow::Result<()> {
                 true => ControlFlow::Break(()),
                 false => ControlFlow::Continue(()),
             }
-        })?;
+        });
+        failures.note(&dead.queue().broker, read);
     }
     drop(meter);
     printed?;
@@ -115,6 +119,9 @@ pub(super) fn run(args: &Args) -> anyhow::Result<()> {
         table::print(&(table(&rows, args.all) + &summary + "\n"))?;
     }
     failures.check()?;
+    if let count @ 1.. = expected.saturating_sub(most - left) {
+        bail!("{count} dead letters have expired or were lost by their broker, and are not listed");
+    }
     if unreadable > 0 {
         bail!("{unreadable} dead letters could not be read; the table lists them");
     }
@@ -142,7 +149,9 @@ impl Row {
         let property = |name| letter.record.properties().get(name);
         Self {
             id: text::shorten(&letter.id(), 2 * PREVIEW_CHARS).into(),
-            topic: (letter.first_topic()).map_or("?".into(), |it| access.bare(it).into()),
+            topic: (letter.first_topic()).map_or("?".into(), |it| {
+                text::shorten(access.bare(it), TOPIC_CHARS_MAX).into()
+            }),
             store_ms: letter.record.store_ms(),
             attempts: letter.record.reconsume_times(),
             is_redriven: letter.is_redriven,

@@ -78,6 +78,7 @@ struct Mishaps {
     unsafely: u64,
     returned: u64,
     unfit: u64,
+    missing: u64,
 }
 
 pub(super) fn run(args: &Args) -> anyhow::Result<()> {
@@ -138,10 +139,18 @@ pub(super) fn run(args: &Args) -> anyhow::Result<()> {
         Format::Table => format!("done: redriven: {sent}\n"),
     })?;
 
-    let stopped = || format!("stopped with {sent} of {to_send} redriven, and the rest still wait");
+    let rest = match args.again {
+        true => "; --again begins anew",
+        false => ", and the rest still wait",
+    };
+    let stopped = || format!("stopped with {sent} of {to_send} redriven{rest}");
     outcome.with_context(stopped)?;
-    if stop.is_requested() && sent + mishaps.unfit < to_send {
+    if stop.is_requested() && (sent + mishaps.unfit).saturating_add(mishaps.missing) < to_send {
         bail!("{}: interrupted", stopped());
+    }
+    if mishaps.missing > 0 {
+        let count = mishaps.missing;
+        bail!("{count} dead letters have expired or were lost by their broker, and wait no more");
     }
     if mishaps.unfit > 0 {
         let count = mishaps.unfit;
@@ -172,13 +181,12 @@ fn choose(
         let mut spans = Vec::new();
         dead.read(admin, dead.span(true), |letter| {
             meter.add(1);
-            if let Some(id) = args.id.iter().find(|id| letter.has_id(id)) {
+            let ids = Vec::from_iter(args.id.iter().filter(|id| letter.has_id(id)));
+            found.extend(ids.iter().copied());
+            if !ids.is_empty() && (args.again || !letter.is_redriven) {
                 let offset = letter.record.queue_offset();
-                found.extend(args.id.iter().filter(|id| letter.has_id(id)));
-                if args.again || !letter.is_redriven {
-                    chosen.insert(id);
-                    spans.push(offset..offset + 1);
-                }
+                chosen.extend(ids);
+                spans.push(offset..offset + 1);
             }
             match stop.is_requested() {
                 true => ControlFlow::Break(()),
@@ -283,7 +291,10 @@ impl Job {
     ) -> anyhow::Result<()> {
         for span in &self.spans {
             redrive.run(admin, &mut self.dead, span.clone(), |outcome| {
-                meter.add(1);
+                meter.add(match outcome {
+                    Redriven::Missing(count, _) => count,
+                    _ => 1,
+                });
                 match outcome {
                     Redriven::Sent => self.sent += 1,
                     Redriven::SentUnsafely => {
@@ -294,6 +305,10 @@ impl Job {
                     Redriven::Unfit(cause) => {
                         tracing::error!("cannot redrive {cause}");
                         mishaps.unfit += 1;
+                    }
+                    Redriven::Missing(count, place) => {
+                        tracing::error!("the broker gave no letter for {count} of {place}");
+                        mishaps.missing = mishaps.missing.saturating_add(count);
                     }
                 }
             })?;

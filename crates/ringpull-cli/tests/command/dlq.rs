@@ -3,7 +3,7 @@ use std::sync::{
     atomic::{AtomicU32, Ordering},
 };
 
-use ringpull_mock::{Action, Frame, Message, Mock, code, model::Release};
+use ringpull_mock::{Action, Frame, Message, Mock, QueueId, code, model::Release};
 use ringpull_tests::{Child, PATIENCE, Signal, wait_until};
 use serde_json::json;
 
@@ -162,6 +162,42 @@ fn marks_do_not_outlive_their_topic() {
     assert_eq!(waiting(&mock), [10, 11, 12, 13, 14]);
     redrive(&mock, "--id ID13 --yes").succeeds();
     assert_eq!(waiting(&mock), [10, 11, 12, 14]);
+}
+
+#[test]
+fn marks_do_not_hide_new_letters_at_offsets_that_a_crash_freed() {
+    for options in ["", "--id ID3"] {
+        let mock = mock_with_letters(4);
+        redrive(&mock, &format!("{options} --yes")).succeeds();
+        mock.truncate_queue("%DLQ%g", &QueueId::new("broker-a", 0), 2);
+        dead_letters(&mock, "g", 10..13);
+        assert_eq!(waiting(&mock), [0, 1, 10, 11, 12], "{options}");
+        redrive(&mock, "--yes").succeeds().prints("redriven: 5\n");
+        assert!(waiting(&mock).is_empty());
+    }
+}
+
+#[test]
+fn letters_that_the_broker_passes_over_are_reported() {
+    let mock = mock_with_letters(8);
+    mock.lose_index("%DLQ%g", &QueueId::new("broker-a", 0), 2..5);
+    run(&mut against(&mock, "dlq list -g g"))
+        .fails(1, "3 dead letters have expired or were lost")
+        .prints("ID7");
+    redrive(&mock, "--yes")
+        .fails(1, "3 dead letters have expired or were lost")
+        .fails(1, "offsets 2 to 4 of %DLQ%g/broker-a/0");
+    assert_eq!(copies(&mock), [0, 1, 5, 6, 7]);
+}
+
+#[test]
+fn a_listing_that_a_broker_cuts_short_shows_what_it_has() {
+    let mock = mock_with_letters(40);
+    mock.intercept_once(code::PULL, Action::Pass);
+    mock.intercept_once(code::PULL, Action::Reply(Frame::new(code::SYSTEM_ERROR)));
+    run(&mut against(&mock, "dlq list -g g"))
+        .fails(1, "broker-a")
+        .prints("ID0 ");
 }
 
 #[test]

@@ -10,8 +10,9 @@
 //! | Slot 0 | The stamp: the store time of a letter, no older than any that is marked |
 //! | Slots 1 and up | One more than the offset of a letter that was redriven out of turn; 0 ends the list |
 //!
-//! On 4.9 offsets outlive their topic. If the topic was deleted and made again, its oldest letter is
-//! newer than the stamp, and the marks are void.
+//! Offsets are used again when a broker loses the end of a queue in a crash, and when a topic is
+//! deleted and made again, which on 4.9 keeps the marks. The letter at the highest mark is then newer
+//! than the stamp, and the marks are void.
 
 use std::ops::Range;
 
@@ -67,10 +68,17 @@ impl Marks {
                 after => singles.push(after - 1),
             }
         }
-        let page = admin.pull(broker, TOOLS_GROUP, queue, held.start, 1)?;
-        let is_same_queue = (page.records()?.first())
-            .is_none_or(|oldest| oldest.store_ms().unsigned_abs() <= stamp_ms);
-        if is_same_queue && below <= held.end && singles.iter().all(|&single| single < held.end) {
+        let is_valid = match singles.iter().copied().max().max(below.checked_sub(1)) {
+            Some(highest) if highest >= held.end => false,
+            Some(highest) if highest >= held.start => {
+                let page = admin.pull(broker, TOOLS_GROUP, queue, highest, 1)?;
+                (page.records()?.iter())
+                    .filter(|it| it.queue_offset() == highest)
+                    .all(|it| it.store_ms().unsigned_abs() <= stamp_ms)
+            }
+            _ => true,
+        };
+        if is_valid {
             (marks.below, marks.stamp_ms) = (below.max(held.start), stamp_ms);
             (marks.singles, marks.void) = (singles, None);
         } else {

@@ -40,6 +40,9 @@ pub enum Redriven {
     Returned,
     /// It cannot be given to the group. The text names it, with the cause.
     Unfit(String),
+    /// The broker passed over this many, as it does once they expire or their index is lost. The
+    /// text says where they lay.
+    Missing(u64, String),
 }
 
 /// How the letters of one queue are sent.
@@ -80,6 +83,7 @@ impl Redrive<'_> {
             records.retain(|record| offsets.contains(&record.queue_offset()));
             let newest_ms = records.iter().map(Record::store_ms).max().unwrap_or(0);
             dead.marks().prepare(admin, offsets.start, newest_ms)?;
+            let given = Vec::from_iter(records.iter().map(Record::queue_offset));
             records.retain(|it| self.again || !dead.marks().is_done(it.queue_offset()));
 
             let (mut receipts, mut sent) = (Vec::new(), Ok(()));
@@ -98,6 +102,11 @@ impl Redrive<'_> {
             let checked = self.find_returned(admin, &mut receipts);
             let is_returned = receipts.iter().any(|it| it.outcome == Redriven::Returned);
             receipts.into_iter().for_each(|it| on(it.outcome));
+            let given = given.iter().filter(|&&offset| offset < next).count() as u64;
+            if let count @ 1.. = (next - offsets.start).saturating_sub(given) {
+                let place = format!("offsets {} to {} of {queue}", offsets.start, next - 1);
+                on(Redriven::Missing(count, place));
+            }
             sent.and(marked).and(checked)?;
             if is_returned {
                 break;
