@@ -9,6 +9,8 @@ use serde_json::{Map, Value};
 
 /// JSON may take six bytes for each of a body's, and of the properties'.
 pub(super) const LINE_BYTES_MAX: usize = 6 * (Producer::BODY_BYTES_MAX + (128 << 10));
+/// A parsed value takes up to a hundred times its text. A message that brokers take has under 50,000.
+const VALUES_MAX: usize = 100_000;
 /// Bounds the warnings, and what is kept to give each once.
 const WARNINGS_MAX: usize = 16;
 
@@ -92,6 +94,11 @@ impl Parser {
     pub(super) fn parse(&mut self, line: &[u8]) -> Result<Parsed, String> {
         if line.len() > LINE_BYTES_MAX {
             return Err(format!("it is over {LINE_BYTES_MAX} bytes"));
+        }
+        if line.len() > VALUES_MAX && count_values(line) > VALUES_MAX {
+            return Err(format!(
+                "it has over {VALUES_MAX} values; a body goes in a string"
+            ));
         }
         let mut object: Map<String, Value> = serde_json::from_slice(line).map_err(|error| {
             let place = format!(" at line {} column", error.line());
@@ -179,6 +186,20 @@ impl Parser {
     }
 }
 
+/// Roughly, by the punctuation outside strings, since serde_json has no such limit.
+fn count_values(line: &[u8]) -> usize {
+    let (mut bytes, mut is_in_string, mut count) = (line.iter(), false, 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => is_in_string = !is_in_string,
+            b'\\' => _ = bytes.next(),
+            b'{' | b'[' | b',' if !is_in_string => count += 1,
+            _ => {}
+        }
+    }
+    count
+}
+
 /// A fraction is refused, since it would not come out as it was written.
 fn text(what: &str, value: Value) -> Result<String, String> {
     match value {
@@ -223,6 +244,16 @@ mod tests {
         let edited = parse(&line).unwrap();
         assert_eq!((&*edited.tag, &*edited.keys), ("", "a 2"));
         assert_eq!(edited.body, [0xff]);
+    }
+
+    #[test]
+    fn countless_values_are_refused_unless_they_are_in_the_body() {
+        let values = format!("[{}0]", r#"{"":0},"#.repeat(VALUES_MAX));
+        let error = parse(&format!(r#"{{"body":"x","more":{values}}}"#)).unwrap_err();
+        assert!(error.contains("over 100000 values"), "{error}");
+
+        let line = serde_json::json!({ "body": format!("\"{values}") }).to_string();
+        assert_eq!(parse(&line).unwrap().body.len(), values.len() + 1);
     }
 
     #[test]
