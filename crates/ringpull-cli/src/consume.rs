@@ -174,8 +174,8 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         args.drain_timeout,
     ));
     let mut builder = builder(args, &access)?;
-    if args.from.is_some() && !args.membership.broadcast {
-        start::note_stored_offsets(&access, &args.group, &args.topic);
+    if args.from.is_some() {
+        start::note_stored_offsets(&access, &args.group, &args.topic, &args.membership);
     }
     let idle = args.idle_exit.map(|limit| {
         let group = (!args.membership.broadcast).then_some(&*args.group);

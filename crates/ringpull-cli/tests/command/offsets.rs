@@ -129,3 +129,21 @@ fn consume_says_when_stored_offsets_override_its_start() {
     let plain = run(&mut against(&mock, "consume -g g -t T --count 1")).succeeds();
     assert_eq!(plain.stderr, "");
 }
+
+#[test]
+fn consume_says_when_the_offset_file_overrides_its_start() {
+    let (mock, dir) = (mock_with(1, 4), tempfile::tempdir().unwrap());
+    let broadcast = |options: &str| {
+        let mut command = consume(&mock, &format!("--broadcast --count 1 {options}"));
+        run(command.arg("--offset-dir").arg(dir.path())).succeeds()
+    };
+    assert_eq!(broadcast("").stderr, "");
+    let again = broadcast("");
+    let note = "1 of the 1 queues of \"T\", and they override --from; they are in this member's";
+    assert!(
+        again.stdout == "1\n" && again.stderr.contains(note),
+        "{again:?}"
+    );
+    let other = broadcast("--instance other");
+    assert_eq!((&*other.stdout, &*other.stderr), ("0\n", ""));
+}

@@ -10,6 +10,7 @@ mod json;
 mod lookup;
 mod marks;
 mod members;
+mod positions;
 mod progress;
 mod reader;
 mod redrive;
@@ -25,6 +26,7 @@ pub use self::inventory::{
 };
 pub use self::lookup::{Lookup, Wanted};
 pub use self::members::{Group, Member, MemberReport, QueueReport, Subscription};
+pub use self::positions::count_positions;
 pub use self::progress::{Progress, add_ages, progress};
 pub use self::reader::{Filter, Reader};
 pub use self::redrive::{Redrive, Redriven};
