@@ -272,14 +272,16 @@ impl Builder {
         self
     }
 
-    /// The least time between two commits of a queue, 100 ms by default.
+    /// The least time between two commits of a queue, 100 ms by default. A commit of fewer than 32
+    /// messages waits ten times as long, but no more than 1 s.
     pub fn commit_interval(mut self, interval: Duration) -> Self {
         self.options.machine.commit_interval_ms = millis(interval);
         self
     }
 
     /// How long a queue that moves to another member waits for its started messages, and so how long
-    /// the new owner waits for it. The default is 10 s.
+    /// the new owner waits for it. The default is 10 s. In order by key, other keys run ahead of a busy
+    /// one by as much as it works off in a quarter of this.
     pub fn drain_timeout(mut self, timeout: Duration) -> Self {
         self.options.machine.drain_timeout_ms = millis(timeout);
         self

@@ -119,8 +119,8 @@ impl Consumer {
         Monitor(self.runtime.clone())
     }
 
-    /// Starts no further message, waits up to `timeout` for those that have started, commits, and
-    /// leaves the group. No handler starts after it returns.
+    /// Starts nothing past a queue's highest started message, waits up to `timeout` for that one and
+    /// those below it, commits, and leaves the group. No handler starts after it returns.
     ///
     /// A broker that does not answer can add up to four request time-outs.
     /// [`Error::UncleanShutdown`] names the queues in which messages will be repeated.
