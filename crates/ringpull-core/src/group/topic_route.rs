@@ -17,7 +17,7 @@ pub(super) const MISSING_REFRESH_MS: Millis = 1000;
 /// How soon a route is asked for again. Nothing announces that a broker has moved or a topic has grown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Attention {
-    /// A broker of it does not answer or has no master, and may come back elsewhere.
+    /// It watches a broker that does not answer or has no master, and may come back elsewhere.
     Troubled,
     /// It is the route by which we would learn that one of its brokers has moved.
     Watching,

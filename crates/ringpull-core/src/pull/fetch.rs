@@ -70,6 +70,8 @@ pub(super) struct Pull {
     end: u64,
     asked: u32,
     parks: bool,
+    /// It parked behind the cursor, and may sleep on although the queue has grown.
+    is_passed: bool,
     state: State,
 }
 
@@ -188,7 +190,8 @@ impl<S: Storage> Fetch<S> {
     /// How many pulls are on their way that the broker will answer at once.
     pub(super) fn in_flight(&self) -> usize {
         let is_due = |pull: &&Pull| {
-            pull.state == State::InFlight && (!pull.parks || Some(pull.start) < self.known_end)
+            let has_records = !pull.is_passed && Some(pull.start) < self.known_end;
+            pull.state == State::InFlight && (!pull.parks || has_records)
         };
         self.table.iter().filter(is_due).count()
     }
@@ -477,7 +480,7 @@ impl<S: Storage> Fetch<S> {
         let passed = self.table.iter_mut();
         passed
             .filter(|pull| pull.parks && pull.start < cursor)
-            .for_each(|pull| pull.end = pull.start);
+            .for_each(|pull| (pull.end, pull.is_passed) = (pull.start, true));
         self.succeeded(0);
     }
 
@@ -607,6 +610,7 @@ impl<S: Storage> Fetch<S> {
             end: start.saturating_add(expected.into()),
             asked,
             parks,
+            is_passed: false,
             state: State::InFlight,
         };
         self.table.try_push(pull).is_ok()
@@ -756,6 +760,17 @@ mod tests {
             poll(&mut fetch, &mut rig, 5);
             assert_eq!(rig.sent(), sent);
         }
+    }
+
+    #[test]
+    fn a_pull_stays_parked_over_unmatched_messages_and_claims_no_room() {
+        let (mut rig, mut fetch) = (Rig::new(), Fetch::default());
+        fetch.known_end = Some(5);
+        poll(&mut fetch, &mut rig, 5);
+        fetch.known_end = Some(7);
+        fetch.passed_unmatched(5, 7);
+        poll(&mut fetch, &mut rig, 7);
+        assert_eq!((rig.sent().as_str(), fetch.in_flight()), ("pull 5", 0));
     }
 
     #[test]

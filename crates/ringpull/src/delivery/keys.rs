@@ -38,8 +38,9 @@ struct Chain {
     /// The messages behind the first: those that count towards the limits, and those that do not.
     counted: usize,
     excused: usize,
-    /// When the first became runnable, or `None` if the key is excused.
-    runnable_at: Option<Millis>,
+    is_excused: bool,
+    /// When the first became runnable.
+    runnable_at: Millis,
     /// When a sweep first found the first with a handler.
     seen_started_at: Option<Millis>,
 }
@@ -47,7 +48,7 @@ struct Chain {
 impl Chain {
     /// Returns how many messages count no longer.
     fn excuse(&mut self) -> usize {
-        self.runnable_at = None;
+        self.is_excused = true;
         self.excused += self.counted;
         std::mem::take(&mut self.counted)
     }
@@ -130,14 +131,15 @@ impl KeyChains {
                     last: sequence,
                     counted: 0,
                     excused: 0,
-                    runnable_at: Some(self.now),
+                    is_excused: false,
+                    runnable_at: self.now,
                     seen_started_at: None,
                 };
                 self.chains.insert(key, chain);
                 Joined::First
             }
             Some(chain) => {
-                if chain.runnable_at.is_none() {
+                if chain.is_excused {
                     chain.excused += 1;
                 } else if chain.counted < most_in_chain && self.counted < most_in_all {
                     chain.counted += 1;
@@ -159,11 +161,15 @@ impl KeyChains {
     /// Forgets a finished message, and returns the one with its key that has waited for it.
     pub(super) fn finish(&mut self, sequence: u64) -> Option<u64> {
         let (key, next) = self.links.remove(&sequence)?;
+        let horizon_ms = self.horizon_ms();
         let chain = self.chains.get_mut(&key)?;
-        if let Some(runnable_at) = chain.runnable_at.replace(self.now) {
+        let took = self.now - std::mem::replace(&mut chain.runnable_at, self.now);
+        if chain.is_excused {
+            chain.is_excused = took >= horizon_ms;
+        } else {
             let pace = &mut self.paces[0];
             pace.finished += 1;
-            pace.longest_ms = pace.longest_ms.max(self.now - runnable_at);
+            pace.longest_ms = pace.longest_ms.max(took);
         }
         let Some(next) = next else {
             self.chains.remove(&key);

@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 
+use ringpull_core::unstable::Millis;
 use ringpull_core::unstable::pull::{Allowance, LoadLimits};
 
 use super::flow::Outlook;
@@ -21,6 +22,8 @@ const LEAST_LINK_DEPTH: usize = 2;
 pub(super) const REPLY_BYTES: usize = 256 * 1024;
 /// With hundreds of queues behind, commits would otherwise rival pulls in number.
 const COMMITS_PER_MS: usize = 2;
+/// A reply that fits only alone waits this long for other loops, which may never pause.
+const OTHER_LOOPS_PATIENCE_MS: Millis = 30_000;
 
 /// What one reply needs, or several.
 #[derive(Clone, Copy, Debug, Default)]
@@ -41,6 +44,8 @@ pub(super) struct Demand {
     pub(super) early_replies: usize,
     /// The memory that it holds.
     pub(super) bytes: usize,
+    /// It has dropped what it fetched for lack of memory, and would drop it again.
+    pub(super) has_given_back: bool,
     /// What its next reply is likely to need, if it has had one.
     pub(super) reply: Option<Size>,
 }
@@ -114,8 +119,9 @@ pub(super) struct Admission {
     /// The queue whose turn has come, and the broker whose line is served next.
     served: Option<u16>,
     next_line: usize,
-    /// The queue whose turn it is waits for memory, which no other may take first.
-    lacks_memory: bool,
+    /// Since when the queue whose turn it is has waited for memory, which no other may take first.
+    lacks_memory_since: Option<Millis>,
+    now: Millis,
 }
 
 impl Admission {
@@ -134,7 +140,8 @@ impl Admission {
     }
 
     /// Takes how the links stand, before the queues are polled.
-    pub(super) fn observe(&mut self, outlook_of: impl Fn(u16) -> Outlook) {
+    pub(super) fn observe(&mut self, now: Millis, outlook_of: impl Fn(u16) -> Outlook) {
+        self.now = now;
         for (broker, share) in (0..).zip(&mut self.brokers) {
             share.outlook = outlook_of(broker);
         }
@@ -166,7 +173,8 @@ impl Admission {
 
     /// A queue whose turn in line has come. It must be polled next.
     pub(super) fn next_in_line(&mut self, budget: &Budget) -> Option<u16> {
-        (self.served, self.lacks_memory) = (None, false);
+        self.served = None;
+        let since = self.lacks_memory_since.take().unwrap_or(self.now);
         if self.in_line == 0 {
             return None;
         }
@@ -175,8 +183,14 @@ impl Admission {
         let mut order = (0..count).map(|step| (self.next_line + step) % count);
         let broker = order.find(|&broker| is_ready(&self.brokers[broker]))?;
         let slot = *self.brokers[broker].line.front()?;
-        if !self.fits(0, self.claims[usize::from(slot)].next_bytes, budget) {
-            self.lacks_memory = true;
+        let is_overdue = self.now >= since + OTHER_LOOPS_PATIENCE_MS && self.promised == 0;
+        let bytes = if is_overdue {
+            0
+        } else {
+            self.claims[usize::from(slot)].next_bytes
+        };
+        if !self.fits(0, bytes, budget) {
+            self.lacks_memory_since = Some(since);
             return None;
         }
         self.brokers[broker].line.pop_front();
@@ -194,10 +208,12 @@ impl Admission {
             self.fits(own, reply.in_memory, budget),
             budget.headroom() == 0,
         );
+        let fits =
+            fits && (!demand.has_given_back || self.memory_room(own, budget) > reply.in_memory);
         let share = &self.brokers[usize::from(demand.broker)];
         let (link, others_wait) = (
             share.link_room(reply.on_wire),
-            !share.line.is_empty() || self.lacks_memory,
+            !share.line.is_empty() || self.lacks_memory_since.is_some(),
         );
         let asked = demand.pulls + demand.early_replies;
         // A hole before the replies that came early is filled at once, or they would be held in vain.
@@ -371,11 +387,31 @@ mod tests {
     }
 
     #[test]
+    fn a_reply_that_was_given_back_is_not_asked_for_again_until_it_fits() {
+        let (mut admission, budget) = (Admission::default(), Budget::new(4 * MIB));
+        for (has_given_back, allowance) in
+            [(false, Allowance::Pulls(1)), (true, Allowance::NoMemory)]
+        {
+            let demand = Demand {
+                is_behind: true,
+                bytes: 1000,
+                has_given_back,
+                reply: Some(Size {
+                    on_wire: 3 * MIB,
+                    in_memory: 3 * MIB,
+                }),
+                ..Demand::default()
+            };
+            assert_eq!(admission.allowance(&demand, &budget), allowance);
+        }
+    }
+
+    #[test]
     fn a_silent_broker_keeps_no_memory_from_the_others() {
         let (mut admission, budget) = (Admission::default(), Budget::new(4 * MIB));
         poll(&mut admission, &budget, 0, 4 * MIB);
         assert_eq!(admission.memory_room(0, &budget), 0);
-        admission.observe(|_| Outlook {
+        admission.observe(0, |_| Outlook {
             is_silent: true,
             ..Outlook::default()
         });

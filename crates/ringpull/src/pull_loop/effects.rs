@@ -138,7 +138,7 @@ impl Effects for QueueEffects<'_> {
     fn send_copy(&mut self, opaque: i32, copy: &RetryCopy<'_>) -> Result<(), Uncopied> {
         let (links, broker, now) = (&mut self.outer.links, self.spec.key.broker, self.outer.now);
         let link = links.get_mut(broker, MASTER, Lane::Copies);
-        if link.is_some_and(|it| it.uploads.is_full(now)) {
+        if link.is_some_and(|it| !it.uploads.admit(self.spec.slot, now)) {
             return Err(Uncopied::Busy);
         }
         let message = self.deliveries.message(copy.origin.offset);

@@ -159,7 +159,9 @@ impl Flow {
     }
 
     fn measure(&mut self, sample: Sample, now: Millis) {
-        self.least_round_trip = self.least_round_trip.min(self.header_at - sample.sent_at);
+        self.least_round_trip = self
+            .least_round_trip
+            .min(self.header_at.saturating_sub(sample.sent_at));
         let (took, aim) = (
             now - sample.sent_at,
             2 * self.least_round_trip + QUEUEING_MS,

@@ -296,7 +296,7 @@ impl OwnedQueue {
             && self.machine.give_back(offset)
         {
             self.deliveries.drop_from(offset, &mut outer.buffers);
-            self.given_back = (!is_by_key).then_some((self.machine.tenure(), offset));
+            self.given_back = Some((self.machine.tenure(), offset));
         }
     }
 
@@ -319,6 +319,7 @@ impl OwnedQueue {
             pulls: self.machine.pulls_in_flight(),
             early_replies: self.held.len(),
             bytes: self.deliveries.bytes() + held.map(|it| it.get().charged).sum::<usize>(),
+            has_given_back: self.given_back.is_some(),
             reply: self.forecast.reply(),
         }
     }
@@ -337,7 +338,9 @@ impl OwnedQueue {
             _ if outer.mail.is_paused() => Allowance::Paused,
             // Its tenure may begin in this poll, and it is then polled again.
             None => Allowance::Wait,
-            _ if self.given_back.is_some() => Allowance::Blocked,
+            _ if self.given_back.is_some() && self.config.machine.order != Order::PerKey => {
+                Allowance::Blocked
+            }
             _ => admission.allowance(demand, outer.buffers.budget()),
         }
     }

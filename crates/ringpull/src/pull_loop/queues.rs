@@ -179,7 +179,7 @@ impl Queues {
     /// Polls every machine that has had an event, whose timer is due, or whose turn in line it is.
     pub(super) fn poll(&mut self, outer: &mut LoopEffects) {
         self.schedule.wake(outer.now);
-        (self.admission).observe(|broker| outer.links.outlook(broker, outer.now));
+        (self.admission).observe(outer.now, |broker| outer.links.outlook(broker, outer.now));
         self.admission.publish(outer.buffers.budget());
         loop {
             while let Some(slot) = (self.schedule.next_dirty())

@@ -20,7 +20,12 @@ const PATIENCE_MS: Millis = 1000;
 /// A survey that takes longer would delay a missed message, or is filling a thin link. For twenty
 /// times as long, those after a parked pull are asked alone.
 const QUICK_MS: Millis = 32;
+/// A list of up to this many queues is a few packets. If that is slow, single questions would be too.
+const SHORT_LIST: usize = 64;
 const REST_FACTOR: Millis = 20;
+/// Renewals are not asked again, since the first could land after the unlock that follows the second.
+/// So their reply counts for as long as a lock lasts.
+const RENEWAL_PATIENCE_MS: Millis = 60_000;
 /// A proxy does not know the request, and ACL 2.0 wants a further right for it.
 const REFUSED_MS: Millis = 600_000;
 
@@ -75,6 +80,7 @@ pub(super) struct Surveys {
     deferred: Vec<Question>,
     /// By a count that never wraps, so the oldest is first. Its low bits are in the `opaque`.
     in_flight: BTreeMap<u64, Survey>,
+    renewals: BTreeMap<u64, Survey>,
     count: u64,
     histories: HashMap<(u16, u16), History>,
     steps: Vec<Step>,
@@ -96,9 +102,9 @@ impl Surveys {
             && let Some((_, survey)) = self.in_flight.pop_first()
         {
             self.history(&survey.questions[0]).rests_until = now + PATIENCE_MS * REST_FACTOR;
-            // A renewal that is still on its way could land after the unlock that follows a second one.
-            let others = survey.questions.into_iter().filter(|it| !it.is_lock());
-            self.steps.extend(others.map(|it| Step::Return(it, false)));
+            let questions = survey.questions.into_iter();
+            self.steps
+                .extend(questions.map(|it| Step::Return(it, false)));
         }
         if !self.deferred.is_empty() {
             self.plan(now);
@@ -109,7 +115,9 @@ impl Surveys {
     /// Takes the reply to a survey. It has a body if it succeeded.
     pub(super) fn handle_reply(&mut self, opaque: i32, body: Option<&[u8]>, now: Millis) {
         let age = (self.count as u16).wrapping_sub(opaque as u16);
-        let Some(survey) = self.in_flight.remove(&self.count.wrapping_sub(age.into())) else {
+        let count = self.count.wrapping_sub(age.into());
+        let Some(survey) = (self.in_flight.remove(&count)).or_else(|| self.renewals.remove(&count))
+        else {
             return;
         };
         let mut queues = Vec::new();
@@ -121,7 +129,7 @@ impl Surveys {
             history.listed = queues.len();
             if !is_read || queues.is_empty() {
                 history.refused_until = now + REFUSED_MS;
-            } else if took > QUICK_MS {
+            } else if took > QUICK_MS && queues.len() > SHORT_LIST {
                 history.rests_until = now + took * REST_FACTOR;
             }
         }
@@ -183,9 +191,17 @@ impl Surveys {
             first: questions[0],
             count: questions.len() as u32,
         });
+        while let Some(oldest) = self.renewals.first_entry()
+            && oldest.get().sent_at + RENEWAL_PATIENCE_MS <= now
+        {
+            oldest.remove();
+        }
+        let surveys = match questions[0].is_lock() {
+            true => &mut self.renewals,
+            false => &mut self.in_flight,
+        };
         let sent_at = now;
-        self.in_flight
-            .insert(self.count, Survey { sent_at, questions });
+        surveys.insert(self.count, Survey { sent_at, questions });
     }
 
     fn history(&mut self, question: &Question) -> &mut History {
@@ -242,9 +258,14 @@ mod tests {
 
     #[test]
     fn after_a_refused_slow_or_lost_survey_queues_ask_alone_for_a_while() {
+        let entries = (0..65).map(|id| format!(r#"{{"queueId":{id}}}:{{"brokerOffset":10}}"#));
+        let long = format!(
+            r#"{{"offsetTable":{{{}}}}}"#,
+            Vec::from_iter(entries).join(",")
+        );
         for (reply, until) in [
             (Some(None), REFUSED_MS),
-            (Some(Some(BODY)), 2000),
+            (Some(Some(long.as_bytes())), 2000),
             (None, 20_900),
         ] {
             let mut surveys = Surveys::default();
@@ -256,6 +277,15 @@ mod tests {
             assert_eq!(ask(&mut surveys, until + 99, &ENDS), "0 alone, 1 alone");
             assert_eq!(ask(&mut surveys, until + 100, &ENDS), "send 2 from 0");
         }
+    }
+
+    #[test]
+    fn a_slow_renewal_still_counts() {
+        let mut surveys = Surveys::default();
+        ask(&mut surveys, 0, &[0, 1].map(|id| (id, Routine::Locked)));
+        assert_eq!(ask(&mut surveys, 2500, &[]), "");
+        surveys.handle_reply(1, Some(br#"{"lockOKMQSet":[{"queueId":1}]}"#), 2500);
+        assert_eq!(ask(&mut surveys, 2500, &[]), "0 alone, 1 confirmed");
     }
 
     #[test]
