@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::ops::Range;
 
 use ringpull_core::bare::{
-    self, Closed, Config, Consumer, Event, Handler, Memory, Network, Outcome, StartFrom,
+    self, Closed, Config, Consumer, Event, Handler, Memory, Network, Outcome, StartFrom, Ticket,
 };
 use ringpull_mock::model::{ConnectionId, Model, Output, ServerId, Settings};
 use ringpull_mock::{Frame, Message, QueueId};
@@ -61,7 +61,7 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    fn carry_outputs(&mut self) {
+    pub(crate) fn carry_outputs(&mut self) {
         while let Some(output) = self.model.poll_output() {
             let (Output::Send(id, _) | Output::Close(id)) = &output;
             match (self.streams.get_mut(id), output) {
@@ -70,6 +70,13 @@ impl Cluster {
                 (None, _) => {}
             }
         }
+    }
+
+    pub(crate) fn has_input(&self, links: &BTreeMap<usize, Option<ConnectionId>>) -> bool {
+        links.values().flatten().any(|id| {
+            let stream = &self.streams[id];
+            stream.has_ended || !stream.to_device.is_empty()
+        })
     }
 
     fn piece(&mut self, available: usize) -> usize {
@@ -86,10 +93,10 @@ impl Cluster {
     }
 }
 
-struct Wires<'a> {
-    cluster: &'a mut Cluster,
+pub(crate) struct Wires<'a> {
+    pub(crate) cluster: &'a mut Cluster,
     /// `None` for a link that failed to connect, and is yet to be closed.
-    links: &'a mut BTreeMap<usize, Option<ConnectionId>>,
+    pub(crate) links: &'a mut BTreeMap<usize, Option<ConnectionId>>,
 }
 
 impl Wires<'_> {
@@ -154,7 +161,20 @@ impl Network for Wires<'_> {
 pub(crate) struct Log {
     pub(crate) decide: Box<dyn FnMut(u64, u32) -> Outcome>,
     pub(crate) acknowledged: Vec<u64>,
+    /// The messages that are to be answered later.
+    pub(crate) tickets: Vec<(u64, Ticket)>,
     pub(crate) events: Vec<String>,
+}
+
+impl Log {
+    pub(crate) fn new() -> Self {
+        Self {
+            decide: Box::new(|_, _| Outcome::Ack),
+            acknowledged: Vec::new(),
+            tickets: Vec::new(),
+            events: Vec::new(),
+        }
+    }
 }
 
 impl Handler for Log {
@@ -165,6 +185,8 @@ impl Handler for Log {
         let outcome = (self.decide)(number, message.reconsume_times());
         self.acknowledged
             .extend((outcome == Outcome::Ack).then_some(number));
+        self.tickets
+            .extend((outcome == Outcome::Later).then(|| (number, message.ticket())));
         outcome
     }
 
@@ -186,6 +208,16 @@ impl Device {
         queues
             .filter(|status| status.queue.topic() == TOPIC && status.committed.is_some())
             .count()
+    }
+
+    /// Answers the oldest ticket, and returns whether that counted.
+    pub(crate) fn answer(&mut self, outcome: Outcome) -> bool {
+        let (number, ticket) = self.log.tickets.remove(0);
+        let counts = self.consumer.answer(ticket, outcome);
+        let acknowledged = (counts && outcome == Outcome::Ack).then_some(number);
+        self.log.acknowledged.extend(acknowledged);
+        self.due = 0;
+        counts
     }
 
     pub(crate) fn leave(&mut self) {
@@ -240,20 +272,15 @@ impl Rig {
         let memory = Box::leak(Box::<Memory<QUEUES, 512, BROKERS, MEMBERS>>::default());
         let mut consumer = Consumer::new(memory, config, self.uptime()).unwrap();
         consumer.subscribe(TOPIC, tags).unwrap();
-        let log = Log {
-            decide: Box::new(|_, _| Outcome::Ack),
-            acknowledged: Vec::new(),
-            events: Vec::new(),
-        };
         self.devices.push_mut(Device {
             consumer,
-            log,
+            log: Log::new(),
             links: BTreeMap::new(),
             due: 0,
         })
     }
 
-    fn uptime(&self) -> u64 {
+    pub(crate) fn uptime(&self) -> u64 {
         self.cluster.now - EPOCH_MS
     }
 
@@ -281,12 +308,7 @@ impl Rig {
         let mut is_idle = true;
         for device in &mut self.devices {
             cluster.carry_outputs();
-            let mut streams = device.links.values().flatten();
-            let has_input = streams.any(|id| {
-                let stream = &cluster.streams[id];
-                stream.has_ended || !stream.to_device.is_empty()
-            });
-            if has_input || device.due <= uptime {
+            if cluster.has_input(&device.links) || device.due <= uptime {
                 let links = &mut device.links;
                 let wires = &mut Wires { cluster, links };
                 device.due = device.consumer.poll(uptime, wires, &mut device.log);

@@ -4,20 +4,25 @@
 //!
 //! | Module | Holds |
 //! |---|---|
-//! | [`bare`] | A whole consumer for firmware, driven from a bare loop |
+//! | [`bare`] | A whole consumer and a producer for firmware, on smoltcp, embassy-net or any byte stream |
 //! | [`wire`] | The codec: frames, and the records in a pull's reply |
 //! | [`allocation`] | The strategies that divide queues among a group's members |
 //! | [`process_queue`] | The offset that is safe to commit when messages finish out of order |
 //! | [`storage`] | The containers that the codec and the process queue write to |
 //!
-//! The feature `alloc` lets a `Vec` serve as storage. `defmt` implements `defmt::Format` for what
-//! [`bare`] reports.
+//! | Feature | Adds |
+//! |---|---|
+//! | `smoltcp`, `smoltcp-dns` | `bare::smoltcp`, a network on smoltcp's sockets, and host names for it |
+//! | `nal` | `bare::nal`, an async runner for embassy-net and other stacks with `embedded-nal-async` |
+//! | `zlib`, `lz4` | `bare::Consumer::expand_into`, with that codec |
+//! | `defmt` | `defmt::Format` for what [`bare`] reports |
+//! | `alloc` | `Vec` as storage |
 //!
 //! Only what this documentation shows is stable. The one hidden module, `unstable`, serves
 //! ringpull's own crates and changes in any release.
 
-// The protocol's rules are in two machines, `group` and `pull`, which `bare` and the Linux client both
-// drive. A module imports only from the layers below it: `tests/layers/order.txt` lists them, and
+// The protocol's rules are in machines: `group` and `pull`, which `bare` and the Linux client both drive,
+// and `send`. A module imports only from the layers below it: `tests/layers/order.txt` lists them, and
 // `docs/architecture.md` says what each one holds.
 
 #![no_std]
@@ -40,6 +45,7 @@ mod name;
 mod options;
 pub mod process_queue;
 mod pull;
+mod send;
 mod settings;
 pub mod storage;
 mod tables;

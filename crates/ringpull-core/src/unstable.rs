@@ -29,6 +29,10 @@ pub mod pull {
     pub use crate::pull::*;
 }
 
+pub mod send {
+    pub use crate::send::*;
+}
+
 pub mod wire {
     pub use crate::wire::*;
     pub use crate::wire::{

@@ -1,7 +1,9 @@
 //! The MPS2 board: two UARTs, a clock, sleep, and the stack's high-water mark.
 
+use core::cell::Cell;
 use core::convert::Infallible;
 
+use cortex_m::interrupt::{self, Mutex};
 use cortex_m::peripheral::syst::SystClkSource;
 use cortex_m::peripheral::{NVIC, SCB, SYST};
 
@@ -9,8 +11,8 @@ const TICKS_PER_MS: u32 = 25_000;
 /// The longest sleep.
 const WAKE_MS: u32 = 10;
 const TIMER: usize = 0x4000_0000;
-/// The receive interrupts of the first two UARTs.
-const UART_INTERRUPTS: u32 = 0b101;
+/// The receive interrupts of the first two UARTs and of the Ethernet controller.
+const INTERRUPTS: u32 = 1 << 13 | 0b101;
 
 /// The board's 32 interrupt vectors, in place of the runtime's 240. None is ever taken.
 // SAFETY: this is the name and the section that the runtime's linker script expects.
@@ -20,15 +22,20 @@ static __INTERRUPTS: [usize; 32] = [0; 32];
 
 /// A register of one of the board's peripherals. Only this module can name one.
 #[derive(Clone, Copy)]
-struct Register(usize);
+pub(crate) struct Register(usize);
 
 impl Register {
-    fn read(self) -> u32 {
+    /// One of the 64 registers of the Ethernet controller.
+    pub(crate) const fn ethernet(offset: u8) -> Self {
+        Self(0x4020_0000 + (offset & !3) as usize)
+    }
+
+    pub(crate) fn read(self) -> u32 {
         // SAFETY: every `Register` is an aligned address in the board's map, outside Rust's memory.
         unsafe { (self.0 as *const u32).read_volatile() }
     }
 
-    fn write(self, value: u32) {
+    pub(crate) fn write(self, value: u32) {
         // SAFETY: as for `read`. None of these peripherals writes to memory.
         unsafe { (self.0 as *mut u32).write_volatile(value) }
     }
@@ -61,7 +68,7 @@ impl Uart {
             .write(Self::TX | Self::RX | Self::RX_INTERRUPT);
     }
 
-    fn has_byte(self) -> bool {
+    pub fn has_byte(self) -> bool {
         self.register(Self::STATE).read() & Self::RX != 0
     }
 
@@ -69,6 +76,20 @@ impl Uart {
     pub fn read(self) -> Option<u8> {
         self.has_byte()
             .then(|| self.register(Self::DATA).read() as u8)
+    }
+
+    /// Waits for a line, and returns as much of it as `buffer` holds.
+    pub fn read_line(self, buffer: &mut [u8]) -> &str {
+        let mut len = 0;
+        loop {
+            sleep_until(u64::MAX, || false);
+            match (self.read(), buffer.get_mut(len)) {
+                (Some(b'\r' | b'\n'), _) => break,
+                (Some(byte), Some(place)) => (*place, len) = (byte, len + 1),
+                _ => {}
+            }
+        }
+        str::from_utf8(&buffer[..len]).unwrap_or_default()
     }
 
     /// Waits only for the line, never for a peer.
@@ -89,48 +110,53 @@ impl ufmt::uWrite for Uart {
     }
 }
 
+const TIMER_CONTROL: Register = Register(TIMER);
+const TIMER_VALUE: Register = Register(TIMER + 4);
+const TIMER_RELOAD: Register = Register(TIMER + 8);
+
+/// The milliseconds so far, and the timer's value at the last of them.
+static CLOCK: Mutex<Cell<(u64, u32)>> = Mutex::new(Cell::new((0, 0)));
+
 /// Milliseconds since the start, from a 32-bit timer that counts down and wraps every 171 s.
-pub struct Clock {
-    ms: u64,
-    counted_to: u32,
+pub fn now_ms() -> u64 {
+    interrupt::free(|section| {
+        let clock = CLOCK.borrow(section);
+        let (ms, counted_to) = clock.get();
+        let elapsed_ms = counted_to.wrapping_sub(TIMER_VALUE.read()) / TICKS_PER_MS;
+        let ms = ms + u64::from(elapsed_ms);
+        clock.set((ms, counted_to.wrapping_sub(elapsed_ms * TICKS_PER_MS)));
+        ms
+    })
 }
 
-impl Clock {
-    const CONTROL: Register = Register(TIMER);
-    const VALUE: Register = Register(TIMER + 4);
-    const RELOAD: Register = Register(TIMER + 8);
+/// Stands for a random number generator, which the board lacks. Under QEMU the timer's low bits vary.
+pub fn random() -> u64 {
+    u64::from(TIMER_VALUE.read()).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+}
 
-    pub fn now_ms(&mut self) -> u64 {
-        let elapsed_ms = self.counted_to.wrapping_sub(Self::VALUE.read()) / TICKS_PER_MS;
-        self.counted_to = self.counted_to.wrapping_sub(elapsed_ms * TICKS_PER_MS);
-        self.ms += u64::from(elapsed_ms);
-        self.ms
-    }
-
-    /// Sleeps until `due_ms`, or until a UART has a byte.
-    pub fn sleep_until(&mut self, due_ms: u64) {
-        loop {
-            for uart in [Uart::CONSOLE, Uart::MODEM] {
-                uart.register(Uart::CLEAR_INTERRUPT).write(Uart::RX);
-            }
-            // SAFETY: clearing a pending interrupt that has no handler affects only `wfi`.
-            unsafe { (*NVIC::PTR).icpr[0].write(UART_INTERRUPTS) };
-            SCB::clear_pendst();
-            if Uart::CONSOLE.has_byte() || Uart::MODEM.has_byte() || self.now_ms() >= due_ms {
-                return;
-            }
-            cortex_m::asm::wfi();
+/// Sleeps until `due_ms`, or until the console has a byte or there is other input.
+pub fn sleep_until(due_ms: u64, has_input: impl Fn() -> bool) {
+    loop {
+        for uart in [Uart::CONSOLE, Uart::MODEM] {
+            uart.register(Uart::CLEAR_INTERRUPT).write(Uart::RX);
         }
+        // SAFETY: clearing a pending interrupt that has no handler affects only `wfi`.
+        unsafe { (*NVIC::PTR).icpr[0].write(INTERRUPTS) };
+        SCB::clear_pendst();
+        if Uart::CONSOLE.has_byte() || has_input() || now_ms() >= due_ms {
+            return;
+        }
+        cortex_m::asm::wfi();
     }
 }
 
 /// Sets the board up. Interrupts stay masked: they only end a `wfi`.
-pub fn start() -> Clock {
-    cortex_m::interrupt::disable();
+pub fn start() {
+    interrupt::disable();
     Uart::CONSOLE.enable();
     Uart::MODEM.enable();
     // SAFETY: with interrupts masked, unmasking these runs no handler.
-    unsafe { (*NVIC::PTR).iser[0].write(UART_INTERRUPTS) };
+    unsafe { (*NVIC::PTR).iser[0].write(INTERRUPTS) };
     // SAFETY: nothing else uses the core's peripherals.
     let mut tick: SYST = unsafe { cortex_m::Peripherals::steal() }.SYST;
     tick.set_clock_source(SystClkSource::Core);
@@ -138,12 +164,9 @@ pub fn start() -> Clock {
     tick.enable_interrupt();
     tick.enable_counter();
 
-    Clock::RELOAD.write(u32::MAX);
-    Clock::CONTROL.write(1);
-    Clock {
-        ms: 0,
-        counted_to: Clock::VALUE.read(),
-    }
+    TIMER_RELOAD.write(u32::MAX);
+    TIMER_VALUE.write(u32::MAX);
+    TIMER_CONTROL.write(1);
 }
 
 /// The most stack that has been used, in bytes. The runtime painted all of it before `main`.

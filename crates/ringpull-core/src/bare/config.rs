@@ -8,7 +8,7 @@ use crate::settings::Settings;
 use crate::wire;
 use crate::wire::Signer;
 
-/// Why a consumer or a subscription was not set up.
+/// Why a consumer, a producer or a subscription was not set up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
@@ -52,6 +52,10 @@ impl<'a> Credentials<'a> {
         self.0.security_token = Some(wire::without_line_end(token));
         self
     }
+
+    pub(super) const fn signer(&self) -> &dyn Signer {
+        &self.0
+    }
 }
 
 impl fmt::Debug for Credentials<'_> {
@@ -74,7 +78,8 @@ pub struct Config<'a> {
     undeliverable: Undeliverable,
     max_retries: u32,
     pull_batch: u32,
-    request_timeout_ms: u32,
+    pub(super) request_timeout_ms: u32,
+    pub(super) answer_timeout_ms: u32,
 }
 
 impl<'a> Config<'a> {
@@ -95,6 +100,7 @@ impl<'a> Config<'a> {
             max_retries: 16,
             pull_batch: 16,
             request_timeout_ms: 3000,
+            answer_timeout_ms: 900_000,
         }
     }
 
@@ -140,6 +146,13 @@ impl<'a> Config<'a> {
         self
     }
 
+    /// How long a message may wait for its [late answer](super::Outcome::Later) before it is retried.
+    /// The default is 15 minutes.
+    pub const fn answer_timeout_ms(mut self, answer_timeout_ms: u32) -> Self {
+        self.answer_timeout_ms = answer_timeout_ms;
+        self
+    }
+
     /// How queues are divided. All members must agree. The default is [`Average`], as in Java.
     pub const fn strategy(mut self, strategy: &'a dyn Strategy) -> Self {
         self.strategy = strategy;
@@ -148,29 +161,16 @@ impl<'a> Config<'a> {
 
     /// Signs requests to brokers. Firmware that never calls this links no hash function.
     pub const fn credentials(mut self, credentials: &'a Credentials<'a>) -> Self {
-        self.signer = Some(&credentials.0);
+        self.signer = Some(credentials.signer());
         self
     }
 
     pub(super) fn validate(&self) -> Result<(), Error> {
         crate::name::validate_group(self.group).map_err(|_| Error::BadGroup)?;
-        let servers = self.name_servers;
-        let has_servers = (1..=usize::from(u8::MAX)).contains(&servers.len())
-            && servers.iter().all(|server| !server.is_empty());
-        let checks = [
-            ("device", !self.device.is_empty()),
-            ("name_servers", has_servers),
-            ("pull_batch", self.pull_batch > 0),
-            ("request_timeout_ms", self.request_timeout_ms >= 3),
-        ];
-        checks
-            .into_iter()
-            .find(|(_, is_valid)| !is_valid)
-            .map_or(Ok(()), |(name, _)| Err(Error::BadSetting(name)))
-    }
-
-    pub(super) fn timeout_ms(&self) -> u64 {
-        self.request_timeout_ms.into()
+        require(!self.device.is_empty(), "device")?;
+        require(self.pull_batch > 0, "pull_batch")?;
+        require(self.answer_timeout_ms > 0, "answer_timeout_ms")?;
+        validate_connections(self.name_servers, self.request_timeout_ms)
     }
 
     pub(super) fn settings(&self) -> Settings {
@@ -181,10 +181,22 @@ impl<'a> Config<'a> {
             pull_batch: self.pull_batch,
             // No pull goes out while a failure is unsettled, so at most one reply is ever repeated.
             max_buffered: 1,
-            request_timeout_ms: self.timeout_ms(),
+            request_timeout_ms: self.request_timeout_ms.into(),
             ..Settings::default()
         }
     }
+}
+
+/// Checks the settings that a consumer and a producer share.
+pub(super) fn validate_connections(name_servers: &[&str], timeout_ms: u32) -> Result<(), Error> {
+    let has_servers = (1..=usize::from(u8::MAX)).contains(&name_servers.len())
+        && name_servers.iter().all(|server| !server.is_empty());
+    require(has_servers, "name_servers")?;
+    require(timeout_ms >= 3, "request_timeout_ms")
+}
+
+pub(super) fn require(is_valid: bool, setting: &'static str) -> Result<(), Error> {
+    is_valid.then_some(()).ok_or(Error::BadSetting(setting))
 }
 
 impl fmt::Debug for Config<'_> {

@@ -2,14 +2,16 @@
 
 use core::fmt;
 
+use super::expand::Expansion;
 use super::memory::Erased;
-use super::{Config, Error, Handler, Memory, Network, QueueStatus};
+use super::{Config, Error, Handler, Memory, Network, Outcome, QueueStatus, Ticket};
 use crate::wire::Subscription;
 
 /// One member of a consumer group. See the [module](super).
 pub struct Consumer<'a> {
     memory: &'a mut dyn Erased,
     config: Config<'a>,
+    expansion: Option<Expansion<'a>>,
     started_ms: u64,
     now_ms: u64,
 }
@@ -37,6 +39,7 @@ impl<'a> Consumer<'a> {
         Ok(Self {
             memory,
             config,
+            expansion: None,
             started_ms: now_ms,
             now_ms,
         })
@@ -69,8 +72,26 @@ impl<'a> Consumer<'a> {
         handler: &mut impl Handler,
     ) -> u64 {
         self.now_ms = self.now_ms.max(now_ms);
+        let expansion = self.expansion.as_mut().map(Expansion::reborrow);
         self.memory
-            .poll(self.now_ms, &self.config, network, handler)
+            .poll(self.now_ms, &self.config, network, handler, expansion)
+    }
+
+    /// Gives the outcome of a message whose handler returned [`Outcome::Later`]. Another `Later` starts
+    /// its [time-out](Config::answer_timeout_ms) again.
+    ///
+    /// Returns whether the answer counts. It does not if the message has had one, has timed out, or its
+    /// queue was handed over or reset meanwhile. A handover waits up to 10 s for it.
+    pub fn answer(&mut self, ticket: Ticket, outcome: Outcome) -> bool {
+        let deadline = self.now_ms + u64::from(self.config.answer_timeout_ms);
+        self.memory.answer(ticket, outcome, deadline)
+    }
+
+    /// Has compressed bodies expanded into `buffer`, which bounds their size. The features `zlib` and
+    /// `lz4` choose the codecs. While it runs, zlib takes 11 KB of stack.
+    #[cfg(any(feature = "zlib", feature = "lz4"))]
+    pub fn expand_into(&mut self, buffer: &'a mut [u8]) {
+        self.expansion = Some(Expansion::new(buffer));
     }
 
     /// Begins to leave: commit every queue, hand it over, tell the brokers and close the

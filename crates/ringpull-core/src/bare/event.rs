@@ -15,7 +15,7 @@ pub enum Defect {
     /// The record has this many bytes, which is more than `RECEIVE`.
     #[error("a record of {0} bytes exceeds the receive buffer")]
     TooLarge(usize),
-    /// The body is compressed.
+    /// The body is compressed, and there is no buffer to expand it into, or no feature for its codec.
     #[error("the body is compressed")]
     Compressed,
     /// The body does not match its checksum.
@@ -24,6 +24,12 @@ pub enum Defect {
     /// The record is a batch whose entries do not parse.
     #[error("the batch's entries do not parse")]
     BadBatch,
+    /// The body does not fit the buffer that it is expanded into.
+    #[error("the expanded body exceeds its buffer")]
+    ExpandsTooFar,
+    /// The body is not what its codec writes.
+    #[error("the compressed body does not parse")]
+    BadCompression,
 }
 
 /// A change or a fault. After a fault the consumer keeps trying. Fixed texts are for people to
@@ -118,6 +124,22 @@ impl<'a> Event<'a> {
         Self::Failed { request, code }
     }
 
+    pub(super) fn warning(text: &'static str, name: &'a str) -> Self {
+        Self::Warning {
+            text,
+            name,
+            position: None,
+        }
+    }
+
+    pub(super) fn warning_at(text: &'static str, queue: Queue<'a>, offset: u64) -> Self {
+        Self::Warning {
+            text,
+            name: queue.topic(),
+            position: Some((queue.id(), offset)),
+        }
+    }
+
     pub(super) fn of_group(event: group::Event<'a>) -> Option<Self> {
         use group::Event as Group;
         let (text, name) = match event {
@@ -157,11 +179,7 @@ impl<'a> Event<'a> {
                 (text, topic.unwrap_or(""))
             }
         };
-        Some(Self::Warning {
-            text,
-            name,
-            position: None,
-        })
+        Some(Self::warning(text, name))
     }
 
     /// `committed` stands in for an event that names no offset.
@@ -195,10 +213,6 @@ impl<'a> Event<'a> {
             Of::DrainTimedOut { offset, .. } => ("handed over unfinished", offset),
             Of::CommitLost { offset } => ("the last commit is unconfirmed", offset),
         };
-        Self::Warning {
-            text,
-            name: queue.topic(),
-            position: Some((queue.id(), offset)),
-        }
+        Self::warning_at(text, queue, offset)
     }
 }

@@ -1,7 +1,8 @@
 //! What the group's machine asks of the driver.
 
 use super::Event;
-use super::io::{Io, link_of};
+use super::io::Io;
+use super::links::link_of;
 use super::slot::Slot;
 use crate::allocation::{AllocationError, Share};
 use crate::assignment::{Assignment, Notice};
@@ -47,11 +48,11 @@ impl<S: Storage> group::Effects for GroupEffects<'_, '_, S> {
     }
 
     fn suspect(&mut self, peer: Peer, since: Millis) {
-        self.io.suspect(peer, since);
+        self.io.links().suspect(peer, since);
     }
 
     fn replica_moved(&mut self, broker: u16, _: u8, _: Option<&str>) {
-        self.io.abandon(link_of(broker));
+        self.io.links().abandon(link_of(broker));
     }
 
     fn allocate(

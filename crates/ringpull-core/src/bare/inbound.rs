@@ -2,10 +2,8 @@
 
 use super::Event;
 use super::buffer::{Window, drop_front};
-use super::machines::Machines;
-use super::reading::{Reading, Step};
-use crate::group::Peer;
-use crate::tables::Storage;
+use super::driver::{Driver, Place, Step};
+use crate::call::Peer;
 use crate::wire::code::response;
 use crate::wire::{Error, Format, Header, MAX_FRAME_BYTES, Prefix};
 
@@ -13,8 +11,8 @@ use crate::wire::{Error, Format, Header, MAX_FRAME_BYTES, Prefix};
 const READS_PER_POLL: usize = 16;
 
 /// One connection's receive buffer, and its place in the stream.
-pub(super) struct Inbound<S: Storage, B: ?Sized = [u8]> {
-    reading: Reading<S>,
+pub(super) struct Inbound<R, B: ?Sized = [u8]> {
+    reading: R,
     /// How many bytes to pass over before reading on. Bytes that have been dealt with count too.
     skip: usize,
     /// The bytes of the frame's body that lie beyond those.
@@ -23,10 +21,10 @@ pub(super) struct Inbound<S: Storage, B: ?Sized = [u8]> {
     bytes: B,
 }
 
-impl<S: Storage, const N: usize> Inbound<S, [u8; N]> {
+impl<R: Place, const N: usize> Inbound<R, [u8; N]> {
     pub(super) const fn new() -> Self {
         Self {
-            reading: Reading::Header,
+            reading: R::HEADER,
             skip: 0,
             remaining: 0,
             len: 0,
@@ -35,38 +33,40 @@ impl<S: Storage, const N: usize> Inbound<S, [u8; N]> {
     }
 }
 
-impl<S: Storage> Inbound<S> {
+impl<R: Place> Inbound<R> {
     /// Reads from a link, and returns whether it may have more.
-    pub(super) fn receive(&mut self, link: usize, machines: &mut Machines<'_, S>) -> bool {
+    pub(super) fn receive<'o>(
+        &mut self,
+        link: usize,
+        driver: &mut impl Driver<'o, Reading = R>,
+    ) -> bool {
         for _ in 0..READS_PER_POLL {
-            if machines.io().take_is_new(link) {
-                self.reading = Reading::Header;
+            if driver.links().take_is_new(link) {
+                self.reading = R::HEADER;
                 (self.skip, self.remaining, self.len) = (0, 0, 0);
             }
             let room = self.bytes.get_mut(self.len..).unwrap_or_default();
-            let Some((count, peer)) = machines.io().read(link, room) else {
+            let Some((count, peer)) = driver.links().read(link, room) else {
                 return false;
             };
             self.len += count;
-            if let Err(error) = self.digest(link, peer, machines) {
-                machines.io().report(Event::Malformed(error));
-                machines.io().abandon(link);
+            if let Err(error) = self.digest(peer, driver) {
+                driver.report(Event::Malformed(error));
+                driver.links().abandon(link);
             }
         }
         true
     }
 
-    /// The connection ended, perhaps inside a reply.
-    pub(super) fn cut_short(&mut self, machines: &mut Machines<'_, S>) {
-        self.reading.cut_short(machines);
+    pub(super) fn reading(&mut self) -> &mut R {
+        &mut self.reading
     }
 
     /// Uses up what it can of the buffer. It never leaves the buffer full.
-    fn digest(
+    fn digest<'o>(
         &mut self,
-        link: usize,
         peer: Peer,
-        machines: &mut Machines<'_, S>,
+        driver: &mut impl Driver<'o, Reading = R>,
     ) -> Result<(), Error> {
         let capacity = self.bytes.len();
         let held = self.bytes.get_mut(..self.len).unwrap_or_default();
@@ -79,15 +79,15 @@ impl<S: Storage> Inbound<S> {
                 break;
             }
             let rest = held.get_mut(at..).unwrap_or_default();
-            if matches!(self.reading, Reading::Header) {
+            if self.reading.is_header() {
                 let Some((prefix, header)) = read_header(rest, capacity)? else {
                     break;
                 };
                 match header {
-                    Some(header) => self.reading.take_header(link, peer, &header, machines),
-                    None => machines.io().report(Event::TooSmall("RECEIVE")),
+                    Some(header) => driver.take_header(&mut self.reading, peer, &header),
+                    None => driver.report(Event::TooSmall("RECEIVE")),
                 }
-                let is_wanted = !matches!(self.reading, Reading::Header);
+                let is_wanted = !self.reading.is_header();
                 self.remaining = if is_wanted { prefix.body_len } else { 0 };
                 self.skip = prefix.frame_len() - self.remaining;
                 continue;
@@ -97,11 +97,11 @@ impl<S: Storage> Inbound<S> {
                 remaining: self.remaining,
                 capacity,
             };
-            self.skip = match self.reading.take_body(window, machines) {
+            self.skip = match driver.take_body(&mut self.reading, window) {
                 Step::Pass(0) => break,
                 Step::Pass(count) => count.min(self.remaining),
                 Step::Done => {
-                    self.reading = Reading::Header;
+                    self.reading = R::HEADER;
                     self.remaining
                 }
             };

@@ -1,7 +1,7 @@
 //! The group's machine and the queues', as one poll sees them.
 
 use super::group_effects::GroupEffects;
-use super::io::{Io, WRITE_AGAIN_MS};
+use super::io::Io;
 use super::queue::QueueDriver;
 use super::slot::Slot;
 use crate::call::{Millis, NEVER};
@@ -48,20 +48,24 @@ impl<'o, S: Storage> Machines<'o, S> {
     /// Lets every machine act, and returns when to call again.
     // Inlined, its locals would stay on the stack while a message is handled.
     #[inline(never)]
-    pub(super) fn poll(&mut self, links: usize) -> Millis {
+    pub(super) fn poll_all(&mut self, links: usize) -> Millis {
         let now = self.io.now();
-        let mut due = now + WRITE_AGAIN_MS;
-        if !(1..links).any(|link| self.io.is_congested(link)) {
+        let mut due = NEVER;
+        if !(1..links).any(|link| self.io.links().is_congested(link)) {
             let (group, mut effects) = self.group();
             due = group.poll(now, &mut effects);
         }
         for slot in &mut *self.slots {
             due = due.min(slot.poll(self.group, &mut self.io).unwrap_or(NEVER));
         }
+        if self.has_left {
+            (0..links).for_each(|link| self.io.links().close(link));
+            return now;
+        }
         due
     }
 
-    pub(super) fn handle_disconnect(&mut self, peer: Peer) {
+    pub(super) fn lose_calls_to(&mut self, peer: Peer) {
         self.group.handle_disconnect(peer);
         self.slots
             .iter_mut()

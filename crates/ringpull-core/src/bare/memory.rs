@@ -4,25 +4,21 @@ use core::fmt;
 
 use heapless::{String, Vec};
 
-use super::buffer::PerLink;
-use super::inbound::Inbound;
-use super::io::{Io, Outbound};
+use super::expand::Expansion;
+use super::fixed::{Fixed, Inbounds, Outbounds, for_sizes};
+use super::io::Io;
+use super::links::Links;
 use super::machines::Machines;
 use super::poll::poll;
+use super::reading::Reading;
 use super::slot::Slot;
-use super::{Config, Error, Handler, Network, QueueStatus};
+use super::{Config, Error, Handler, Network, Outcome, QueueStatus, Ticket};
 use crate::assignment::{FENCE_MARKER, Identity};
 use crate::call::{Millis, NEVER};
 use crate::group::Group;
-use crate::storage::FixedList;
-use crate::tables::{MAX_BROKERS, MAX_QUEUES, Storage};
+use crate::tables::{MAX_BROKERS, MAX_QUEUES};
 use crate::text::Text;
 use crate::wire::Subscription;
-
-/// Holds a route's header. Its body streams through.
-const NAME_SERVER_RECEIVE: usize = 384;
-/// Holds one request for a route, with the longest name of a retry topic.
-const NAME_SERVER_SEND: usize = 304;
 
 /// The tables and buffers of one [`Consumer`](super::Consumer). A new one is all zeros, so as a
 /// `static` it takes no flash.
@@ -48,55 +44,9 @@ pub struct Memory<
     /// Serves as an `Option`, whose `None` might not be all zeros.
     group: Vec<Group<Fixed<QUEUES, BROKERS, MEMBERS, TOPICS, NAME>>, 1>,
     slots: Vec<Slot<Fixed<QUEUES, BROKERS, MEMBERS, TOPICS, NAME>>, QUEUES>,
-    inbound: Inbounds<Fixed<QUEUES, BROKERS, MEMBERS, TOPICS, NAME>, RECEIVE, BROKERS>,
+    inbound: Inbounds<Reading<Fixed<QUEUES, BROKERS, MEMBERS, TOPICS, NAME>>, RECEIVE, BROKERS>,
     outbound: Outbounds<SEND, BROKERS>,
     has_left: bool,
-}
-
-struct Fixed<const Q: usize, const B: usize, const M: usize, const T: usize, const N: usize>;
-
-impl<const Q: usize, const B: usize, const M: usize, const T: usize, const N: usize> Storage
-    for Fixed<Q, B, M, T, N>
-{
-    const IS_HOST: bool = false;
-    type OnHost<I> = FixedList<I, 0>;
-    type Name = String<N>;
-    type Topics<I> = FixedList<I, T>;
-    type Brokers<I> = FixedList<I, B>;
-    /// The master, or else the first slave, so that one connection serves a broker.
-    type Replicas<I> = FixedList<I, 1>;
-    type Members<I> = FixedList<I, M>;
-    type Queues<I> = FixedList<I, Q>;
-    /// The handler runs inline, so only failed messages stay unfinished.
-    type Ranges<I> = FixedList<I, 2>;
-    type Pulls<I> = FixedList<I, 2>;
-    type Failures<I> = FixedList<I, 2>;
-}
-
-/// The name server's item, which has a smaller buffer, and the brokers'.
-struct Links<N, B, const BROKERS: usize>(N, [B; BROKERS]);
-
-type Inbounds<S, const BYTES: usize, const BROKERS: usize> =
-    Links<Inbound<S, [u8; NAME_SERVER_RECEIVE]>, Inbound<S, [u8; BYTES]>, BROKERS>;
-type Outbounds<const BYTES: usize, const BROKERS: usize> =
-    Links<Outbound<[u8; NAME_SERVER_SEND]>, Outbound<[u8; BYTES]>, BROKERS>;
-
-impl<S: Storage, const N: usize, const B: usize> PerLink<Inbound<S>> for Inbounds<S, N, B> {
-    fn get(&mut self, link: usize) -> Option<&mut Inbound<S>> {
-        match link.checked_sub(1) {
-            None => Some(&mut self.0),
-            Some(broker) => Some(self.1.get_mut(broker)?),
-        }
-    }
-}
-
-impl<const N: usize, const B: usize> PerLink<Outbound> for Outbounds<N, B> {
-    fn get(&mut self, link: usize) -> Option<&mut Outbound> {
-        match link.checked_sub(1) {
-            None => Some(&mut self.0),
-            Some(broker) => Some(self.1.get_mut(broker)?),
-        }
-    }
 }
 
 /// A [`Memory`] of any size, which keeps the sizes out of the consumer's type.
@@ -108,31 +58,18 @@ pub(super) trait Erased {
         config: &Config<'_>,
         network: &mut dyn Network,
         handler: &mut dyn Handler,
+        expansion: Option<Expansion<'_>>,
     ) -> Millis;
+    fn answer(&mut self, ticket: Ticket, outcome: Outcome, deadline: Millis) -> bool;
     fn leave(&mut self);
     fn has_left(&self) -> bool;
     fn slots(&self) -> usize;
     fn status(&self, slot: usize) -> Option<QueueStatus<'_>>;
 }
 
-/// Spares each `impl` its seven parameters.
-macro_rules! for_memory {
-    ($(impl $($name:path)? { $($items:tt)* })*) => {$(
-        impl<
-            const QUEUES: usize,
-            const RECEIVE: usize,
-            const BROKERS: usize,
-            const MEMBERS: usize,
-            const TOPICS: usize,
-            const NAME: usize,
-            const SEND: usize,
-        > $($name for)? Memory<QUEUES, RECEIVE, BROKERS, MEMBERS, TOPICS, NAME, SEND> {
-            $($items)*
-        }
-    )*};
-}
+for_sizes! {
+    Memory<QUEUES, RECEIVE, BROKERS, MEMBERS, TOPICS, NAME, SEND>
 
-for_memory! {
     impl {
         /// Empty memory. Sizes that cannot work fail to compile.
         pub const fn new() -> Self {
@@ -146,8 +83,8 @@ for_memory! {
             Self {
                 group: Vec::new(),
                 slots: Vec::new(),
-                inbound: Links(Inbound::new(), [const { Inbound::new() }; BROKERS]),
-                outbound: Links(Outbound::new(), [const { Outbound::new() }; BROKERS]),
+                inbound: Inbounds::new(),
+                outbound: Outbounds::new(),
                 has_left: false,
             }
         }
@@ -163,9 +100,7 @@ for_memory! {
             self.slots.clear();
             let _ = self.group.push(Group::new(config.settings(), identity, name_servers, now));
             self.slots.extend((0..QUEUES as u16).map(Slot::new));
-            for link in 0..=BROKERS {
-                self.outbound.get(link).into_iter().for_each(Outbound::abandon);
-            }
+            self.outbound.abandon_all();
             self.has_left = false;
             Ok(())
         }
@@ -186,15 +121,22 @@ for_memory! {
             config: &Config<'_>,
             network: &mut dyn Network,
             handler: &mut dyn Handler,
+            expansion: Option<Expansion<'_>>,
         ) -> Millis {
             let Some(group) = self.group.first_mut().filter(|_| !self.has_left) else {
                 return NEVER;
             };
-            let io = Io::new(now, config, network, handler, &mut self.outbound);
+            let (timeout_ms, signer) = (config.request_timeout_ms, config.signer);
+            let links = Links::new(now, timeout_ms, signer, network, &mut self.outbound);
+            let io = Io::new(links, config, handler, expansion);
             let mut machines = Machines::new(group, &mut self.slots, io);
             let due = poll(&mut machines, &mut self.inbound, BROKERS + 1);
             self.has_left = machines.has_left();
             due
+        }
+
+        fn answer(&mut self, ticket: Ticket, outcome: Outcome, deadline: Millis) -> bool {
+            self.slots.iter_mut().any(|slot| slot.answer(ticket, outcome, deadline))
         }
 
         fn leave(&mut self) {

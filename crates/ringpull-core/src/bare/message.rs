@@ -1,6 +1,6 @@
-//! What a handler is given, and what it answers.
+//! A handler, and what it is given.
 
-use super::Event;
+use super::{Event, Outcome, Ticket};
 use crate::allocation::Queue;
 use crate::wire::{Properties, Record, property};
 
@@ -14,35 +14,20 @@ pub trait Handler {
     fn report(&mut self, event: Event<'_>);
 }
 
-/// What becomes of a message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[non_exhaustive]
-pub enum Outcome {
-    /// It is done.
-    Ack,
-    /// The broker delivers it again: by default after 10 s, and later each time.
-    Retry,
-    /// Like `Retry`, after the delay of one of the broker's levels, from 1 (1 s) to 18 (2 h).
-    RetryAtLevel(u8),
-    /// The broker moves it to the group's dead-letter topic.
-    DeadLetter,
-}
-
-/// A message, borrowed from the receive buffer.
+/// A message, borrowed from the receive buffer. Copy what a late answer needs.
 #[derive(Clone, Copy, Debug)]
 pub struct Message<'a> {
     pub(super) queue: Queue<'a>,
     pub(super) is_retry: bool,
     pub(super) record: Record<'a>,
-    pub(super) offset: u64,
+    pub(super) ticket: Ticket,
     pub(super) flag: i32,
     pub(super) body: &'a [u8],
     pub(super) properties: Properties<'a>,
 }
 
 impl<'a> Message<'a> {
-    /// The body.
+    /// The body, expanded if it was compressed.
     pub fn body(&self) -> &'a [u8] {
         self.body
     }
@@ -72,7 +57,12 @@ impl<'a> Message<'a> {
 
     /// The position in that queue.
     pub fn queue_offset(&self) -> u64 {
-        self.offset
+        self.ticket.offset()
+    }
+
+    /// What to keep for a late answer: see [`Outcome::Later`].
+    pub fn ticket(&self) -> Ticket {
+        self.ticket
     }
 
     /// How often it has been through the retry topic.

@@ -4,6 +4,9 @@
 //! [`poll`](Consumer::poll) moves the bytes that can move, and calls the handler for each message
 //! as its last byte arrives. `docs/embedded.md` explains the sizes and the limits.
 //!
+//! Behind features, `smoltcp` has a network on that crate's sockets, and `nal` an async runner for
+//! embassy-net. A [`Producer`] publishes.
+//!
 //! ```
 //! use ringpull_core::bare::{
 //!     Config, Consumer, Error, Event, Handler, Memory, Message, Network, Outcome,
@@ -37,33 +40,57 @@
 //! }
 //! ```
 
-// From the top down: `consumer`, `memory`, `poll`, `inbound` (bytes into frames), `reading` (frames to
-// machines), `machines`, `group_effects`, `slot`, `queue` (records to the handler), `queue_effects`, `io`.
+// From the top down, a consumer is `consumer`, `memory`, `reading` (frames to machines), `machines`,
+// `group_effects`, `slot`, `queue` (records to the handler), `queue_effects` and `io`. A producer is
+// `producer`, `producer_memory`, `sending` and `outbox`. Both are a `driver`, and stand on `poll`,
+// `inbound` (bytes into frames) and `links`.
 
+#[cfg(any(feature = "nal", feature = "smoltcp"))]
+mod address;
 mod buffer;
 mod config;
 mod consumer;
+mod driver;
 mod event;
+mod expand;
+mod fixed;
 mod group_effects;
 mod inbound;
 mod io;
+mod links;
 mod machines;
 mod memory;
 mod message;
+#[cfg(feature = "nal")]
+pub mod nal;
 mod network;
+mod outbox;
+mod outcome;
 mod poll;
+mod producer;
+mod producer_memory;
 mod queue;
 mod queue_effects;
 mod reading;
+mod sending;
 mod slot;
+#[cfg(feature = "smoltcp")]
+pub mod smoltcp;
+mod ticket;
 
 pub use config::{Config, Credentials, Error};
 pub use consumer::Consumer;
 pub use event::{Defect, Event};
 pub use memory::Memory;
-pub use message::{Handler, Message, Outcome};
+pub use message::{Handler, Message};
 pub use network::{Closed, Network};
+pub use outcome::Outcome;
+pub use producer::{Producer, ProducerConfig, SendId};
+pub use producer_memory::ProducerMemory;
 pub use slot::QueueStatus;
+pub use ticket::Ticket;
+
+pub use crate::send::{Durability, NewMessage, Receipt, SendError, SendFault};
 
 #[doc(no_inline)]
 pub use crate::options::{Stall, StartFrom, Undeliverable};

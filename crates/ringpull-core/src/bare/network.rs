@@ -18,6 +18,18 @@ pub trait Network {
 
     /// Ends the connection. Nothing of it may be read after the next `connect`.
     fn close(&mut self, link: usize);
+
+    /// Why the link did not connect, in a few words. It is asked just before the `close` of a link that
+    /// failed or timed out, and reported once for a run of failures.
+    fn fault(&self, _link: usize) -> Option<&'static str> {
+        None
+    }
+
+    /// Whether you poll again when a link has connected or has room again, after its `write` took
+    /// nothing. If not, a poll is due every 5 ms while bytes wait.
+    fn wakes_for_writes(&self) -> bool {
+        false
+    }
 }
 
 /// A connection failed or ended. The consumer closes it, and connects again after a pause.

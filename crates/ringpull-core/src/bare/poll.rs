@@ -1,57 +1,55 @@
-//! One poll: read, tell the machines what happened, let them act, and write.
+//! One poll of a consumer or a producer: read, tell the machines what happened, let them act, and write.
 
+use super::Event;
 use super::buffer::PerLink;
+use super::driver::Driver;
 use super::inbound::Inbound;
-use super::io::WRITE_AGAIN_MS;
-use super::machines::Machines;
 use crate::call::Millis;
-use crate::tables::Storage;
 
 /// Returns when to call again.
-pub(super) fn poll<S: Storage>(
-    machines: &mut Machines<'_, S>,
-    inbound: &mut dyn PerLink<Inbound<S>>,
+pub(super) fn poll<'o, D: Driver<'o>>(
+    driver: &mut D,
+    inbound: &mut dyn PerLink<Inbound<D::Reading>>,
     links: usize,
 ) -> Millis {
-    let now = machines.io().now();
+    let now = driver.links().now();
     // When a poll is late, answered requests may be past their deadlines. So replies are read before the
     // machines look at the time.
     let mut has_more = false;
     for link in 0..links {
         has_more |= inbound
             .get(link)
-            .is_some_and(|inbound| inbound.receive(link, machines));
+            .is_some_and(|inbound| inbound.receive(link, driver));
     }
-    close_broken(machines, inbound, links);
+    close_broken(driver, inbound, links);
 
-    let mut due = machines.poll(links);
+    let mut due = driver.poll(links);
     for link in 0..links {
-        if machines.has_left() {
-            machines.io().close(link);
-        } else if machines.io().flush(link) > 0 {
-            due = due.min(now + WRITE_AGAIN_MS);
-        }
+        due = due.min(driver.links().end_poll(link));
     }
-    if close_broken(machines, inbound, links) || has_more || machines.has_left() {
+    if close_broken(driver, inbound, links) || has_more {
         return now;
     }
     due.max(now)
 }
 
 /// Closes the links that broke, tells the machines, and returns whether there were any.
-fn close_broken<S: Storage>(
-    machines: &mut Machines<'_, S>,
-    inbound: &mut dyn PerLink<Inbound<S>>,
+fn close_broken<'o, D: Driver<'o>>(
+    driver: &mut D,
+    inbound: &mut dyn PerLink<Inbound<D::Reading>>,
     links: usize,
 ) -> bool {
     let mut any = false;
     for link in 0..links {
-        if let Some(peer) = machines.io().close_if_broken(link) {
+        if let Some((peer, fault)) = driver.links().close_if_broken(link)
+            && let Some(inbound) = inbound.get(link)
+        {
             any = true;
-            if let Some(inbound) = inbound.get(link) {
-                inbound.cut_short(machines);
+            if let Some(text) = fault {
+                let name = if link == 0 { "name server" } else { "broker" };
+                driver.report(Event::warning(text, name));
             }
-            machines.handle_disconnect(peer);
+            driver.handle_disconnect(peer, inbound.reading());
         }
     }
     any

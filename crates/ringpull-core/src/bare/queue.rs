@@ -3,12 +3,14 @@
 use core::ops::ControlFlow::{self, Break, Continue};
 
 use super::buffer::Window;
+use super::expand::Expansion;
 use super::queue_effects::QueueEffects;
+use super::ticket::Awaited;
 use super::{Defect, Event, Message, Outcome};
 use crate::assignment::Notice;
 use crate::call::Millis;
 use crate::pull::unpack::{self, Unpacked};
-use crate::pull::{Allowance, Body, Context, Disposition, Ending, Failure, Queue};
+use crate::pull::{Allowance, Body, Context, Disposition, Effects, Ending, Failure, Queue};
 use crate::tables::Storage;
 use crate::wire::{Error, Facts, Properties, Record, RecordHead, Reply};
 
@@ -40,8 +42,12 @@ impl<'a, 'o, S: Storage> QueueDriver<'a, 'o, S> {
     }
 
     pub(super) fn poll(&mut self) -> Millis {
+        let allowance = match self.effects.is_quiet() {
+            true => ONE_PULL,
+            false => Allowance::NoMemory,
+        };
         self.machine
-            .poll(&self.context, ONE_PULL, &mut self.effects)
+            .poll(&self.context, allowance, &mut self.effects)
     }
 
     pub(super) fn notify(&mut self, notice: Notice) {
@@ -82,6 +88,7 @@ impl<'a, 'o, S: Storage> QueueDriver<'a, 'o, S> {
         &mut self,
         window: Window<'a>,
         oversized: &mut Option<RecordHead>,
+        expansion: Option<Expansion<'a>>,
     ) -> ControlFlow<Ending, usize> {
         if let Some(head) = *oversized {
             let properties = match head.parse_tail(window.bytes) {
@@ -96,6 +103,8 @@ impl<'a, 'o, S: Storage> QueueDriver<'a, 'o, S> {
         }
         let head = match RecordHead::parse(window.bytes) {
             _ if window.remaining == 0 => return Break(Ending::Complete),
+            // Messages behind one that awaits its answer are pulled again afterwards.
+            _ if !self.effects.is_quiet() => return Break(Ending::Cut),
             Ok(head) if head.size <= window.remaining => head,
             Err(Error::RecordTruncated) if !window.is_last() => return Continue(0),
             _ => return Break(Ending::Malformed),
@@ -110,16 +119,24 @@ impl<'a, 'o, S: Storage> QueueDriver<'a, 'o, S> {
         let Ok(record) = Record::parse(window.bytes) else {
             return Break(Ending::Malformed);
         };
-        self.unpack(&head, record)?;
+        self.unpack(&head, record, expansion)?;
         Continue(head.size)
     }
 
-    fn unpack(&mut self, head: &RecordHead, record: Record<'a>) -> ControlFlow<Ending> {
-        let unpacked = match unpack::check(record, usize::MAX) {
-            Ok(None) => unpack::messages(record, record.body()).map_err(|_| Defect::BadBatch),
-            Err(unpack::Defect::Checksum) => Err(Defect::BadChecksum),
+    fn unpack(
+        &mut self,
+        head: &RecordHead,
+        record: Record<'a>,
+        expansion: Option<Expansion<'a>>,
+    ) -> ControlFlow<Ending> {
+        let body = match (unpack::check(record, usize::MAX), expansion) {
+            (Ok(None), _) => Ok(record.body()),
+            (Ok(Some(codec)), Some(expansion)) => expansion.expand(codec, record.body()),
+            (Err(unpack::Defect::Checksum), _) => Err(Defect::BadChecksum),
             _ => Err(Defect::Compressed),
         };
+        let unpacked =
+            body.and_then(|body| unpack::messages(record, body).or(Err(Defect::BadBatch)));
         match unpacked {
             Ok(mut messages) => {
                 messages.try_for_each(|message| self.deliver(head, record, &message))
@@ -145,30 +162,51 @@ impl<'a, 'o, S: Storage> QueueDriver<'a, 'o, S> {
             queue: self.effects.queue(),
             is_retry: self.context.subscription.topic == self.context.retry_topic,
             record,
-            offset,
+            ticket: self.effects.ticket(tenure, offset),
             flag: unpacked.flag,
             body: unpacked.body,
             properties: unpacked.properties,
         };
-        let disposition = match self.effects.handle(&message) {
-            Outcome::Ack => {
-                self.machine.handle_finished(tenure, offset..offset + 1);
-                return Continue(());
-            }
-            Outcome::Retry => Disposition::Retry(0),
+        let failure = Failure {
+            body_bytes: message.body.len() as u32,
+            ..Failure::new(head, offset, Disposition::Release)
+        };
+        let outcome = self.effects.handle(&message);
+        if outcome == Outcome::Later {
+            self.effects.await_answer(failure);
+            return Break(Ending::Cut);
+        }
+        self.conclude(failure, outcome);
+        if outcome != Outcome::Ack {
+            // The next record overwrites this one in the receive buffer, so its retry copy must go out now.
+            self.effects.hold(message);
+            self.poll();
+        }
+        Continue(())
+    }
+
+    /// Applies a late answer, or its time-out. The message is gone by now, so a broker makes its copy.
+    pub(super) fn conclude_late(&mut self, awaited: Awaited) {
+        let (failure, outcome) = awaited.parts();
+        if outcome == Outcome::Later {
+            let queue = self.effects.queue();
+            let event = Event::warning_at("no answer in time; retrying", queue, failure.offset);
+            self.effects.tell(event);
+        }
+        self.conclude(failure, outcome);
+    }
+
+    /// Tells the machine what became of the message that `failure` describes.
+    fn conclude(&mut self, mut failure: Failure, outcome: Outcome) {
+        let (offset, tenure) = (failure.offset, self.machine.tenure());
+        failure.disposition = match outcome {
+            Outcome::Ack => return self.machine.handle_finished(tenure, offset..offset + 1),
+            Outcome::Retry | Outcome::Later => Disposition::Retry(0),
             Outcome::RetryAtLevel(level) => Disposition::Retry(level),
             Outcome::DeadLetter => Disposition::DeadLetter,
         };
-        let failure = Failure {
-            body_bytes: message.body.len() as u32,
-            ..Failure::new(head, offset, disposition)
-        };
         self.machine
             .handle_failure(&self.context, tenure, failure, &mut self.effects);
-        // The next record overwrites this one in the receive buffer, so its retry copy must go out now.
-        self.effects.hold(message);
-        self.poll();
-        Continue(())
     }
 
     fn refuse(

@@ -1,7 +1,9 @@
 //! What a queue's machine asks of the driver.
 
-use super::io::{Io, link_of};
-use super::{Event, Message, Outcome};
+use super::io::Io;
+use super::links::link_of;
+use super::ticket::Awaited;
+use super::{Event, Message, Outcome, Ticket};
 use crate::assignment::QueueKey;
 use crate::call::{MASTER, Millis, Unsent};
 use crate::group::{Group, Peer};
@@ -14,12 +16,14 @@ use crate::{allocation, pull};
 /// that we add, and a signature.
 const COPY_OVERHEAD_BYTES: usize = 480;
 
-/// What a queue's machine has to tell the group's. The group is borrowed while that machine runs, so
-/// it is told afterwards.
+/// What a call to a queue's machine leaves for its slot.
 #[derive(Default)]
-pub(super) struct ForGroup {
+pub(super) struct Notes {
+    /// These two are for the group's machine. That is borrowed while the queue's runs, so it is told
+    /// afterwards.
     pub(super) is_released: bool,
     pub(super) wants_heartbeat: bool,
+    pub(super) awaited: Option<Awaited>,
 }
 
 pub(super) fn name_of<S: Storage>(group: &Group<S>, key: QueueKey) -> allocation::Queue<'_> {
@@ -32,7 +36,7 @@ pub(super) struct QueueEffects<'a, 'o, S: Storage> {
     group: &'a Group<S>,
     key: QueueKey,
     committed: u64,
-    for_group: &'a mut ForGroup,
+    notes: &'a mut Notes,
     /// The message that has just failed, while it is still in the receive buffer.
     failed: Option<Message<'a>>,
     io: &'a mut Io<'o>,
@@ -43,14 +47,14 @@ impl<'a, 'o, S: Storage> QueueEffects<'a, 'o, S> {
         group: &'a Group<S>,
         key: QueueKey,
         committed: u64,
-        for_group: &'a mut ForGroup,
+        notes: &'a mut Notes,
         io: &'a mut Io<'o>,
     ) -> Self {
         Self {
             group,
             key,
             committed,
-            for_group,
+            notes,
             failed: None,
             io,
         }
@@ -67,6 +71,16 @@ impl<'a, 'o, S: Storage> QueueEffects<'a, 'o, S> {
     /// Keeps a failed message at hand for its retry copy.
     pub(super) fn hold(&mut self, message: Message<'a>) {
         self.failed = Some(message);
+    }
+
+    pub(super) fn ticket(&self, tenure: u32, offset: u64) -> Ticket {
+        Ticket::new(self.key, tenure, offset)
+    }
+
+    /// The message that has this `failure`, should it fail, is answered later.
+    pub(super) fn await_answer(&mut self, failure: pull::Failure) {
+        let deadline = self.io.now() + Millis::from(self.io.config().answer_timeout_ms);
+        self.notes.awaited = Some(Awaited::new(failure, deadline));
     }
 
     pub(super) fn queue(&self) -> allocation::Queue<'a> {
@@ -87,24 +101,29 @@ impl<S: Storage> pull::Effects for QueueEffects<'_, '_, S> {
     }
 
     fn send_copy(&mut self, opaque: i32, copy: &RetryCopy<'_>) -> Result<(), Uncopied> {
-        let room = self.io.send_capacity(link_of(self.key.broker));
-        let fits = |message: &Message<'_>| {
-            let names = 2 * copy.group.len() + copy.origin.topic.len();
-            message.body.len() + message.properties.as_bytes().len() + names + COPY_OVERHEAD_BYTES
-                <= room
-        };
-        let is_it = |message: &Message<'_>| message.offset == copy.origin.offset;
+        let room = self.io.links().send_capacity(link_of(self.key.broker));
+        let is_it = |message: &&Message<'_>| message.queue_offset() == copy.origin.offset;
         let message = self
             .failed
+            .as_ref()
             .filter(is_it)
-            .filter(fits)
             .ok_or(Uncopied::NotHeld)?;
+        let record = message.record;
+        // A whole record is copied as it is stored, which may be compressed.
+        let (body, sys_flag) = match record.is_inner_batch() {
+            true => (message.body, 0),
+            false => (record.body(), record.sys_flag()),
+        };
+        let names = 2 * copy.group.len() + copy.origin.topic.len();
+        if body.len() + message.properties.as_bytes().len() + names + COPY_OVERHEAD_BYTES > room {
+            return Err(Uncopied::NotHeld);
+        }
         let content = Some(Content {
-            record: message.record,
+            record,
             flag: message.flag,
-            body: message.body,
+            body,
             properties: message.properties,
-            sys_flag: 0,
+            sys_flag,
         });
         let request = Request::RetryCopy(&RetryCopy { content, ..*copy });
         self.send(MASTER, opaque, &request)
@@ -113,21 +132,23 @@ impl<S: Storage> pull::Effects for QueueEffects<'_, '_, S> {
 
     fn suspect(&mut self, replica: u8, _: crate::pull::Lane, since: Millis) {
         self.io
+            .links()
             .suspect(Peer::Broker(self.key.broker, replica), since);
     }
 
-    // The handler runs inline, so a message has ended before the machine is next called. There is no
-    // gate to open or close, and nothing to wait for in a drain.
+    // The handler runs inline, so there is no gate to open or close. A drain waits only for a late answer.
     fn open(&mut self, _: u32) {}
 
     fn begin_drain(&mut self) -> u64 {
         u64::MAX
     }
 
-    fn abort(&mut self) {}
+    fn abort(&mut self) {
+        self.notes.awaited = None;
+    }
 
     fn is_quiet(&self) -> bool {
-        true
+        self.notes.awaited.is_none()
     }
 
     fn holds_messages(&self) -> bool {
@@ -139,13 +160,13 @@ impl<S: Storage> pull::Effects for QueueEffects<'_, '_, S> {
     fn forget(&mut self, _: u64) {}
 
     fn released(&mut self) {
-        self.for_group.is_released = true;
+        self.notes.is_released = true;
         let queue = self.queue();
         self.io.report(Event::Released { queue });
     }
 
     fn want_heartbeat(&mut self) {
-        self.for_group.wants_heartbeat = true;
+        self.notes.wants_heartbeat = true;
     }
 
     fn report(&mut self, event: pull::Event) {

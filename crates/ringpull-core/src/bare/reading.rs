@@ -4,21 +4,16 @@ use core::ops::ControlFlow::{Break, Continue};
 
 use super::Event;
 use super::buffer::Window;
+use super::driver::{Driver, Place, Step};
+use super::expand::Expansion;
+use super::links::Links;
 use super::machines::Machines;
-use crate::call::Addressee;
+use crate::call::{Addressee, Millis};
 use crate::group::{self, Group, Peer};
 use crate::pull::{self, Ending};
 use crate::tables::Storage;
 use crate::wire::code::response;
 use crate::wire::{Error, FactReader, Format, FrameWriter, Head, Header, RecordHead, Reply};
-
-/// What a body's reader made of a window.
-pub(super) enum Step {
-    /// This many bytes are dealt with, perhaps more than are in view. Zero waits for more.
-    Pass(usize),
-    /// No more of the body is wanted.
-    Done,
-}
 
 /// What the next bytes are.
 // The layout makes `Header` all zeros, so that a new `Memory` takes no flash.
@@ -44,21 +39,64 @@ pub(super) enum Reading<S: Storage> {
     },
 }
 
+impl<S: Storage> Place for Reading<S> {
+    const HEADER: Self = Self::Header;
+
+    fn is_header(&self) -> bool {
+        matches!(self, Self::Header)
+    }
+}
+
+impl<'o, S: Storage> Driver<'o> for Machines<'o, S> {
+    type Reading = Reading<S>;
+
+    fn links(&mut self) -> &mut Links<'o> {
+        self.io().links()
+    }
+
+    fn report(&mut self, event: Event<'static>) {
+        self.io().report(event);
+    }
+
+    fn take_header(&mut self, reading: &mut Reading<S>, peer: Peer, header: &Header<'_>) {
+        reading.take_header(peer, header, self);
+    }
+
+    fn take_body(&mut self, reading: &mut Reading<S>, window: Window<'_>) -> Step {
+        let Reading::Records {
+            slot,
+            tenure,
+            oversized,
+        } = reading
+        else {
+            return reading.take_other_body(window, self);
+        };
+        let mut expansion = self.io().expansion().take();
+        let lent = expansion.as_mut().map(Expansion::reborrow);
+        let step = take_record(window, (*slot, *tenure), oversized, lent, self);
+        *self.io().expansion() = expansion;
+        step
+    }
+
+    fn handle_disconnect(&mut self, peer: Peer, reading: &mut Reading<S>) {
+        reading.cut_short(self);
+        self.lose_calls_to(peer);
+    }
+
+    fn poll(&mut self, links: usize) -> Millis {
+        self.poll_all(links)
+    }
+}
+
 impl<S: Storage> Reading<S> {
     /// Gives a header to its machine. If that wants the body, the body is what is read next.
     #[inline(never)]
-    pub(super) fn take_header(
-        &mut self,
-        link: usize,
-        peer: Peer,
-        header: &Header<'_>,
-        machines: &mut Machines<'_, S>,
-    ) {
+    fn take_header(&mut self, peer: Peer, header: &Header<'_>, machines: &mut Machines<'_, S>) {
         let (now, opaque) = (machines.io().now(), header.opaque());
         if !header.is_response() && !Group::<S>::understands(header.code()) {
             if !header.is_oneway() {
                 // If the answer finds no room, the broker's request times out, which does no harm.
-                let _ = machines.io().append(link, &|out| {
+                let _ = machines.io().links().append(peer, &|out| {
                     let head = Head::response(Format::Binary, response::UNSUPPORTED, opaque);
                     FrameWriter::new(out, head).finish()
                 });
@@ -87,17 +125,6 @@ impl<S: Storage> Reading<S> {
             if let Some(body) = group.handle_header(now, peer, header, &mut effects) {
                 *self = Self::Group(body);
             }
-        }
-    }
-
-    pub(super) fn take_body(&mut self, window: Window<'_>, machines: &mut Machines<'_, S>) -> Step {
-        match self {
-            Self::Records {
-                slot,
-                tenure,
-                oversized,
-            } => take_record(window, (*slot, *tenure), oversized, machines),
-            _ => self.take_other_body(window, machines),
         }
     }
 
@@ -161,7 +188,7 @@ impl<S: Storage> Reading<S> {
     }
 
     /// The connection ended, perhaps inside a reply.
-    pub(super) fn cut_short(&mut self, machines: &mut Machines<'_, S>) {
+    fn cut_short(&mut self, machines: &mut Machines<'_, S>) {
         if let Self::Records { slot, tenure, .. } = *self
             && let Some(queue) = &mut machines.queue(slot)
             && queue.tenure() == tenure
@@ -178,12 +205,17 @@ fn take_record<S: Storage>(
     window: Window<'_>,
     (slot, tenure): (u16, u32),
     oversized: &mut Option<RecordHead>,
+    mut expansion: Option<Expansion<'_>>,
     machines: &mut Machines<'_, S>,
 ) -> Step {
     if let Some(queue) = &mut machines.queue(slot)
         && queue.tenure() == tenure
     {
-        match queue.read_record(window, oversized) {
+        match queue.read_record(
+            window,
+            oversized,
+            expansion.as_mut().map(Expansion::reborrow),
+        ) {
             Continue(count) => return Step::Pass(count),
             Break(ending) if queue.tenure() == tenure => queue.end_reply(ending),
             // A record showed that the queue was replaced, which began a new tenure.

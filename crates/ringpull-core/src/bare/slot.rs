@@ -2,12 +2,14 @@
 
 use core::mem::take;
 
-use super::io::{Io, WRITE_AGAIN_MS, link_of};
+use super::io::Io;
+use super::links::link_of;
 use super::queue::QueueDriver;
-use super::queue_effects::{ForGroup, QueueEffects, name_of};
+use super::queue_effects::{Notes, QueueEffects, name_of};
+use super::{Outcome, Ticket};
 use crate::allocation::Queue;
 use crate::assignment::{Assignment, Notice, QueueKey};
-use crate::call::Millis;
+use crate::call::{Millis, NEVER};
 use crate::group::{Group, Peer};
 use crate::options::Stall;
 use crate::pull::{self, Context};
@@ -37,7 +39,7 @@ pub(super) struct Slot<S: Storage> {
     kind: TopicKind,
     notice: Option<Notice>,
     is_revoked: bool,
-    for_group: ForGroup,
+    notes: Notes,
 }
 
 impl<S: Storage> Slot<S> {
@@ -48,7 +50,7 @@ impl<S: Storage> Slot<S> {
             kind: TopicKind::Plain,
             notice: None,
             is_revoked: false,
-            for_group: ForGroup::default(),
+            notes: Notes::default(),
         }
     }
 
@@ -78,6 +80,14 @@ impl<S: Storage> Slot<S> {
         }
     }
 
+    /// Notes a late answer for the next poll, and returns whether it is the one that is awaited here.
+    pub(super) fn answer(&mut self, ticket: Ticket, outcome: Outcome, deadline: Millis) -> bool {
+        let offset = ticket.offset();
+        let awaited = self.notes.awaited.as_mut();
+        ticket == Ticket::new(self.key, self.machine.tenure(), offset)
+            && awaited.is_some_and(|awaited| awaited.answer(offset, outcome, deadline))
+    }
+
     pub(super) fn handle_disconnect(&mut self, peer: Peer) {
         if let Peer::Broker(broker, replica) = peer
             && broker == self.key.broker
@@ -90,9 +100,13 @@ impl<S: Storage> Slot<S> {
     pub(super) fn poll(&mut self, group: &mut Group<S>, io: &mut Io<'_>) -> Option<Millis> {
         let (now, key) = (io.now(), self.key);
         group.subscription(key.topic)?;
-        let is_congested = io.is_congested(link_of(key.broker));
+        let is_congested = io.links().is_congested(link_of(key.broker));
         let (notice, is_revoked) = (self.notice.take(), take(&mut self.is_revoked));
+        let answered = self.notes.awaited.take_if(|awaited| awaited.due() <= now);
         let queue = &mut self.driver(group, io)?;
+        if let Some(answered) = answered {
+            queue.conclude_late(answered);
+        }
         if let Some(notice) = notice {
             queue.notify(notice);
         }
@@ -100,13 +114,12 @@ impl<S: Storage> Slot<S> {
             queue.release();
         }
         if is_congested {
-            return Some(now + WRITE_AGAIN_MS);
+            return Some(NEVER);
         }
         let due = queue.poll();
-        let ForGroup {
-            is_released,
-            wants_heartbeat,
-        } = take(&mut self.for_group);
+        let due = self.notes.awaited.map_or(due, |it| due.min(it.due()));
+        let is_released = take(&mut self.notes.is_released);
+        let wants_heartbeat = take(&mut self.notes.wants_heartbeat);
         if is_released {
             group.handle_released(key, now);
         }
@@ -144,7 +157,7 @@ impl<S: Storage> Slot<S> {
             replicas,
         };
         let committed = self.machine.committed().unwrap_or(0);
-        let effects = QueueEffects::new(group, key, committed, &mut self.for_group, io);
+        let effects = QueueEffects::new(group, key, committed, &mut self.notes, io);
         Some(QueueDriver::new(&mut self.machine, context, effects))
     }
 }

@@ -1,38 +1,37 @@
-//! A member of the consumer group `devices`, on a Cortex-M4 with no allocator.
+//! What the three firmwares in `src/bin` share: the board, and what they do with a message.
 //!
-//! It reads the topic `commands`, and prints a line for each message and event. A `q` on the
-//! console makes it leave the group and print its totals.
+//! Each reads the topic `commands`, and prints a line for each message and event. A `q` on the console
+//! makes it leave its group and print its totals.
 
 #![no_std]
-#![no_main]
 
-mod board;
-mod modem;
+pub mod board;
+pub mod ethernet;
 
-use ringpull_core::bare::{
-    Config, Consumer, Defect, Error, Event, Handler, Memory, Message, Outcome, StartFrom,
-};
+use ringpull_core::bare::{Defect, Error, Event, Handler, Message, Outcome, Receipt, SendError};
 use ringpull_core::wire::body_crc;
-use static_cell::ConstStaticCell;
 
 use board::Uart;
-use modem::Modem;
 
-/// Four queues and the retry topic's, and records of up to 2 KiB.
-static MEMORY: ConstStaticCell<Memory<5, 2048>> = ConstStaticCell::new(Memory::new());
-
-/// The bridge knows this address.
-const NAME_SERVERS: &[&str] = &["name-server:9876"];
-
+/// Prints a line on the console.
+#[macro_export]
 macro_rules! say {
     ($($arguments:tt)*) => {{
-        let mut console = Uart::CONSOLE;
+        let mut console = $crate::board::Uart::CONSOLE;
         let Ok(()) = ufmt::uwriteln!(&mut console, $($arguments)*);
     }};
 }
 
+/// How long a valve takes to move.
+pub const VALVE_MS: u64 = 2000;
+
+/// Whether a message stands for a valve that is to move.
+pub fn is_slow(message: &Message<'_>) -> bool {
+    message.properties().get("slow").is_some()
+}
+
 #[derive(Default)]
-struct Totals {
+pub struct Totals {
     count: u32,
     /// The sum of the bodies' checksums.
     checksum: u32,
@@ -76,32 +75,24 @@ impl Handler for Totals {
     }
 }
 
-fn consume(totals: &mut Totals) -> Result<(), Error> {
-    let mut clock = board::start();
-    let mut modem = Modem::default();
-    let config = Config::new("devices", "mps2-0001", NAME_SERVERS)
-        .start_from(StartFrom::First)
-        // A serial line is slow.
-        .request_timeout_ms(60_000);
-    let mut consumer = Consumer::new(MEMORY.take(), config, clock.now_ms())?;
-    consumer.subscribe("commands", "open || close")?;
-
-    while !consumer.has_left() {
-        if Uart::CONSOLE.read() == Some(b'q') {
-            consumer.leave();
-        }
-        let due_ms = consumer.poll(clock.now_ms(), &mut modem, totals);
-        modem.discard_strays();
-        clock.sleep_until(due_ms);
+pub fn say_result(result: Result<Receipt, SendError>) {
+    match result {
+        Ok(receipt) => say!(
+            "published {} at {}",
+            receipt.queue_id,
+            receipt.offset.unwrap_or(0)
+        ),
+        Err(error) => say!(
+            "error: not published; may be stored: {}",
+            error.may_be_stored
+        ),
     }
-    Ok(())
 }
 
-#[cortex_m_rt::entry]
-fn main() -> ! {
-    let mut totals = Totals::default();
-    match consume(&mut totals) {
-        Ok(()) => say!("left {} {}", totals.count, totals.checksum),
+/// Prints how the run ended, and stops the board.
+pub fn finish(result: Result<Totals, Error>) -> ! {
+    match result {
+        Ok(totals) => say!("left {} {}", totals.count, totals.checksum),
         Err(_) => say!("error: the settings are invalid"),
     }
     say!("stack {}", board::stack_high_water());

@@ -4,7 +4,7 @@
 
 use ringpull_core::bare::{Closed, Network};
 
-use crate::board::Uart;
+use firmware::board::Uart;
 
 /// To the bridge, with an address.
 const OPEN: u8 = b'O';
