@@ -7,5 +7,8 @@ fn main() {
         println!("cargo::rustc-link-arg-bin={firmware}=-L{root}/memory/{firmware}");
     }
     println!("cargo::rustc-link-arg-bins=-Tlink.x");
+    // Functions that came out the same, and texts that end another, are kept once.
+    println!("cargo::rustc-link-arg-bins=--icf=all");
+    println!("cargo::rustc-link-arg-bins=-O2");
     println!("cargo::rerun-if-changed=memory");
 }

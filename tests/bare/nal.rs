@@ -31,16 +31,15 @@ fn now_ms() -> u64 {
     NOW_MS.get()
 }
 
-async fn sleep(ms: u64) {
+fn sleep(ms: u64) -> impl Future<Output = ()> {
     let end = now_ms() + ms;
-    poll_fn(|_| {
+    poll_fn(move |_| {
         if now_ms() >= end {
             return Poll::Ready(());
         }
         ALARM_MS.set(ALARM_MS.get().min(end));
         Poll::Pending
     })
-    .await;
 }
 
 struct Delay;
@@ -64,7 +63,7 @@ struct Stack {
     rig: RefCell<Rig>,
     links: RefCell<BTreeMap<usize, Option<ConnectionId>>>,
     connections: Cell<usize>,
-    connect_ms: u64,
+    connect_ms: Cell<u64>,
     /// A connection takes no bytes until it is this old.
     blocked_ms: u64,
     polls: Cell<usize>,
@@ -76,7 +75,7 @@ impl Stack {
             rig: RefCell::new(Rig::new(1)),
             links: RefCell::default(),
             connections: Cell::new(0),
-            connect_ms,
+            connect_ms: Cell::new(connect_ms),
             blocked_ms,
             polls: Cell::new(0),
         }
@@ -130,7 +129,7 @@ impl TcpConnect for Stack {
     type Connection<'a> = Connection<'a>;
 
     async fn connect(&self, remote: SocketAddr) -> Result<Connection<'_>, ErrorKind> {
-        sleep(self.connect_ms).await;
+        sleep(self.connect_ms.get()).await;
         let connection = Connection {
             stack: self,
             link: self.connections.replace(self.connections.get() + 1),
@@ -231,6 +230,21 @@ fn events_that_come_faster_than_a_connect_do_not_starve_it() {
         stack.block_on(runner.consume_until(&mut consumer, &mut log, sleep(20)));
     }
     assert_eq!((log.acknowledged.len(), stack.connections.get()), (10, 2));
+}
+
+#[test]
+fn an_event_is_heard_although_connects_never_end() {
+    let (stack, mut log) = (Stack::new(10, 0), Log::new());
+    let mut consumer = consumer(&[NAME_SERVER]);
+    let mut runner = Runner::<_, _, 2>::new(&stack, now_ms, Delay);
+    stack.block_on(runner.consume_until(&mut consumer, &mut log, sleep(5000)));
+    stack.connect_ms.set(1_000_000);
+    stack.rig.borrow_mut().cluster.cut_all();
+    while now_ms() < 100_000 {
+        let began = now_ms();
+        stack.block_on(runner.consume_until(&mut consumer, &mut log, sleep(100)));
+        assert!(now_ms() - began <= 3100, "from {began} to {}", now_ms());
+    }
 }
 
 #[test]

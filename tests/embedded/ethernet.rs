@@ -13,11 +13,10 @@ use crate::board::{Board, image};
 
 pub(crate) const REPORTS: &str = "reports";
 const HOST_NAME: &str = "mq.test";
-/// Each firmware, which is also its group and its TAP device, with its gateway and its sharding key.
-const FIRMWARES: [(&str, &str, &str); 2] = [
-    ("smoltcp", "10.0.1.1", "mps2-0002"),
-    ("embassy", "10.0.2.1", "mps2-0003"),
-];
+/// Each firmware, which is also its group and its TAP device, with its gateway.
+const FIRMWARES: [(&str, &str); 2] = [("smoltcp", "10.0.1.1"), ("embassy", "10.0.2.1")];
+/// The one that also expands bodies and publishes.
+const FULL: &str = "embassy";
 
 fn ip(arguments: &str) -> String {
     let output = Command::new("ip")
@@ -36,7 +35,7 @@ fn lay_cables() -> Child {
         1,
         "this needs a network namespace of its own"
     );
-    for (tap, gateway, _) in FIRMWARES {
+    for (tap, gateway) in FIRMWARES {
         ip(&format!("tuntap add {tap} mode tap"));
         ip(&format!("address add {gateway}/24 dev {tap}"));
         // The cluster listens on 127.0.0.1, to which the kernel otherwise routes nothing from outside.
@@ -54,7 +53,7 @@ fn lay_cables() -> Child {
 }
 
 fn set_links(state: &str) {
-    for (tap, ..) in FIRMWARES {
+    for (tap, _) in FIRMWARES {
         ip(&format!("link set {tap} {state}"));
     }
 }
@@ -95,7 +94,7 @@ struct Boards<'a> {
 
 impl Boards<'_> {
     fn wanted_by(&self, board: &Board) -> Vec<u32> {
-        let expanded = EXPANDABLE.iter().filter(|_| board.group() == "embassy");
+        let expanded = EXPANDABLE.iter().filter(|_| board.group() == FULL);
         Vec::from_iter(self.wanted.iter().chain(expanded).copied().map(crc_of))
     }
 
@@ -122,9 +121,14 @@ impl Boards<'_> {
         for board in &self.boards {
             let count = self.wanted_by(board).len();
             board.wait_until(&format!("{count} messages"), || board.crcs().len() >= count);
-            board.wait_until("a receipt for each valve", || {
+            board.wait_until("each valve", || {
                 assert_eq!(board.lines("error:"), [""; 0]);
-                board.lines("published").len() >= self.valves
+                let last_step = if board.group() == FULL {
+                    "published"
+                } else {
+                    "moved"
+                };
+                board.lines(last_step).len() >= self.valves
             });
             for topic in [TOPIC, &format!("%RETRY%{}", board.group())] {
                 self.cluster.wait_until_committed(board.group(), topic);
@@ -160,27 +164,23 @@ fn check_late_answer(board: &Board) {
 }
 
 /// Java must read each report from the queue that its own selector picks, at the offset of its receipt.
-fn check_reports(cluster: &Cluster, boards: &Boards<'_>) {
-    let java = JavaConsumer::start(cluster, "audit", REPORTS, &["--from", "first"]);
-    java.wait_for_messages(2 * boards.valves);
-    let reports = java.stop();
-    assert_eq!(
-        BTreeSet::from_iter(reports.iter().map(|it| &it.id)).len(),
-        2 * boards.valves
-    );
-    for (board, (firmware, _, key)) in boards.boards.iter().zip(FIRMWARES) {
-        let mut places = BTreeSet::new();
-        for report in reports
-            .iter()
-            .filter(|it| it.properties["__SHARDINGKEY"] == key)
-        {
-            assert_eq!(report.body_crc, crc32fast::hash(firmware.as_bytes()));
-            assert_eq!(report.tag.as_deref(), Some("moved"));
-            assert_eq!(report.queue_id, (java_hash(key) % 4).unsigned_abs());
-            places.insert(format!("{} at {}", report.queue_id, report.offset));
-        }
-        assert_eq!(places, BTreeSet::from_iter(board.lines("published")));
+fn check_reports(cluster: &Cluster, board: &Board) {
+    let java = JavaConsumer::start(cluster, "audit", REPORTS, &[]);
+    java.wait_for_messages(2);
+    let (reports, mut places) = (java.stop(), BTreeSet::new());
+    for report in &reports {
+        assert_eq!(report.body_crc, crc32fast::hash(b"valve 1"));
+        assert_eq!(
+            (report.tag.as_deref(), report.keys.as_deref()),
+            (Some("moved"), Some("valve-1"))
+        );
+        let key = &report.properties["__SHARDINGKEY"];
+        assert_eq!(report.queue_id, (java_hash(key) % 4).unsigned_abs());
+        places.insert(format!("{} at {}", report.queue_id, report.offset));
     }
+    assert_eq!(places, BTreeSet::from_iter(board.lines("published")));
+    assert_ne!(reports[0].id, reports[1].id);
+    println!("{FULL}: Java read both of its reports where their receipts said");
 }
 
 /// `shared` are the numbers that were sent after the backlog. Returns each firmware's most stack.
@@ -194,7 +194,7 @@ pub(crate) fn consume_through_faults(
     });
     let mut boards = Boards {
         cluster,
-        boards: FIRMWARES.map(|(firmware, ..)| boot(firmware, cluster)),
+        boards: FIRMWARES.map(|(firmware, _)| boot(firmware, cluster)),
         wanted: Vec::from_iter(backlog::plain().chain(shared)),
         valves: 0,
     };
@@ -205,12 +205,12 @@ pub(crate) fn consume_through_faults(
     set_links("up");
     boards.wait_until_done();
 
-    // By now the producers have connections to lose too.
+    // By now the producer has a connection to lose too.
     boards.suffer(|| cluster.stop("broker-a"));
     cluster.start("broker-a");
     boards.send_round();
     boards.wait_until_done();
-    check_reports(cluster, &boards);
+    check_reports(cluster, &boards.boards[1]);
 
     let wanted = boards
         .boards
@@ -223,15 +223,13 @@ pub(crate) fn consume_through_faults(
         assert_eq!(board.lines("left"), [format!("{count} {checksum}")]);
         assert_eq!(board.lines("moved"), ["true"; 2]);
         check_late_answer(&board);
-        let (name, expands) = (board.group(), board.group() == "embassy");
+        let (name, expands) = (board.group(), board.group() == FULL);
         let dead: u64 = cluster.end_offsets(&format!("%DLQ%{name}")).values().sum();
         assert_eq!(
             (dead, board.lines("failed-once").len()),
             if expands { (3, 2) } else { (5, 1) }
         );
-        println!(
-            "{name}: {count} messages with checksum {checksum}, 2 answered late and published"
-        );
+        println!("{name}: {count} messages with checksum {checksum}, 2 answered late");
         (name, stack)
     })
 }

@@ -3,6 +3,7 @@
 mod backlog;
 mod board;
 mod ethernet;
+mod producer;
 mod uart;
 
 use std::fs;
@@ -18,6 +19,7 @@ fn each_firmware_consumes_what_apache_s_producer_sent() {
     for topic in [backlog::TOPIC, ethernet::REPORTS] {
         cluster.create_topic(topic, 4, &[]);
     }
+    producer::publish_from_the_host(&cluster);
     backlog::store(&cluster);
     let alone = uart::consume_alone(&cluster);
     let (beside_linux, shared) = uart::share_with_linux(&cluster);

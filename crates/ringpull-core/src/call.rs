@@ -229,6 +229,7 @@ impl<P: Copy> Default for Exchange<P> {
 
 impl<P: Copy + PartialEq> Exchange<P> {
     /// Whether a request may go now. If only the pause forbids it, `wake` learns when that ends.
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn is_ready(&self, wake: &mut Wake) -> bool {
         self.call.is_none() && wake.reached(self.pace.not_before)
     }
@@ -300,6 +301,7 @@ impl<P: Copy + PartialEq> Exchange<P> {
 
 /// `time` rounded down to a multiple of `step`. Routine work that is planned so falls due together,
 /// and then shares one wake-up, and often one request.
+#[cfg_attr(target_os = "none", inline(never))]
 pub(crate) fn on_grid(time: Millis, step: Millis) -> Millis {
     time - time % step
 }
@@ -315,11 +317,13 @@ impl Wake {
         Self { now, next: NEVER }
     }
 
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn at(&mut self, time: Millis) {
         self.next = self.next.min(time);
     }
 
     /// Whether `time` has come. If not, the machine is polled when it does.
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn reached(&mut self, time: Millis) -> bool {
         if time > self.now {
             self.at(time);

@@ -38,7 +38,8 @@ pub fn tags(expression: &str) -> impl Iterator<Item = &str> + Clone {
 }
 
 /// Whether `expression` selects a message with this tag.
-#[inline]
+#[cfg_attr(not(target_os = "none"), inline)]
+#[cfg_attr(target_os = "none", inline(never))]
 pub fn matches(expression: &str, tag: Option<&[u8]>) -> bool {
     matches_all(expression)
         || tag.is_some_and(|tag| tags(expression).any(|wanted| wanted.as_bytes() == tag))

@@ -18,7 +18,7 @@
 
 use core::ops::Range;
 
-use crate::storage::List;
+use crate::storage::{List, count_leading};
 
 /// A run of unfinished offsets: the item that a [`ProcessQueue`] keeps in its storage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,11 +28,13 @@ pub struct OffsetRange {
 }
 
 impl OffsetRange {
+    #[cfg_attr(target_os = "none", inline(never))]
     fn len(self) -> u64 {
         self.end.saturating_sub(self.start)
     }
 
     /// The most runs that this one can break into: every second offset finishes.
+    #[cfg_attr(target_os = "none", inline(never))]
     fn worst_case(self) -> u64 {
         self.len().div_ceil(2)
     }
@@ -113,6 +115,7 @@ impl<L: List<OffsetRange>> ProcessQueue<L> {
     }
 
     /// Moves the cursor forward to `offset`, past offsets that need no work. Never moves it back.
+    #[cfg_attr(target_os = "none", inline(never))]
     pub fn advance_to(&mut self, offset: u64) {
         self.cursor = self.cursor.max(offset);
     }
@@ -123,8 +126,8 @@ impl<L: List<OffsetRange>> ProcessQueue<L> {
         if end <= start {
             return 0;
         }
-        let first = self.ranges.partition_point(|range| range.end <= start);
-        let after = self.ranges.partition_point(|range| range.start < end);
+        let first = count_leading(&self.ranges, |range| range.end <= start);
+        let after = count_leading(&self.ranges, |range| range.start < end);
         let touched = self.ranges.get(first..after).unwrap_or_default();
         let (Some(&low), Some(&high)) = (touched.first(), touched.last()) else {
             return 0;
@@ -138,7 +141,7 @@ impl<L: List<OffsetRange>> ProcessQueue<L> {
         let mut next = first;
         let below = OffsetRange { end: start, ..low };
         let above = OffsetRange { start: end, ..high };
-        for rest in [below, above].into_iter().filter(|rest| rest.len() > 0) {
+        for &rest in [below, above].iter().filter(|rest| rest.len() > 0) {
             self.len += rest.len();
             self.reserved += rest.worst_case();
             match self.ranges.get_mut(next).filter(|_| next < after) {
@@ -199,7 +202,7 @@ impl<L: List<OffsetRange>> ProcessQueue<L> {
 
     /// Whether `offset` is unfinished.
     pub fn contains(&self, offset: u64) -> bool {
-        let index = self.ranges.partition_point(|range| range.end <= offset);
+        let index = count_leading(&self.ranges, |range| range.end <= offset);
         self.ranges
             .get(index)
             .is_some_and(|range| range.start <= offset)

@@ -56,26 +56,40 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self {
-            broadcast: false,
-            order: Order::Concurrent,
-            start_from: StartFrom::Last,
-            fenced_handover: true,
-            undeliverable: None,
-            max_retries: None,
-            suspend_ms: 1000,
-            pull_batch: 1024,
-            max_buffered: 1024,
-            max_span: 100_000,
-            commit_interval_ms: 100,
-            drain_timeout_ms: 10_000,
-            lock_renewal_ms: 10_000,
-            request_timeout_ms: 3000,
-        }
+        Self::DEFAULT
     }
 }
 
 impl Settings {
+    const DEFAULT: Self = Self {
+        broadcast: false,
+        order: Order::Concurrent,
+        start_from: StartFrom::Last,
+        fenced_handover: true,
+        undeliverable: None,
+        max_retries: None,
+        suspend_ms: 1000,
+        pull_batch: 1024,
+        max_buffered: 1024,
+        max_span: 100_000,
+        commit_interval_ms: 100,
+        drain_timeout_ms: 10_000,
+        lock_renewal_ms: 10_000,
+        request_timeout_ms: 3000,
+    };
+
+    /// No pull goes out while a message is unfinished, so at most one reply is ever repeated.
+    pub(crate) const FIRMWARE: Self = Self {
+        max_buffered: 1,
+        ..Self::DEFAULT
+    };
+
+    /// For the settings that firmware cannot change. There they are constants, which take less code.
+    #[inline(always)]
+    pub(crate) fn tuning(&self) -> &Self {
+        if HAS_OS { self } else { &Self::FIRMWARE }
+    }
+
     /// Whether every member reads every queue. Firmware never does, and links none of that code.
     #[inline]
     pub fn is_broadcast(&self) -> bool {
@@ -92,6 +106,7 @@ impl Settings {
     }
 
     /// How long the start waits for a server that fails.
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn start_patience_ms(&self) -> Millis {
         self.request_timeout_ms
             .saturating_sub(START_MARGIN_MS)
@@ -109,7 +124,7 @@ impl Settings {
             Exclusion::None
         } else if self.keeps_order() {
             Exclusion::Lock
-        } else if self.fenced_handover {
+        } else if self.tuning().fenced_handover {
             Exclusion::Fence
         } else {
             Exclusion::None

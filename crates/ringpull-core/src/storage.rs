@@ -32,6 +32,27 @@ pub trait List<T>: Default + DerefMut<Target = [T]> {
     }
 }
 
+/// The default of a large type. Firmware links that code once, and not for each use.
+#[cfg_attr(target_os = "none", inline(never))]
+pub(crate) fn fresh<T: Default>() -> T {
+    T::default()
+}
+
+#[cfg_attr(target_os = "none", inline(never))]
+pub(crate) fn reset<T: Default>(value: &mut T) {
+    *value = fresh();
+}
+
+/// `partition_point`. Firmware's lists are short, so it does without the code of a binary search.
+#[inline]
+pub(crate) fn count_leading<T>(items: &[T], is_leading: impl Fn(&T) -> bool) -> usize {
+    if cfg!(target_os = "none") {
+        items.iter().take_while(|item| is_leading(item)).count()
+    } else {
+        items.partition_point(is_leading)
+    }
+}
+
 /// A [`List`] of up to `N` items that needs no allocator.
 // A wrapper, so that the version of `heapless` is no part of the API.
 #[derive(Clone, Debug)]
@@ -72,6 +93,10 @@ impl<T, const N: usize> List<T> for FixedList<T, N> {
 
     fn try_insert(&mut self, index: usize, item: T) -> Result<(), Full> {
         self.0.as_mut_view().insert(index, item).map_err(|_| Full)
+    }
+
+    fn try_push(&mut self, item: T) -> Result<(), Full> {
+        self.0.as_mut_view().push(item).map_err(|_| Full)
     }
 
     fn try_extend(&mut self, items: &[T]) -> Result<(), Full>

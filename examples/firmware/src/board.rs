@@ -104,6 +104,7 @@ impl Uart {
 impl ufmt::uWrite for Uart {
     type Error = Infallible;
 
+    #[inline(never)]
     fn write_str(&mut self, text: &str) -> Result<(), Infallible> {
         self.write(text.as_bytes());
         Ok(())

@@ -8,7 +8,7 @@
 pub mod board;
 pub mod ethernet;
 
-use ringpull_core::bare::{Defect, Error, Event, Handler, Message, Outcome, Receipt, SendError};
+use ringpull_core::bare::{Defect, Error, Event, Handler, Message, Outcome};
 use ringpull_core::wire::body_crc;
 
 use board::Uart;
@@ -72,20 +72,6 @@ impl Handler for Totals {
             Event::TooSmall(size) => say!("error: {} is too small", size),
             _ => say!("error: a reply or the allocation is unusable"),
         }
-    }
-}
-
-pub fn say_result(result: Result<Receipt, SendError>) {
-    match result {
-        Ok(receipt) => say!(
-            "published {} at {}",
-            receipt.queue_id,
-            receipt.offset.unwrap_or(0)
-        ),
-        Err(error) => say!(
-            "error: not published; may be stored: {}",
-            error.may_be_stored
-        ),
     }
 }
 

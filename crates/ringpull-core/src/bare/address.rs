@@ -3,6 +3,7 @@
 pub(super) const MALFORMED: &str = "the address is not host:port";
 pub(super) const NO_SOCKET: &str = "no socket is left; give the network BROKERS + 1";
 pub(super) const NO_DNS: &str = "the address is a host name, and the network has no DNS";
+#[cfg(any(feature = "nal", feature = "smoltcp-dns"))]
 pub(super) const UNRESOLVED: &str = "the host name did not resolve";
 pub(super) const UNCONNECTED: &str = "no connection could be made";
 

@@ -72,13 +72,13 @@ pub struct Config<'a> {
     pub(super) device: &'a str,
     pub(super) name_servers: &'a [&'a str],
     pub(super) wall_clock_ms: Option<i64>,
-    pub(super) strategy: &'a dyn Strategy,
-    pub(super) signer: Option<&'a dyn Signer>,
-    start_from: StartFrom,
+    strategy: &'a dyn Strategy,
+    signer: Option<&'a dyn Signer>,
+    pub(super) start_from: StartFrom,
     undeliverable: Undeliverable,
     max_retries: u32,
     pull_batch: u32,
-    pub(super) request_timeout_ms: u32,
+    request_timeout_ms: u32,
     pub(super) answer_timeout_ms: u32,
 }
 
@@ -165,6 +165,7 @@ impl<'a> Config<'a> {
         self
     }
 
+    #[inline(always)]
     pub(super) fn validate(&self) -> Result<(), Error> {
         crate::name::validate_group(self.group).map_err(|_| Error::BadGroup)?;
         require(!self.device.is_empty(), "device")?;
@@ -173,16 +174,26 @@ impl<'a> Config<'a> {
         validate_connections(self.name_servers, self.request_timeout_ms)
     }
 
+    #[inline(always)]
+    pub(super) fn for_poll(&self) -> PollConfig<'a> {
+        PollConfig {
+            name_servers: self.name_servers,
+            strategy: self.strategy,
+            signer: self.signer,
+            request_timeout_ms: self.request_timeout_ms,
+            answer_timeout_ms: self.answer_timeout_ms,
+        }
+    }
+
+    #[inline(always)]
     pub(super) fn settings(&self) -> Settings {
         Settings {
             start_from: self.start_from,
             undeliverable: Some(self.undeliverable),
             max_retries: Some(self.max_retries),
             pull_batch: self.pull_batch,
-            // No pull goes out while a failure is unsettled, so at most one reply is ever repeated.
-            max_buffered: 1,
             request_timeout_ms: self.request_timeout_ms.into(),
-            ..Settings::default()
+            ..Settings::FIRMWARE
         }
     }
 }
@@ -197,6 +208,16 @@ pub(super) fn validate_connections(name_servers: &[&str], timeout_ms: u32) -> Re
 
 pub(super) fn require(is_valid: bool, setting: &'static str) -> Result<(), Error> {
     is_valid.then_some(()).ok_or(Error::BadSetting(setting))
+}
+
+/// The settings that a poll reads.
+#[derive(Clone, Copy)]
+pub(super) struct PollConfig<'a> {
+    pub(super) name_servers: &'a [&'a str],
+    pub(super) strategy: &'a dyn Strategy,
+    pub(super) signer: Option<&'a dyn Signer>,
+    pub(super) request_timeout_ms: u32,
+    pub(super) answer_timeout_ms: u32,
 }
 
 impl fmt::Debug for Config<'_> {

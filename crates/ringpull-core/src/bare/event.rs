@@ -168,7 +168,8 @@ impl<'a> Event<'a> {
             Group::EndUnknown { topic } => ("the end is unknown; history may be read", topic),
             Group::NotListed { broker } => ("the broker does not list this member", broker),
             Group::ListedTwice { broker } => ("the broker lists this member twice", broker),
-            Group::Mismatch { topic, .. } => ("members subscribe differently", topic),
+            // Only a host compares subscriptions.
+            Group::Mismatch { .. } => return None,
             Group::Refused { refusal, topic } => {
                 let text = match refusal {
                     Refusal::Credentials => "the broker refuses the credentials",

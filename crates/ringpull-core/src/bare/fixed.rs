@@ -1,5 +1,8 @@
 //! Tables whose sizes are known when firmware is built.
 
+use core::marker::PhantomData;
+use core::ops::{Deref, DerefMut};
+
 use heapless::String;
 
 use super::buffer::PerLink;
@@ -7,7 +10,7 @@ use super::driver::Place;
 use super::inbound::Inbound;
 use super::links::Outbound;
 use crate::send::SendStorage;
-use crate::storage::FixedList;
+use crate::storage::{FixedList, Full, List};
 use crate::tables::Storage;
 
 /// Holds a route's header. Its body streams through.
@@ -28,7 +31,7 @@ impl<const Q: usize, const B: usize, const M: usize, const T: usize, const N: us
     for Fixed<Q, B, M, T, N>
 {
     const IS_HOST: bool = false;
-    type OnHost<I> = FixedList<I, 0>;
+    type OnHost<I> = NoList<I>;
     type Name = String<N>;
     type Topics<I> = FixedList<I, T>;
     type Brokers<I> = FixedList<I, B>;
@@ -46,6 +49,49 @@ impl<const Q: usize, const B: usize, const M: usize, const T: usize, const N: us
     for Fixed<Q, B, M, T, N>
 {
     type Sends<I> = FixedList<I, Q>;
+}
+
+/// A list with no room. Unlike a `FixedList` it has no length to keep, or for code to look at.
+pub(super) struct NoList<T>(PhantomData<T>);
+
+impl<T> Default for NoList<T> {
+    fn default() -> Self {
+        Self(PhantomData)
+    }
+}
+
+impl<T> Deref for NoList<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &[]
+    }
+}
+
+impl<T> DerefMut for NoList<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut []
+    }
+}
+
+impl<T> List<T> for NoList<T> {
+    fn limit(&self) -> usize {
+        0
+    }
+
+    fn try_insert(&mut self, _: usize, _: T) -> Result<(), Full> {
+        Err(Full)
+    }
+
+    fn try_extend(&mut self, items: &[T]) -> Result<(), Full> {
+        items.is_empty().then_some(()).ok_or(Full)
+    }
+
+    fn remove(&mut self, _: usize) -> T {
+        unreachable!("no index is below a length of 0")
+    }
+
+    fn truncate(&mut self, _: usize) {}
 }
 
 /// Each link's receive buffer. The name server's is smaller than the brokers'.

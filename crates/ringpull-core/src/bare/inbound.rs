@@ -127,17 +127,19 @@ fn read_header(
         return Ok(None);
     };
     let prefix = Prefix::parse(*prefix, MAX_FRAME_BYTES)?;
-    let header = if prefix.header_len <= bytes.len() {
-        let whole = bytes.get(..prefix.header_len).unwrap_or_default();
-        Some(Header::parse(prefix.format, whole)?)
-    } else if is_full {
-        end_inside_remark(prefix.format, bytes)
-            .and_then(|bytes| Header::parse(prefix.format, bytes).ok())
-            .filter(|header| header.is_response() && header.code() != response::SUCCESS)
-    } else {
-        return Ok(None);
+    let is_whole = prefix.header_len <= bytes.len();
+    let bytes = match is_whole {
+        true => bytes.get(..prefix.header_len),
+        false if is_full => end_inside_remark(prefix.format, bytes),
+        false => return Ok(None),
     };
-    Ok(Some((prefix, header)))
+    let is_refusal =
+        |header: &Header<'_>| header.is_response() && header.code() != response::SUCCESS;
+    match Header::parse(prefix.format, bytes.unwrap_or_default()) {
+        Ok(header) if is_whole || is_refusal(&header) => Ok(Some((prefix, Some(header)))),
+        Err(error) if is_whole => Err(error),
+        _ => Ok(Some((prefix, None))),
+    }
 }
 
 /// Rewrites the front of a header so that it ends there. In both formats, servers put the code,

@@ -1,30 +1,27 @@
 //! What the application lends to one poll of a consumer.
 
-use super::expand::Expansion;
+use super::config::PollConfig;
 use super::links::{Links, Unwritten};
-use super::{Config, Event, Handler, Message, Outcome};
+use super::{Event, Handler, Message, Outcome};
 use crate::call::{Millis, Peer, Unsent};
 use crate::wire::Request;
 
 pub(super) struct Io<'a> {
     links: Links<'a>,
-    config: &'a Config<'a>,
+    config: &'a PollConfig<'a>,
     handler: &'a mut dyn Handler,
-    expansion: Option<Expansion<'a>>,
 }
 
 impl<'a> Io<'a> {
     pub(super) fn new(
         links: Links<'a>,
-        config: &'a Config<'a>,
+        config: &'a PollConfig<'a>,
         handler: &'a mut dyn Handler,
-        expansion: Option<Expansion<'a>>,
     ) -> Self {
         Self {
             links,
             config,
             handler,
-            expansion,
         }
     }
 
@@ -36,13 +33,8 @@ impl<'a> Io<'a> {
         self.links.now()
     }
 
-    pub(super) fn config(&self) -> &'a Config<'a> {
+    pub(super) fn config(&self) -> &'a PollConfig<'a> {
         self.config
-    }
-
-    /// A message may borrow from this while the rest is in use, so it is taken out meanwhile.
-    pub(super) fn expansion(&mut self) -> &mut Option<Expansion<'a>> {
-        &mut self.expansion
     }
 
     pub(super) fn handle(&mut self, message: &Message<'_>) -> Outcome {

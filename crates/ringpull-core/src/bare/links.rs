@@ -67,6 +67,7 @@ impl Outbound {
         }
     }
 
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn abandon(&mut self) {
         if self.state == State::Open {
             self.state = State::Broken;

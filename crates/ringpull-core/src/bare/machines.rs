@@ -1,5 +1,6 @@
 //! The group's machine and the queues', as one poll sees them.
 
+use super::expand::Expansion;
 use super::group_effects::GroupEffects;
 use super::io::Io;
 use super::queue::QueueDriver;
@@ -12,15 +13,22 @@ pub(super) struct Machines<'o, S: Storage> {
     group: &'o mut Group<S>,
     slots: &'o mut [Slot<S>],
     io: Io<'o>,
+    expansion: Option<Expansion<'o>>,
     has_left: bool,
 }
 
 impl<'o, S: Storage> Machines<'o, S> {
-    pub(super) fn new(group: &'o mut Group<S>, slots: &'o mut [Slot<S>], io: Io<'o>) -> Self {
+    pub(super) fn new(
+        group: &'o mut Group<S>,
+        slots: &'o mut [Slot<S>],
+        io: Io<'o>,
+        expansion: Option<Expansion<'o>>,
+    ) -> Self {
         Self {
             group,
             slots,
             io,
+            expansion,
             has_left: false,
         }
     }
@@ -43,6 +51,17 @@ impl<'o, S: Storage> Machines<'o, S> {
         self.slots
             .get_mut(usize::from(slot))?
             .driver(self.group, &mut self.io)
+    }
+
+    /// A queue, and the buffer that its records are expanded into.
+    #[inline(always)]
+    pub(super) fn reader(
+        &mut self,
+        slot: u16,
+    ) -> (Option<QueueDriver<'_, 'o, S>>, Option<Expansion<'_>>) {
+        let slot = self.slots.get_mut(usize::from(slot));
+        let queue = slot.and_then(|slot| slot.driver(self.group, &mut self.io));
+        (queue, self.expansion.as_mut().map(Expansion::reborrow))
     }
 
     /// Lets every machine act, and returns when to call again.

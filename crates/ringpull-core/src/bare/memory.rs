@@ -4,6 +4,7 @@ use core::fmt;
 
 use heapless::{String, Vec};
 
+use super::config::PollConfig;
 use super::expand::Expansion;
 use super::fixed::{Fixed, Inbounds, Outbounds, for_sizes};
 use super::io::Io;
@@ -12,10 +13,11 @@ use super::machines::Machines;
 use super::poll::poll;
 use super::reading::Reading;
 use super::slot::Slot;
-use super::{Config, Error, Handler, Network, Outcome, QueueStatus, Ticket};
+use super::{Error, Handler, Network, Outcome, QueueStatus, Ticket};
 use crate::assignment::{FENCE_MARKER, Identity};
 use crate::call::{Millis, NEVER};
 use crate::group::Group;
+use crate::settings::Settings;
 use crate::tables::{MAX_BROKERS, MAX_QUEUES};
 use crate::text::Text;
 use crate::wire::Subscription;
@@ -55,7 +57,7 @@ pub(super) trait Erased {
     fn poll(
         &mut self,
         now: Millis,
-        config: &Config<'_>,
+        config: PollConfig<'_>,
         network: &mut dyn Network,
         handler: &mut dyn Handler,
         expansion: Option<Expansion<'_>>,
@@ -91,18 +93,29 @@ for_sizes! {
 
         /// Builds the parts one by one, so that the whole is never on the stack.
         #[inline(never)]
-        pub(super) fn start(&mut self, config: &Config<'_>, now: Millis) -> Result<(), Error> {
-            let identity = String::<NAME>::try_concat(&[config.device, FENCE_MARKER, "bare"])
-                .and_then(|client_id| Identity::new(&client_id, config.group))
+        pub(super) fn start(
+            &mut self,
+            (group, device): (&str, &str),
+            name_servers: u8,
+            settings: Settings,
+            now: Millis,
+        ) -> Result<(), Error> {
+            let identity = String::<NAME>::try_concat(&[device, FENCE_MARKER, "bare"])
+                .and_then(|client_id| Identity::new(&client_id, group))
                 .map_err(|_| Error::TooSmall("NAME"))?;
-            let name_servers = config.name_servers.len() as u8;
             self.group.clear();
             self.slots.clear();
-            let _ = self.group.push(Group::new(config.settings(), identity, name_servers, now));
-            self.slots.extend((0..QUEUES as u16).map(Slot::new));
+            let _ = self.group.push(Group::new(settings, identity, name_servers, now));
+            for slot in 0..QUEUES as u16 {
+                let _ = self.slots.push(Slot::new(slot));
+            }
             self.outbound.abandon_all();
             self.has_left = false;
             Ok(())
+        }
+
+        pub(super) fn link_start_at_end(&mut self) {
+            self.group.iter_mut().for_each(Group::link_start_at_end);
         }
     }
 
@@ -115,10 +128,11 @@ for_sizes! {
                 .ok_or(Error::TooSmall(if is_long { "NAME" } else { "TOPICS" }))
         }
 
+        #[inline(never)]
         fn poll(
             &mut self,
             now: Millis,
-            config: &Config<'_>,
+            config: PollConfig<'_>,
             network: &mut dyn Network,
             handler: &mut dyn Handler,
             expansion: Option<Expansion<'_>>,
@@ -128,8 +142,8 @@ for_sizes! {
             };
             let (timeout_ms, signer) = (config.request_timeout_ms, config.signer);
             let links = Links::new(now, timeout_ms, signer, network, &mut self.outbound);
-            let io = Io::new(links, config, handler, expansion);
-            let mut machines = Machines::new(group, &mut self.slots, io);
+            let io = Io::new(links, &config, handler);
+            let mut machines = Machines::new(group, &mut self.slots, io, expansion);
             let due = poll(&mut machines, &mut self.inbound, BROKERS + 1);
             self.has_left = machines.has_left();
             due

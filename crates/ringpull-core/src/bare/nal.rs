@@ -116,22 +116,29 @@ impl<'a, T: TcpConnect, W: DelayNs, const LINKS: usize, D: Dns> Runner<'a, T, W,
     /// Runs the consumer until `event` gives its output, or with `None` until the consumer has left.
     /// Between two calls you can [answer](Consumer::answer), subscribe or leave.
     ///
-    /// `event` is not polled while a connection is being made, which the request time-out bounds.
-    /// Frequent events would otherwise keep a slow connect from ever finishing.
+    /// `event` waits for connects that are under way, which the request time-out bounds. Frequent events
+    /// would otherwise keep a slow connect from ever finishing.
     pub async fn consume_until<E>(
         &mut self,
         consumer: &mut Consumer<'_>,
         handler: &mut impl Handler,
         event: impl Future<Output = E>,
     ) -> Option<E> {
-        let mut event = pin!(event);
+        let (mut event, mut awaited) = (pin!(event), [false; LINKS]);
         self.run(|now_ms, streams| {
             let due_ms = consumer.poll(now_ms, streams, handler);
             if consumer.has_left() {
                 return Either::Second(None);
             }
+            // Connects that begin meanwhile are not waited for too. While the network is down, some link
+            // may always be connecting.
+            let is_waiting = awaited.contains(&true);
+            for (is_awaited, link) in awaited.iter_mut().zip(streams.links) {
+                let is_opening = matches!(*link.borrow(), Link::Wanted(..) | Link::Opening(..));
+                *is_awaited = is_opening && (*is_awaited || !is_waiting);
+            }
             let mut context = Context::from_waker(streams.waker);
-            match (!streams.is_opening()).then(|| event.as_mut().poll(&mut context)) {
+            match (!awaited.contains(&true)).then(|| event.as_mut().poll(&mut context)) {
                 Some(Poll::Ready(output)) => Either::Second(Some(output)),
                 _ => Either::First(due_ms),
             }
@@ -262,12 +269,6 @@ struct Streams<'t, C> {
 }
 
 impl<C> Streams<'_, C> {
-    fn is_opening(&self) -> bool {
-        let is_opening =
-            |link: &RefCell<_>| matches!(*link.borrow(), Link::Wanted(..) | Link::Opening(..));
-        self.links.iter().any(is_opening)
-    }
-
     /// The output of `future` if it has one at once. If not, the task is woken when it may.
     fn at_once<V, E>(
         &self,

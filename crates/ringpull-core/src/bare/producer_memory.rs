@@ -30,7 +30,7 @@ const REQUEST_OVERHEAD_BYTES: usize = 140;
 /// | `BROKERS` | The brokers that the topics are on |
 /// | `TOPICS` | The topics that pending messages are for |
 /// | `NAME` | The bytes of any topic, broker name or address |
-/// | `SEND` | The bytes of each broker's send buffer: at least `MESSAGE`, twice `NAME` and 140. Credentials add 60 and their key and token |
+/// | `SEND` | The bytes of each broker's send buffer: at least `MESSAGE`, twice `NAME` and 140. Credentials add 80 and their key and token |
 pub struct ProducerMemory<
     const MESSAGE: usize = 256,
     const PENDING: usize = 2,

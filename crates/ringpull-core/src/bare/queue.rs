@@ -5,7 +5,6 @@ use core::ops::ControlFlow::{self, Break, Continue};
 use super::buffer::Window;
 use super::expand::Expansion;
 use super::queue_effects::QueueEffects;
-use super::ticket::Awaited;
 use super::{Defect, Event, Message, Outcome};
 use crate::assignment::Notice;
 use crate::call::Millis;
@@ -55,7 +54,7 @@ impl<'a, 'o, S: Storage> QueueDriver<'a, 'o, S> {
     }
 
     pub(super) fn release(&mut self) {
-        let deadline = self.context.now + self.context.settings.drain_timeout_ms;
+        let deadline = self.context.now + self.context.settings.tuning().drain_timeout_ms;
         self.machine
             .handle_release(deadline, false, &mut self.effects);
     }
@@ -179,15 +178,18 @@ impl<'a, 'o, S: Storage> QueueDriver<'a, 'o, S> {
         self.conclude(failure, outcome);
         if outcome != Outcome::Ack {
             // The next record overwrites this one in the receive buffer, so its retry copy must go out now.
-            self.effects.hold(message);
-            self.poll();
+            let effects = &mut self.effects.holding(&message);
+            self.machine.poll(&self.context, ONE_PULL, effects);
         }
         Continue(())
     }
 
-    /// Applies a late answer, or its time-out. The message is gone by now, so a broker makes its copy.
-    pub(super) fn conclude_late(&mut self, awaited: Awaited) {
-        let (failure, outcome) = awaited.parts();
+    /// Applies a late answer, or its time-out, if one is due. The message is gone by now, so a broker makes its copy.
+    #[cfg_attr(target_os = "none", inline(never))]
+    pub(super) fn conclude_late(&mut self) {
+        let Some((failure, outcome)) = self.effects.take_answer() else {
+            return;
+        };
         if outcome == Outcome::Later {
             let queue = self.effects.queue();
             let event = Event::warning_at("no answer in time; retrying", queue, failure.offset);

@@ -38,7 +38,7 @@ pub(super) struct QueueEffects<'a, 'o, S: Storage> {
     committed: u64,
     notes: &'a mut Notes,
     /// The message that has just failed, while it is still in the receive buffer.
-    failed: Option<Message<'a>>,
+    failed: Option<&'a Message<'a>>,
     io: &'a mut Io<'o>,
 }
 
@@ -68,9 +68,14 @@ impl<'a, 'o, S: Storage> QueueEffects<'a, 'o, S> {
         self.io.report(event);
     }
 
-    /// Keeps a failed message at hand for its retry copy.
-    pub(super) fn hold(&mut self, message: Message<'a>) {
-        self.failed = Some(message);
+    /// These effects, with a failed message at hand for its retry copy.
+    pub(super) fn holding<'b>(&'b mut self, failed: &'b Message<'b>) -> QueueEffects<'b, 'o, S> {
+        QueueEffects {
+            failed: Some(failed),
+            notes: self.notes,
+            io: self.io,
+            ..*self
+        }
     }
 
     pub(super) fn ticket(&self, tenure: u32, offset: u64) -> Ticket {
@@ -81,6 +86,11 @@ impl<'a, 'o, S: Storage> QueueEffects<'a, 'o, S> {
     pub(super) fn await_answer(&mut self, failure: pull::Failure) {
         let deadline = self.io.now() + Millis::from(self.io.config().answer_timeout_ms);
         self.notes.awaited = Some(Awaited::new(failure, deadline));
+    }
+
+    pub(super) fn take_answer(&mut self) -> Option<(pull::Failure, Outcome)> {
+        let is_due = |awaited: &mut Awaited| awaited.due() <= self.io.now();
+        self.notes.awaited.take_if(is_due).map(Awaited::parts)
     }
 
     pub(super) fn queue(&self) -> allocation::Queue<'a> {
@@ -103,11 +113,7 @@ impl<S: Storage> pull::Effects for QueueEffects<'_, '_, S> {
     fn send_copy(&mut self, opaque: i32, copy: &RetryCopy<'_>) -> Result<(), Uncopied> {
         let room = self.io.links().send_capacity(link_of(self.key.broker));
         let is_it = |message: &&Message<'_>| message.queue_offset() == copy.origin.offset;
-        let message = self
-            .failed
-            .as_ref()
-            .filter(is_it)
-            .ok_or(Uncopied::NotHeld)?;
+        let message = self.failed.filter(is_it).ok_or(Uncopied::NotHeld)?;
         let record = message.record;
         // A whole record is copied as it is stored, which may be compressed.
         let (body, sys_flag) = match record.is_inner_batch() {

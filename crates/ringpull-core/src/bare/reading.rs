@@ -5,7 +5,6 @@ use core::ops::ControlFlow::{Break, Continue};
 use super::Event;
 use super::buffer::Window;
 use super::driver::{Driver, Place, Step};
-use super::expand::Expansion;
 use super::links::Links;
 use super::machines::Machines;
 use crate::call::{Addressee, Millis};
@@ -71,11 +70,7 @@ impl<'o, S: Storage> Driver<'o> for Machines<'o, S> {
         else {
             return reading.take_other_body(window, self);
         };
-        let mut expansion = self.io().expansion().take();
-        let lent = expansion.as_mut().map(Expansion::reborrow);
-        let step = take_record(window, (*slot, *tenure), oversized, lent, self);
-        *self.io().expansion() = expansion;
-        step
+        take_record(window, (*slot, *tenure), oversized, self)
     }
 
     fn handle_disconnect(&mut self, peer: Peer, reading: &mut Reading<S>) {
@@ -205,17 +200,13 @@ fn take_record<S: Storage>(
     window: Window<'_>,
     (slot, tenure): (u16, u32),
     oversized: &mut Option<RecordHead>,
-    mut expansion: Option<Expansion<'_>>,
     machines: &mut Machines<'_, S>,
 ) -> Step {
-    if let Some(queue) = &mut machines.queue(slot)
+    let (mut queue, expansion) = machines.reader(slot);
+    if let Some(queue) = &mut queue
         && queue.tenure() == tenure
     {
-        match queue.read_record(
-            window,
-            oversized,
-            expansion.as_mut().map(Expansion::reborrow),
-        ) {
+        match queue.read_record(window, oversized, expansion) {
             Continue(count) => return Step::Pass(count),
             Break(ending) if queue.tenure() == tenure => queue.end_reply(ending),
             // A record showed that the queue was replaced, which began a new tenure.

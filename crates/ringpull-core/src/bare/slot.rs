@@ -43,6 +43,7 @@ pub(super) struct Slot<S: Storage> {
 }
 
 impl<S: Storage> Slot<S> {
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn new(slot: u16) -> Self {
         Self {
             machine: pull::Queue::new(slot),
@@ -102,11 +103,8 @@ impl<S: Storage> Slot<S> {
         group.subscription(key.topic)?;
         let is_congested = io.links().is_congested(link_of(key.broker));
         let (notice, is_revoked) = (self.notice.take(), take(&mut self.is_revoked));
-        let answered = self.notes.awaited.take_if(|awaited| awaited.due() <= now);
         let queue = &mut self.driver(group, io)?;
-        if let Some(answered) = answered {
-            queue.conclude_late(answered);
-        }
+        queue.conclude_late();
         if let Some(notice) = notice {
             queue.notify(notice);
         }

@@ -100,7 +100,7 @@ impl Lookup {
         self.exchange.end();
         let round = self.round.as_mut()?;
         round.tried += 1;
-        if round.miss == Miss::NoAnswer || matches!(miss, Miss::Unreadable(_)) {
+        if matches!(round.miss, Miss::NoAnswer) || matches!(miss, Miss::Unreadable(_)) {
             round.miss = miss;
         }
         let round = self.round.take_if(|round| round.tried >= self.servers)?;

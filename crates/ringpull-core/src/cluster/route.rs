@@ -2,7 +2,7 @@
 
 use crate::allocation::java_order;
 use crate::call::{MASTER, Replicas};
-use crate::storage::List;
+use crate::storage::{List, count_leading};
 use crate::tables::{MAX_BROKERS, MAX_QUEUES, Storage};
 use crate::text::Text;
 use crate::wire::{Error, RouteItem, RouteReader};
@@ -55,10 +55,8 @@ impl<S: Storage> Route<S> {
     }
 
     fn broker(&mut self, name: &str) -> Result<&mut BrokerRoute<S>, Error> {
-        let found = self
-            .0
-            .binary_search_by(|known| java_order(&known.name, name));
-        if let Err(index) = found {
+        let index = count_leading(&self.0, |known| java_order(&known.name, name).is_lt());
+        if self.0.get(index).is_none_or(|known| *known.name != *name) {
             if self.0.len() >= MAX_BROKERS {
                 return Err(Error::Full);
             }
@@ -70,7 +68,6 @@ impl<S: Storage> Route<S> {
             };
             self.0.try_insert(index, broker)?;
         }
-        let (Ok(index) | Err(index)) = found;
         self.0.get_mut(index).ok_or(Error::Full)
     }
 }
@@ -102,15 +99,11 @@ impl<S: Storage> RouteReading<S> {
         self.reader.feed(input, |item| {
             match item {
                 RouteItem::Address { replica, address } => {
-                    let place = self
-                        .replicas
-                        .binary_search_by_key(&replica, |known| known.0.into());
+                    let place = count_leading(&self.replicas, |known| u32::from(known.0) < replica);
+                    let next = self.replicas.get(place).map(|known| u32::from(known.0));
                     // With room for few replicas, those with the lowest ids are kept.
                     let limit = self.replicas.limit();
-                    if let Err(place) = place
-                        && place < limit
-                        && replica < Replicas::LIMIT.into()
-                    {
+                    if next != Some(replica) && place < limit && replica < Replicas::LIMIT.into() {
                         self.replicas.truncate(limit - 1);
                         let address = S::Name::try_concat(&[address])?;
                         self.replicas.try_insert(place, (replica as u8, address))?;

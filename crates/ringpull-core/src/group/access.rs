@@ -27,7 +27,7 @@ fn next_ban_check(now: Millis) -> Millis {
 /// that of any failure, so only the remark tells them apart.
 pub(super) fn classify(header: &Header<'_>) -> Option<Refusal> {
     let remark = header.remark();
-    let says = |words: &[&str]| words.iter().any(|word| remark.contains(word));
+    let says = |words: &[&str]| remark.contains_any(words);
     let is_access = header.code() == response::NO_PERMISSION || says(&["AclException"]);
     Some(match header.code() {
         response::GROUP_NOT_FOUND => Refusal::Group,

@@ -4,7 +4,7 @@ use super::heartbeat::MemberList;
 use crate::allocation::java_order;
 use crate::call::Peer;
 use crate::cluster::RouteReading;
-use crate::storage::List;
+use crate::storage::{List, count_leading};
 use crate::tables::{MAX_MEMBERS, Storage};
 use crate::wire::{
     Error, FactReader, MembersReader, ResetItem, ResetReader, Subscription, SubscriptionTableReader,
@@ -56,7 +56,7 @@ impl<S: Storage> Body<S> {
                     return Err(Error::Full);
                 }
                 let id: S::Name = id.to_text()?;
-                let place = members.partition_point(|other| java_order(other, &id).is_le());
+                let place = count_leading(members, |other| java_order(other, &id).is_le());
                 Ok(members.try_insert(place, id)?)
             }),
             Content::Reset(reader) => reader.feed(input, |item| on(Item::Reset(item))),
@@ -84,6 +84,7 @@ impl<S: Storage> Body<S> {
             Content::Members(reader, _) => ("member list", reader.is_complete()),
             Content::Reset(reader) => ("offset reset", reader.is_complete()),
             Content::Facts(reader) => ("reply", reader.facts().is_some()),
+            Content::Subscriptions(..) if !S::IS_HOST => return None,
             Content::Subscriptions(reader, _) => ("subscription table", reader.is_complete()),
         };
         Some((

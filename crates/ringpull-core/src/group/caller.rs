@@ -7,7 +7,7 @@ use crate::settings::Settings;
 use crate::wire::Request;
 
 /// All that a part needs to send a request.
-pub(super) struct Caller<'a, T, E> {
+pub(super) struct Caller<'a, T, E: ?Sized> {
     pub(super) now: Millis,
     pub(super) settings: &'a Settings,
     pub(super) identity: &'a Identity<T>,
@@ -16,7 +16,7 @@ pub(super) struct Caller<'a, T, E> {
     pub(super) effects: &'a mut E,
 }
 
-impl<T, E: Effects> Caller<'_, T, E> {
+impl<T, E: Effects + ?Sized> Caller<'_, T, E> {
     /// `address` as for [`Effects::send`].
     pub(super) fn call(
         &mut self,

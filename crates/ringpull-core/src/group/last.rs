@@ -163,6 +163,7 @@ impl<S: Storage> StartAtEnd<S> {
     }
 
     /// Stores nothing more. Queues without an offset are then read from their oldest message.
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn cancel(&mut self) {
         self.ends = Default::default();
         self.go(self.locked_on.map_or(Step::Done, |_| Step::Unlock), 0);

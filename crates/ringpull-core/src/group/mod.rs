@@ -56,7 +56,7 @@ use self::topic::Topic;
 use self::topic_route::{Attention, BrokerQueues, State as RouteState};
 use crate::assignment::{Assignment, Identity, Notice, QueueKey};
 pub use crate::call::Peer;
-use crate::call::{Call, Exchange, MASTER, Millis, Replicas, Wake};
+use crate::call::{Call, Exchange, MASTER, Millis, NEVER, Replicas, Wake};
 use crate::cluster::{BrokerRoute, Lookup, Miss, Route};
 use crate::options::StartFrom;
 use crate::settings::{Exclusion, START_BOUND_MS, Settings};
@@ -74,9 +74,7 @@ const LAPSE_MS: Millis = 6000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
-    Starting {
-        since: Millis,
-    },
+    Starting,
     /// No name server answered in time, and the driver has been told.
     Searching,
     Running,
@@ -109,11 +107,21 @@ impl<S: Storage> Subscriptions for Announced<'_, S> {
     }
 }
 
+/// The way into `starts` and `last`. Firmware has one only if it starts from "last", and otherwise
+/// links neither.
+#[expect(clippy::type_complexity, reason = "each is named only here")]
+struct AtEnd<S: Storage> {
+    poll: fn(&mut Group<S>, u16, bool, &mut Wake, &mut dyn Effects),
+    answered: fn(&mut Group<S>, Millis, Option<&Reply>, Option<Facts>, &mut dyn Effects),
+}
+
 /// One member's view of its consumer group. The top of its file shows its phases and parts.
 pub struct Group<S: Storage> {
     settings: Settings,
     identity: Identity<S::Name>,
     phase: Phase,
+    /// When the phase last became `Starting`.
+    starting_since: Millis,
     sequence: u16,
     polled_at: Millis,
     /// A clustering member's retry topic comes first.
@@ -123,6 +131,7 @@ pub struct Group<S: Storage> {
     lookup: Lookup,
     checker: Checker,
     starter: Starter,
+    at_end: Option<AtEnd<S>>,
     member_query: MemberQuery,
     comparison: Comparison,
     pace: Pace,
@@ -140,7 +149,8 @@ impl<S: Storage> Group<S> {
         Self {
             settings,
             identity,
-            phase: Phase::Starting { since: now },
+            phase: Phase::Starting,
+            starting_since: now,
             sequence: 0,
             polled_at: now,
             topics: Default::default(),
@@ -149,9 +159,22 @@ impl<S: Storage> Group<S> {
             lookup: Lookup::new(name_servers),
             checker: Checker::default(),
             starter: Starter::default(),
+            at_end: S::IS_HOST.then(Self::at_end),
             member_query: MemberQuery::default(),
             comparison: Comparison::default(),
             pace: Pace::default(),
+        }
+    }
+
+    /// Firmware that starts from [`StartFrom::Last`] calls this first.
+    pub(crate) fn link_start_at_end(&mut self) {
+        self.at_end = Some(Self::at_end());
+    }
+
+    fn at_end() -> AtEnd<S> {
+        AtEnd {
+            poll: Self::poll_end,
+            answered: Self::end_answered,
         }
     }
 
@@ -219,7 +242,7 @@ impl<S: Storage> Group<S> {
     ) -> Option<Body<S>> {
         let content = match header.code() {
             _ if header.is_response() => {
-                let call = self.find_call(|call| call.opaque() == header.opaque())?;
+                let call = self.find_call(&|call| call.opaque() == header.opaque())?;
                 self.answered(now, call, Some(header), effects)?
             }
             request::RESET_OFFSET => Content::Reset(Default::default()),
@@ -233,6 +256,7 @@ impl<S: Storage> Group<S> {
     }
 
     /// Reads from the front of `input`, and leaves a tail that must be presented again with more.
+    #[cfg_attr(target_os = "none", inline(never))]
     pub fn handle_body_part(
         &mut self,
         body: &mut Body<S>,
@@ -261,6 +285,7 @@ impl<S: Storage> Group<S> {
     }
 
     /// Applies a body of which every byte has been presented.
+    #[cfg_attr(target_os = "none", inline(never))]
     pub fn handle_body_end(&mut self, now: Millis, body: &mut Body<S>, effects: &mut impl Effects) {
         let ((peer, opaque), defect) = (body.origin(), body.defect());
         if let Some((request, error)) = defect {
@@ -290,7 +315,7 @@ impl<S: Storage> Group<S> {
                 let kind = reader
                     .facts()
                     .map_or(TopicKind::Unknown, |facts| facts.kind);
-                self.check_answered(effects, |checker, topic| {
+                self.check_answered(effects, &|checker, topic| {
                     checker.kind_learned(topic, kind, now)
                 });
             }
@@ -352,7 +377,7 @@ impl<S: Storage> Group<S> {
             self.topics.iter_mut().for_each(|topic| topic.start.lapse());
         }
         let mut wake = Wake::new(now);
-        while let Some(call) = self.find_call(|call| call.is_overdue(now)) {
+        while let Some(call) = self.find_call(&|call| call.is_overdue(now)) {
             if let Some(since) = call.silent_since() {
                 effects.suspect(call.peer(), since);
             }
@@ -493,9 +518,13 @@ impl<S: Storage> Group<S> {
         }
     }
 
-    fn find_call(&mut self, is_it: impl Fn(&Call<Peer>) -> bool) -> Option<Call<Peer>> {
+    fn find_call(&mut self, is_it: &dyn Fn(&Call<Peer>) -> bool) -> Option<Call<Peer>> {
         let mut found = None;
-        self.exchanges(&mut |exchange| found = found.or(exchange.call().filter(&is_it)));
+        self.exchanges(&mut |exchange| {
+            if found.is_none() && exchange.call().is_some_and(|call| is_it(&call)) {
+                found = exchange.call();
+            }
+        });
         found
     }
 }
@@ -525,7 +554,7 @@ impl<S: Storage> Group<S> {
                 Some(response::TOPIC_NOT_FOUND) => Miss::Unknown,
                 _ => Miss::NoAnswer,
             };
-            if miss == Miss::NoAnswer && self.lookup.was_working() {
+            if matches!(miss, Miss::NoAnswer) && self.lookup.was_working() {
                 effects.report(failure("route"));
             }
             self.route_missed(now, miss, effects);
@@ -551,7 +580,7 @@ impl<S: Storage> Group<S> {
             if is_success && self.checker.needs_body() {
                 return Some(Content::Facts(Default::default()));
             }
-            self.check_answered(effects, |checker, topic| {
+            self.check_answered(effects, &|checker, topic| {
                 checker.answered(topic, header, now)
             });
             if S::IS_HOST && header.is_some() {
@@ -593,11 +622,11 @@ impl<S: Storage> Group<S> {
     fn poll_start(&mut self, wake: &mut Wake, effects: &mut impl Effects) {
         let has_answer = self.lookup.has_answer();
         if self.phase == Phase::Searching && has_answer {
-            self.phase = Phase::Starting { since: wake.now };
+            (self.phase, self.starting_since) = (Phase::Starting, wake.now);
         }
-        let Phase::Starting { since } = self.phase else {
+        if self.phase != Phase::Starting {
             return;
-        };
+        }
         let patience = if has_answer && self.subscribed_topics().any(|topic| !topic.start.is_safe())
         {
             self.settings.start_patience_ms().max(START_LIMIT_MS)
@@ -608,7 +637,7 @@ impl<S: Storage> Group<S> {
         } else {
             self.settings.start_patience_ms()
         };
-        if !wake.reached(since.saturating_add(patience)) {
+        if !wake.reached(self.starting_since.saturating_add(patience)) {
         } else if has_answer || self.topics.is_empty() {
             // An end that was measured from now on would skip what is sent after the start.
             let late = self.topics.iter_mut().filter(|it| !it.start.is_safe());
@@ -684,14 +713,13 @@ impl<S: Storage> Group<S> {
     fn poll_routes(&mut self, wake: &mut Wake, effects: &mut impl Effects) {
         let due = || {
             // On a tie the retry topic, which comes first in the table, goes last.
-            let topics = self
-                .topics
-                .iter()
-                .enumerate()
-                .rev()
-                .filter(|(_, topic)| topic.is_subscribed());
-            let (index, topic) = topics.min_by_key(|(_, topic)| topic.route.due())?;
-            wake.reached(topic.route.due()).then_some(index as u16)
+            let mut first = (NEVER, 0);
+            for (index, topic) in (0..).zip(self.topics.iter()) {
+                if topic.is_subscribed() && topic.route.due() <= first.0 {
+                    first = (topic.route.due(), index);
+                }
+            }
+            wake.reached(first.0).then_some(first.1)
         };
         if let Some((index, peer)) = self.lookup.poll(due) {
             self.ask_route(wake.now, index, peer, effects);
@@ -768,7 +796,7 @@ impl<S: Storage> Group<S> {
     fn route_missed(&mut self, now: Millis, miss: Miss, effects: &mut impl Effects) -> Option<()> {
         let (index, miss) = self.lookup.missed(miss)?;
         let topic = self.topics.get_mut(usize::from(index))?;
-        let is_news = topic.route.missed(miss == Miss::Unknown, now);
+        let is_news = topic.route.missed(matches!(miss, Miss::Unknown), now);
         let (state, topic) = (topic.route.state(), topic.name());
         match (miss, state) {
             (Miss::Unreadable(error), _) => effects.report(Event::RouteUnusable { topic, error }),
@@ -936,32 +964,49 @@ impl<S: Storage> Group<S> {
         let is_leaving = self.is_leaving();
         let is_failing =
             self.member_query.exchange.is_failing() || self.checker.exchange.is_failing();
-        let caller = caller!(self, wake.now, effects);
-        for (index, topic) in (0..).zip(self.topics.iter_mut()) {
+        for index in 0..self.topics.len() as u16 {
+            let Some(topic) = self.topics.get_mut(usize::from(index)) else {
+                break;
+            };
             if topic.is_subscribed() && !is_leaving {
+                let caller = caller!(self, wake.now, effects);
                 self.checker
                     .poll(caller, (index, topic), &self.brokers, wake);
             }
-            if !topic.start.is_done() {
-                // Until a name server has answered, the member has not begun.
-                let is_failing =
-                    self.lookup.has_answer() && (is_failing || topic.route.is_failing());
-                let standing = (is_failing, self.slots.has_share(index));
-                self.starter
-                    .poll(caller, (index, topic), &self.brokers, standing, wake);
-                self.slots
-                    .reconsider_if(topic.start.is_safe() && topic.route.is_known());
+            if let Some(at_end) = self.at_end.as_ref().filter(|_| !topic.start.is_done()) {
+                (at_end.poll)(self, index, is_failing, wake, effects);
             }
         }
         if S::IS_HOST && !is_leaving && !self.settings.is_broadcast() {
+            let caller = caller!(self, wake.now, effects);
             self.comparison.poll(caller, &self.brokers, wake);
         }
+    }
+
+    fn poll_end(
+        &mut self,
+        index: u16,
+        is_failing: bool,
+        wake: &mut Wake,
+        effects: &mut dyn Effects,
+    ) {
+        let Some(topic) = self.topics.get_mut(usize::from(index)) else {
+            return;
+        };
+        // Until a name server has answered, the member has not begun.
+        let is_failing = self.lookup.has_answer() && (is_failing || topic.route.is_failing());
+        let standing = (is_failing, self.slots.has_share(index));
+        let caller = caller!(self, wake.now, effects);
+        self.starter
+            .poll(caller, (index, topic), &self.brokers, standing, wake);
+        self.slots
+            .reconsider_if(topic.start.is_safe() && topic.route.is_known());
     }
 
     fn check_answered(
         &mut self,
         effects: &mut impl Effects,
-        take: impl FnOnce(&mut Checker, &mut Topic<S>) -> Finding,
+        take: &dyn Fn(&mut Checker, &mut Topic<S>) -> Finding,
     ) {
         let index = self.checker.topic();
         let Some(topic) = self.topics.get_mut(usize::from(index)) else {
@@ -988,6 +1033,18 @@ impl<S: Storage> Group<S> {
         reply: Option<&Reply>,
         facts: Option<Facts>,
         effects: &mut impl Effects,
+    ) {
+        if let Some(at_end) = &self.at_end {
+            (at_end.answered)(self, now, reply, facts, effects);
+        }
+    }
+
+    fn end_answered(
+        &mut self,
+        now: Millis,
+        reply: Option<&Reply>,
+        facts: Option<Facts>,
+        effects: &mut dyn Effects,
     ) {
         if let Some(topic) = self.topics.get_mut(usize::from(self.starter.topic())) {
             self.starter

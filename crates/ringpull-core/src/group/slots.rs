@@ -7,7 +7,7 @@
 use super::effects::Effects;
 use crate::assignment::{Notice, QueueKey};
 use crate::call::Millis;
-use crate::storage::{Full, List};
+use crate::storage::{Full, List, count_leading};
 use crate::tables::{MAX_QUEUES, Storage};
 
 /// A released queue keeps its machine this long, in case its last parked pull brings a reset.
@@ -252,17 +252,20 @@ impl<S: Storage> Slots<S> {
     }
 
     fn find(&self, key: QueueKey) -> Result<usize, usize> {
-        self.entries.binary_search_by_key(&key, |entry| entry.key)
+        let index = count_leading(&self.entries, |entry| entry.key < key);
+        match self.entries.get(index) {
+            Some(entry) if entry.key == key => Ok(index),
+            _ => Err(index),
+        }
     }
 
-    fn of_topic(&mut self, topic: u16) -> impl Iterator<Item = &mut Entry> {
-        let first = self
-            .entries
-            .partition_point(|entry| entry.key.topic < topic);
+    fn of_topic(&mut self, topic: u16) -> core::slice::IterMut<'_, Entry> {
+        let first = count_leading(&self.entries, |entry| entry.key.topic < topic);
+        let end = count_leading(&self.entries, |entry| entry.key.topic <= topic);
         self.entries
+            .get_mut(first..end)
+            .unwrap_or_default()
             .iter_mut()
-            .skip(first)
-            .take_while(move |entry| entry.key.topic == topic)
     }
 }
 

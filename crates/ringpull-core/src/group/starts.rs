@@ -34,7 +34,7 @@ impl Starter {
     /// the topic.
     pub(super) fn poll<S: Storage>(
         &mut self,
-        caller: &mut Caller<'_, S::Name, impl Effects>,
+        caller: &mut Caller<'_, S::Name, impl Effects + ?Sized>,
         (index, topic): (u16, &mut Topic<S>),
         brokers: &Brokers<S>,
         (is_failing, has_share): (bool, bool),
@@ -90,7 +90,7 @@ impl Starter {
     /// `reply` is `None` if no answer will come. `facts` are those of its body.
     pub(super) fn answered<S: Storage>(
         &mut self,
-        caller: &mut Caller<'_, S::Name, impl Effects>,
+        caller: &mut Caller<'_, S::Name, impl Effects + ?Sized>,
         topic: &mut Topic<S>,
         reply: Option<&Reply>,
         facts: Option<Facts>,
@@ -108,7 +108,7 @@ impl Starter {
     }
 }
 
-fn circumstances<S: Storage, E>(
+fn circumstances<S: Storage, E: ?Sized>(
     caller: &Caller<'_, S::Name, E>,
     topic: &Topic<S>,
 ) -> Circumstances {

@@ -13,6 +13,7 @@ pub(super) const HOLD_SWEEP_MS: Millis = 5000;
 pub(super) const CHECK_INTERVAL_MS: Millis = 4000;
 
 /// The time of the next such check.
+#[cfg_attr(target_os = "none", inline(never))]
 pub(super) fn next_check(now: Millis) -> Millis {
     on_grid(now + CHECK_INTERVAL_MS + 500, CHECK_INTERVAL_MS / 2)
 }

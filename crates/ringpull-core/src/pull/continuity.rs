@@ -17,6 +17,7 @@
 use super::caller::{CHECK_INTERVAL_MS, Caller, Server, next_check};
 use super::effects::Effects;
 use crate::call::{Call, Exchange, Millis, Wake};
+use crate::storage::reset;
 use crate::wire::code::response;
 use crate::wire::{RecordHead, Reply};
 
@@ -107,7 +108,7 @@ pub(super) struct Continuity {
 impl Continuity {
     /// A tenure begins. Marks of an earlier one are checked before anything is read.
     pub(super) fn begin(&mut self, cursor: u64, now: Millis) {
-        self.exchange = Exchange::default();
+        reset(&mut self.exchange);
         self.state = self
             .marks
             .map_or(State::Sure, |_| State::Doubt(Subject::Anchor));
@@ -221,7 +222,7 @@ impl Continuity {
         self.asked = match (*subject, self.marks) {
             _ if self.exchange.is_in_flight() => return,
             // Whatever became of the queue, nothing lies below its start.
-            _ if cursor == 0 => return *self = Self::default(),
+            _ if cursor == 0 => return reset(self),
             (Subject::Anchor, Some(marks)) => marks.anchor.offset,
             (Subject::Latest, Some(marks)) => marks.latest.offset,
             (Subject::Interim, _) if let Some(interim) = self.interim => interim.offset,
@@ -258,7 +259,7 @@ impl Continuity {
         head: Option<&RecordHead>,
         now: Millis,
     ) -> Option<Verdict> {
-        self.exchange = Exchange::default();
+        reset(&mut self.exchange);
         let (State::Routine(subject) | State::Doubt(subject)) = self.state else {
             return None;
         };
@@ -317,7 +318,8 @@ impl Continuity {
         was_in_doubt.then_some(Verdict::Same { below })
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
     fn remember(&mut self, latest: Mark) {
         let anchor = self.marks.map_or(latest, |marks| marks.anchor);
         self.marks = Some(Marks { anchor, latest });
@@ -325,7 +327,7 @@ impl Continuity {
 
     fn replaced(&mut self) -> Verdict {
         let since_ms = self.marks.map(|marks| marks.anchor.store_ms);
-        *self = Self::default();
+        reset(self);
         Verdict::Replaced { since_ms }
     }
 

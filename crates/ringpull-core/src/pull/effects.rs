@@ -112,6 +112,7 @@ impl<'a> Context<'a> {
         }
     }
 
+    #[cfg_attr(target_os = "none", inline(never))]
     fn pull_as(
         &self,
         subscription: Subscription<'a>,

@@ -10,8 +10,8 @@ use crate::call::{Backoff, Call, Exchange, MASTER, Millis, NEVER, Wake, on_grid}
 use crate::options::Stall;
 use crate::storage::List;
 use crate::tables::Storage;
-use crate::wire::Reply;
 use crate::wire::code::response;
+use crate::wire::{HAS_OS, Reply};
 
 /// How long the broker holds a pull that finds nothing.
 const HOLD_MS: u32 = 15_000;
@@ -77,7 +77,7 @@ pub(super) struct Pull {
 
 impl Pull {
     fn is_held(&self) -> bool {
-        self.state == State::Held
+        HAS_OS && self.state == State::Held
     }
 }
 
@@ -222,6 +222,10 @@ impl<S: Storage> Fetch<S> {
 
     /// `preferred` if it is in the route and has not just failed, else the best other one.
     pub(super) fn choose_replica(&self, context: &Context<'_>, preferred: u8) -> Server {
+        // Firmware knows one replica of a broker.
+        if !S::IS_HOST {
+            return Server::Replica(context.replicas.lowest().unwrap_or(MASTER));
+        }
         let (avoided, until) = self.avoided;
         let sound = if context.now < until {
             context.replicas.without(avoided)
@@ -332,6 +336,7 @@ impl<S: Storage> Fetch<S> {
         self.follow_up_at = NEVER;
     }
 
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn answered(
         &mut self,
         context: &Context<'_>,
@@ -353,10 +358,10 @@ impl<S: Storage> Fetch<S> {
             return self.reject(context, cursor, effects);
         };
         let has_regrown = self.note_extent(reply, cursor, context.now);
-        self.suggested = reply
-            .suggested_replica
-            .and_then(|id| u8::try_from(id).ok())
-            .unwrap_or(MASTER);
+        if S::IS_HOST {
+            let suggested = reply.suggested_replica.and_then(|id| id.try_into().ok());
+            self.suggested = suggested.unwrap_or(MASTER);
+        }
         let is_from_master = pull.call.peer() == Server::MASTER;
         match reply.code {
             _ if has_regrown && is_from_master => Answer::Changed,
@@ -393,6 +398,7 @@ impl<S: Storage> Fetch<S> {
         }
     }
 
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn probe_answered(
         &mut self,
         context: &Context<'_>,
@@ -439,7 +445,9 @@ impl<S: Storage> Fetch<S> {
     ) -> Answer {
         if let Some(response::SUBSCRIPTION_NOT_FOUND | response::SUBSCRIPTION_STALE) = code {
             effects.want_heartbeat();
-        } else if let Server::Replica(replica) = call.peer() {
+        } else if S::IS_HOST
+            && let Server::Replica(replica) = call.peer()
+        {
             self.avoided = (replica, context.now + AVOID_MS);
         }
         self.stall = Some(Stall::of_code(code));

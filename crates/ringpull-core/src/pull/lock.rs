@@ -96,7 +96,7 @@ impl Lock {
         let settings = caller.context.settings;
         match (self.state, settings.exclusion()) {
             (State::Held { since }, Exclusion::Lock)
-                if wake.reached(since + TRUSTED_RENEWALS * settings.lock_renewal_ms) =>
+                if wake.reached(since + TRUSTED_RENEWALS * settings.tuning().lock_renewal_ms) =>
             {
                 self.state = State::Lost;
                 return true;
@@ -129,7 +129,11 @@ impl Lock {
                 // With no other fencing member listed, a refusal can only come from a dead one.
                 let is_futile = !context.has_master() || (self.was_refused && !others.fenced);
                 if is_requesting && !is_futile {
-                    let bound = context.settings.drain_timeout_ms.saturating_add(1000);
+                    let bound = context
+                        .settings
+                        .tuning()
+                        .drain_timeout_ms
+                        .saturating_add(1000);
                     if !wake.reached(self.wanted_at.saturating_add(bound)) {
                         return None;
                     }
@@ -194,7 +198,7 @@ impl Lock {
         let Some(call) = self.exchange.take(opaque) else {
             return false;
         };
-        let (now, period) = (context.now, context.settings.lock_renewal_ms);
+        let (now, period) = (context.now, context.settings.tuning().lock_renewal_ms);
         self.exchange.succeed(match now - self.wanted_at {
             _ if is_granted => on_grid(now + period, period.div_ceil(2).max(1)),
             0..2000 => now + 20,

@@ -80,9 +80,16 @@ use crate::call::{Call, Exchange, MASTER, Millis, NEVER, Wake};
 use crate::filter;
 use crate::options::{Order, Undeliverable};
 use crate::process_queue::{OffsetRange, ProcessQueue};
+use crate::storage::{fresh, reset};
 use crate::tables::Storage;
 use crate::wire::code::response;
 use crate::wire::{FactReader, Facts, Properties, RecordHead, Reply, property};
+
+const NO_LIMITS: LoadLimits = LoadLimits {
+    pull_batch: u32::MAX,
+    commit_interval_ms: 0,
+    record_bytes: 0,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
@@ -95,15 +102,14 @@ enum Phase {
     /// Waiting for started messages, to give the queue up or to go on from another offset.
     Draining,
     /// Writing the last commit.
-    Closing {
-        deadline: Millis,
-    },
+    Closing,
     Unlocking,
 }
 
 /// An order to give the queue up.
 #[derive(Clone, Copy, Debug)]
 struct Release {
+    /// For started messages, and then for the last commit.
     deadline: Millis,
     /// The process is going away, so a handler that is still running cannot be waited for.
     is_final: bool,
@@ -166,11 +172,7 @@ impl<S: Storage> Queue<S> {
             opaques: Opaques::new(slot),
             others: OtherMembers::default(),
             start_time_ms: None,
-            limits: LoadLimits {
-                pull_batch: u32::MAX,
-                commit_interval_ms: 0,
-                record_bytes: 0,
-            },
+            limits: NO_LIMITS,
             release: None,
             move_to: None,
             progress: ProcessQueue::new(0),
@@ -180,11 +182,11 @@ impl<S: Storage> Queue<S> {
             withheld: None,
             is_halted: false,
             lock: Lock::default(),
-            search: Search::default(),
-            fetch: Fetch::default(),
+            search: fresh(),
+            fetch: fresh(),
             retries: Retries::default(),
-            commits: Commits::default(),
-            continuity: Continuity::default(),
+            commits: fresh(),
+            continuity: fresh(),
         }
     }
 
@@ -194,9 +196,9 @@ impl<S: Storage> Queue<S> {
         if assignment.is_new_to_slot {
             self.opaques.begin_queue();
             self.move_to = None;
-            self.fetch = Fetch::default();
-            self.commits = Commits::default();
-            self.continuity = Continuity::default();
+            reset(&mut self.fetch);
+            reset(&mut self.commits);
+            reset(&mut self.continuity);
         }
         self.others = assignment.others;
         self.start_time_ms = assignment.start_time_ms;
@@ -209,13 +211,13 @@ impl<S: Storage> Queue<S> {
     /// [`Effects::released`] follows, unless the machine is idle.
     pub fn handle_release(&mut self, deadline: Millis, is_final: bool, effects: &mut impl Effects) {
         match self.phase {
-            Phase::Idle | Phase::Closing { .. } | Phase::Unlocking => return,
+            Phase::Idle | Phase::Closing | Phase::Unlocking => return,
             Phase::Acquiring | Phase::Locating => {
-                self.search = Search::default();
+                reset(&mut self.search);
                 self.phase = Phase::Unlocking;
             }
             Phase::Running => {
-                let (cursor, record_bytes) = (self.progress.cursor(), self.limits.record_bytes);
+                let (cursor, record_bytes) = (self.progress.cursor(), self.limits().record_bytes);
                 self.continuity.check_before_leaving(cursor, record_bytes);
                 let limit = effects.begin_drain().max(self.progress.committable());
                 self.progress.rewind(limit);
@@ -241,7 +243,7 @@ impl<S: Storage> Queue<S> {
                 let is_ours = self.phase != Phase::Idle && self.release.is_none();
                 effects.report(Event::Reset { to, is_ours });
                 // The operator chose this offset in the queue as it is now.
-                self.continuity = Continuity::default();
+                reset(&mut self.continuity);
                 self.reposition(to, effects);
             }
             Notice::RouteGap => self.doubt(),
@@ -337,12 +339,13 @@ impl<S: Storage> Queue<S> {
 
     /// The one connection to `replica` closed: what was asked on it will not be answered.
     pub fn handle_disconnect(&mut self, replica: u8) {
-        for lane in [Lane::Pulls, Lane::Offsets, Lane::Copies] {
+        for &lane in &[Lane::Pulls, Lane::Offsets, Lane::Copies] {
             self.handle_lane_closed(replica, lane);
         }
     }
 
     /// Likewise, for a driver that has a connection for each lane.
+    #[cfg_attr(target_os = "none", inline(never))]
     pub fn handle_lane_closed(&mut self, replica: u8, lane: Lane) {
         let server = Server::Replica(replica);
         match lane {
@@ -350,8 +353,8 @@ impl<S: Storage> Queue<S> {
             Lane::Offsets => {}
             Lane::Copies => return self.retries.lose_calls_to(server),
         }
-        for (its_lane, exchange) in self.exchanges() {
-            if its_lane == lane {
+        for (its_lane, exchange) in &mut self.exchanges() {
+            if *its_lane == lane {
                 exchange.lose_if_to(server);
             }
         }
@@ -415,6 +418,7 @@ impl<S: Storage> Queue<S> {
     }
 
     /// Does what is due, and returns when to be called again. Call it after any `handle_*` too.
+    #[cfg_attr(target_os = "none", inline(never))]
     pub fn poll(
         &mut self,
         context: &Context<'_>,
@@ -439,7 +443,7 @@ impl<S: Storage> Queue<S> {
             self.poll_fetch(context, allowance, &mut wake, effects);
             if self.phase == phase {
                 self.fetch.calls().for_each(|call| call.watch(&mut wake));
-                for (_, exchange) in self.exchanges() {
+                for (_, exchange) in &self.exchanges() {
                     exchange.watch(&mut wake);
                 }
                 return wake.next;
@@ -660,6 +664,7 @@ impl<S: Storage> Queue<S> {
     }
 
     /// Why the queue is not fetching, if it is not.
+    #[cfg_attr(target_os = "none", inline(never))]
     pub fn stall(&self) -> Option<Stall> {
         match self.phase {
             Phase::Idle => None,
@@ -669,7 +674,7 @@ impl<S: Storage> Queue<S> {
                 .withheld
                 .or(self.commits.stall())
                 .or(self.fetch.stall()),
-            Phase::Draining | Phase::Closing { .. } | Phase::Unlocking => Some(Stall::Draining),
+            Phase::Draining | Phase::Closing | Phase::Unlocking => Some(Stall::Draining),
         }
     }
 
@@ -680,6 +685,12 @@ impl<S: Storage> Queue<S> {
             commits: self.progress().is_some() && self.commits.keeps_failing(),
             copies: unstored.is_some_and(|offset| self.progress.contains(offset)),
         }
+    }
+
+    /// Firmware sets none, and links no code for them.
+    #[inline(always)]
+    fn limits(&self) -> &LoadLimits {
+        if S::IS_HOST { &self.limits } else { &NO_LIMITS }
     }
 
     /// Whether an outcome of this tenure still counts.
@@ -702,6 +713,7 @@ impl<S: Storage> Queue<S> {
         self.fetch.choose_replica(context, MASTER) == Server::MASTER
     }
 
+    #[cfg_attr(target_os = "none", inline(never))]
     fn exchanges(&mut self) -> [(Lane, &mut Exchange<Server>); 5] {
         [
             (Lane::Offsets, &mut self.lock.exchange),
@@ -719,21 +731,25 @@ impl<S: Storage> Queue<S> {
         now: Millis,
         effects: &impl Effects,
     ) -> Option<(Lane, Call<Server>)> {
-        let mut is_link_busy = false;
-        let mut is_overdue = |&(lane, call): &(Lane, Call<Server>)| {
-            if !call.is_overdue(now) {
-                return false;
+        let (mut is_link_busy, mut overdue) = (false, None);
+        let mut consider = |lane: Lane, call: &Call<Server>| {
+            if overdue.is_some() || !call.is_overdue(now) {
+                return;
             }
             let is_delayed = matches!(call.peer(), Server::Replica(replica)
                 if lane == Lane::Pulls && !call.is_lost() && effects.is_delayed(replica, call.deadline()));
             is_link_busy |= is_delayed;
-            !is_delayed
+            overdue = (!is_delayed).then_some((lane, *call));
         };
-        let singles = self.exchanges().map(|(lane, it)| Some((lane, it.call()?)));
-        let pulls = self.fetch.calls().map(|call| (Lane::Pulls, *call));
-        let copies = self.retries.calls().map(|call| (Lane::Copies, *call));
-        let overdue = (singles.into_iter().flatten().find(&mut is_overdue))
-            .or_else(|| pulls.chain(copies).find(&mut is_overdue));
+        for (lane, exchange) in &self.exchanges() {
+            exchange.call().inspect(|call| consider(*lane, call));
+        }
+        self.fetch
+            .calls()
+            .for_each(|call| consider(Lane::Pulls, call));
+        self.retries
+            .calls()
+            .for_each(|call| consider(Lane::Copies, call));
         if is_link_busy {
             self.fetch.rest(now);
         }
@@ -812,7 +828,7 @@ impl<S: Storage> Queue<S> {
     fn give_up(&mut self, context: &Context<'_>, effects: &mut impl Effects) {
         let deadline = context
             .now
-            .saturating_add(context.settings.drain_timeout_ms);
+            .saturating_add(context.settings.tuning().drain_timeout_ms);
         self.handle_release(deadline, false, effects);
     }
 
@@ -826,7 +842,7 @@ impl<S: Storage> Queue<S> {
     ) {
         let cursor = self.progress.cursor();
         if self.phase == Phase::Running && self.known_end().is_some() {
-            let record_bytes = self.limits.record_bytes;
+            let record_bytes = self.limits().record_bytes;
             self.continuity
                 .plan_routine(cursor, record_bytes, wake, effects);
         }
@@ -868,7 +884,7 @@ impl<S: Storage> Queue<S> {
         self.tenure = self.tenure.wrapping_add(1);
         self.progress = ProcessQueue::new(offset);
         (self.move_to, self.withheld, self.is_halted) = (None, None, false);
-        self.search = Search::default();
+        reset(&mut self.search);
         self.retries.clear();
         self.fetch.begin_tenure(now);
         self.continuity.begin(offset, now);
@@ -977,14 +993,14 @@ impl<S: Storage> Queue<S> {
     fn restart_in_replaced(&mut self, to: u64, effects: &mut impl Effects) {
         let from = self.progress.cursor();
         effects.report(Event::Replaced { from, to });
-        self.continuity = Continuity::default();
+        reset(&mut self.continuity);
         self.reposition(to, effects);
     }
 
     /// Ends the tenure, and has the next begin at `offset`, which is written even if it is lower.
     fn reposition(&mut self, offset: u64, effects: &mut impl Effects) {
         self.move_to = Some(offset);
-        self.search = Search::default();
+        reset(&mut self.search);
         self.commits.begin_unsaved();
         self.abandon_work(effects);
     }
@@ -1100,9 +1116,8 @@ impl<S: Storage> Queue<S> {
         effects.abort();
         self.retries.clear();
         self.commits.begin_closing();
-        self.phase = Phase::Closing {
-            deadline: context.now + context.settings.request_timeout_ms,
-        };
+        (release.deadline, self.phase) = (bound, Phase::Closing);
+        self.release = Some(release);
     }
 
     fn poll_commits(&mut self, context: &Context<'_>, wake: &mut Wake, effects: &mut impl Effects) {
@@ -1118,7 +1133,7 @@ impl<S: Storage> Queue<S> {
             .commit_target(context)
             .and_then(|finished| self.commits.owed(finished, server));
         let caller = &mut Caller::new(context, effects, &mut self.opaques);
-        if let Phase::Closing { deadline } = self.phase {
+        if let (Phase::Closing, Some(Release { deadline, .. })) = (self.phase, self.release) {
             let owed = owed.filter(|_| !self.commits.is_topic_gone());
             let is_done = owed.is_none() && !self.commits.exchange.is_in_flight();
             if is_done && wake.now < deadline && self.commits.offer_to_master(caller) {
@@ -1135,7 +1150,7 @@ impl<S: Storage> Queue<S> {
         }
         let (is_running, interval) = (
             self.phase == Phase::Running,
-            context.settings.commit_interval_ms,
+            context.settings.tuning().commit_interval_ms,
         );
         if !owed.is_some_and(|at| is_running && self.commits.may_gather(at, interval, wake)) {
             self.commits.poll(caller, server, owed, is_running, wake);
@@ -1150,7 +1165,7 @@ impl<S: Storage> Queue<S> {
                 let is_blocked = self.continuity.blocks_commits() && context.has_master();
                 !is_blocked && !self.search.is_under_way()
             }
-            Phase::Closing { .. } => true,
+            Phase::Closing => true,
             _ => false,
         };
         let finished = (is_sure && !self.lock.is_lost()).then(|| self.progress.committable());
@@ -1163,10 +1178,10 @@ impl<S: Storage> Queue<S> {
         reply: Option<&Reply>,
         effects: &mut impl Effects,
     ) {
-        let interval = context.settings.commit_interval_ms;
+        let interval = context.settings.tuning().commit_interval_ms;
         // A queue on its way out commits at once: a Java member reads the offset without waiting.
         let pause = match self.phase {
-            Phase::Running => interval.max(self.limits.commit_interval_ms.into()),
+            Phase::Running => interval.max(self.limits().commit_interval_ms.into()),
             _ => 0,
         };
         match self.commits.answered(context, reply, pause, effects) {
@@ -1219,8 +1234,8 @@ impl<S: Storage> Queue<S> {
             return;
         }
         let (settings, cursor) = (context.settings, self.progress.cursor());
-        let is_full = self.progress.len() >= settings.max_buffered
-            || self.span() >= settings.max_span
+        let is_full = self.progress.len() >= settings.tuning().max_buffered
+            || self.span() >= settings.tuning().max_span
             || !self.has_room();
         let depth = match allowance {
             _ if self.is_halted => Err(Some(Stall::Halted(cursor))),
@@ -1247,9 +1262,9 @@ impl<S: Storage> Queue<S> {
         {
             return;
         }
+        let batch = settings.pull_batch.min(self.limits().pull_batch);
         let caller = &mut Caller::new(context, effects, &mut self.opaques);
         if let Ok(depth) = depth {
-            let batch = settings.pull_batch.min(self.limits.pull_batch);
             self.fetch.poll(caller, cursor, (depth, batch), wake);
         }
         // While slow handlers keep us committing, the offset is not read back, and a parked pull would

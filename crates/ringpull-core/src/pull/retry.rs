@@ -130,6 +130,7 @@ impl Failed {
     }
 
     /// Sends the copy or send-back, or moves on to the step that takes its place.
+    #[cfg_attr(target_os = "none", inline(never))]
     fn send(&mut self, caller: &mut Caller<'_, impl Effects>) {
         let (context, failure) = (caller.context, self.failure);
         let delay_level = failure.level();
@@ -271,7 +272,9 @@ impl<S: Storage> Retries<S> {
             is_queued: false,
             call: None,
         };
-        let after_pause = context.now.saturating_add(context.settings.suspend_ms);
+        let after_pause = context
+            .now
+            .saturating_add(context.settings.tuning().suspend_ms);
         match failure.disposition {
             Disposition::Release => failed.redeliver_at(after_pause, false),
             Disposition::Retry(_) | Disposition::DeadLetter

@@ -10,6 +10,7 @@ use super::caller::{Caller, Server, code_of};
 use super::effects::{Context, Effects, Event, Operation};
 use crate::call::{Exchange, MASTER, Millis, Wake};
 use crate::options::Stall;
+use crate::storage::reset;
 use crate::wire::code::response;
 use crate::wire::{Reply, Request};
 
@@ -163,6 +164,7 @@ impl Search {
         }
     }
 
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn answered(
         &mut self,
         context: &Context<'_>,
@@ -216,19 +218,21 @@ impl Search {
     }
 
     fn ask(&mut self, question: Question) -> Option<Start> {
-        *self = Self {
-            heard_at: self.heard_at,
-            ..Self::asking(question)
-        };
+        self.clear();
+        self.question = Some(question);
         None
     }
 
     fn end(&mut self, start: Start) -> Option<Start> {
-        *self = Self {
-            heard_at: self.heard_at,
-            ..Self::default()
-        };
+        self.clear();
         Some(start)
+    }
+
+    #[cfg_attr(target_os = "none", inline(never))]
+    fn clear(&mut self) {
+        let heard_at = self.heard_at;
+        reset(self);
+        self.heard_at = heard_at;
     }
 }
 

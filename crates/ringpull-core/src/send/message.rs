@@ -7,7 +7,7 @@ use crate::storage::List;
 use crate::wire::code::request;
 use crate::wire::frame_writer::sign_frame;
 use crate::wire::record_writer::encode_property;
-use crate::wire::{Envelope, Error, Format, FrameWriter, Head, property};
+use crate::wire::{Digits, Envelope, Error, Format, FrameWriter, Head, property};
 
 /// Brokers want a producer group, and use it only for transactions.
 const GROUP: &str = "ringpull-producer";
@@ -90,7 +90,7 @@ impl<'a> NewMessage<'a> {
         }
         let no_room = SendFault::TooSmall("MESSAGE");
         out.try_extend(self.body).map_err(|_| no_room)?;
-        let (id, mut level) = (id.digits(), itoa::Buffer::new());
+        let (id, mut level) = (id.digits(), Digits::new());
         let level = match self.delay_level {
             0 => "",
             number => level.format(i64::from(number)),

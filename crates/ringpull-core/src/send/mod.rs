@@ -162,11 +162,12 @@ impl<S: SendStorage> Sender<S> {
         route: Result<&Route<S>, Error>,
         effects: &mut impl Effects,
     ) {
-        if !self.lookup.exchange.awaits(opaque) {
+        let Some(call) = self.lookup.exchange.take(opaque) else {
             return;
-        }
+        };
         match route {
-            Ok(route) => self.route_arrived(now, route, effects),
+            // An idle producer need not be polled, so the reply may have lain in a socket for hours.
+            Ok(route) => self.route_arrived(call.reply_time(now), route, effects),
             Err(error) => self.route_missed(now, Miss::Unreadable(error), effects),
         }
     }
@@ -183,7 +184,12 @@ impl<S: SendStorage> Sender<S> {
     /// Does what is due, and returns when to be called again. Call it after any other call too.
     pub fn poll(&mut self, now: Millis, effects: &mut impl Effects) -> Millis {
         let mut wake = Wake::new(now);
-        if let Some(call) = self.lookup.exchange.call().filter(|call| call.is_overdue(now)) {
+        if let Some(call) = self
+            .lookup
+            .exchange
+            .call()
+            .filter(|call| call.is_overdue(now))
+        {
             if let Some(since) = call.silent_since() {
                 effects.suspect(call.peer(), since);
             }
@@ -394,7 +400,7 @@ impl<S: SendStorage> Sender<S> {
         let Some(topic) = self.topics.get_mut(usize::from(index)) else {
             return;
         };
-        topic.missed(miss == Miss::Unknown, now);
+        topic.missed(matches!(miss, Miss::Unknown), now);
         let cause = match miss {
             _ if topic.is_known() => return,
             Miss::NoAnswer => return,

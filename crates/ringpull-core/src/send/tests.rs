@@ -22,6 +22,8 @@ struct Sent {
     opaque: i32,
 }
 
+type Ending = Result<(Receipt, String), SendError>;
+
 #[derive(Default)]
 struct Driver {
     questions: Vec<(Peer, i32)>,
@@ -30,7 +32,7 @@ struct Driver {
     is_unconnected: bool,
     suspected: Vec<Peer>,
     moved: Vec<u16>,
-    ended: Vec<(u32, Result<(Receipt, String), SendError>)>,
+    ended: Vec<(u32, Ending)>,
 }
 
 impl Effects for Driver {
@@ -382,8 +384,8 @@ fn an_ageing_route_serves_while_it_is_asked_for_but_an_old_one_does_not() {
     rig.now += 30_000;
     rig.submit(None);
     rig.answer_one(response::SUCCESS);
-    rig.give_route(&[A]);
     rig.now += 60_000;
+    rig.give_route(&[A]);
     rig.submit(None);
     assert!(rig.driver.sent.is_empty());
     rig.give_route(&[B]);

@@ -1,4 +1,4 @@
-use super::Error;
+use super::{Digits, Error};
 use crate::storage::List;
 
 /// Appends to a buffer, all or nothing.
@@ -64,7 +64,7 @@ impl<'b, B: List<u8>> Appender<'b, B> {
     }
 
     pub(super) fn put_number(&mut self, number: i64) {
-        self.put(itoa::Buffer::new().format(number).as_bytes());
+        self.put(Digits::new().format(number).as_bytes());
     }
 
     /// Overwrites bytes that were written as a placeholder.
@@ -99,5 +99,6 @@ impl<B: List<u8>> Drop for Appender<'_, B> {
 
 /// The two upper-case hex digits of `byte`.
 pub(super) fn hex(byte: u8) -> [u8; 2] {
-    [byte >> 4, byte & 0xF].map(|digit| b"0123456789ABCDEF"[usize::from(digit)])
+    let digit = |bits: u8| b"0123456789ABCDEF"[usize::from(bits & 0xF)];
+    [digit(byte >> 4), digit(byte)]
 }

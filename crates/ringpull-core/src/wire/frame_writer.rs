@@ -1,5 +1,5 @@
 use super::{
-    Error, Format, Language, Prefix, SIGNATURE_BYTES, Signer,
+    Digits, Error, Format, Language, Prefix, SIGNATURE_BYTES, Signer,
     append::Appender,
     header::{ONEWAY_FLAG, RESPONSE_FLAG},
     sign::SIGNATURE_FIELD,
@@ -132,7 +132,7 @@ impl<'b, B: List<u8>> FrameWriter<'b, B> {
     /// Adds a field that holds an integer.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn number(&mut self, name: &str, value: i64) -> &mut Self {
-        self.field(name, itoa::Buffer::new().format(value))
+        self.field(name, Digits::new().format(value))
     }
 
     /// Adds a field that holds an offset, which the protocol limits to 63 bits.

@@ -72,4 +72,4 @@ pub(crate) use request_body::{ConsumeFrom, Locks, Subscription, Subscriptions, w
 pub(crate) use retry_copy::{Content, Extent, Origin, RetryCopy};
 pub(crate) use sign::{Credentials, SIGNATURE_BYTES, Signer, without_line_end};
 pub use string::{Chars, Str};
-pub(crate) use target::HAS_OS;
+pub(crate) use target::{Digits, HAS_OS};

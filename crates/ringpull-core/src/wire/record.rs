@@ -62,9 +62,8 @@ fn is_inner_batch(flag: i32) -> bool {
 pub fn body_crc(body: &[u8]) -> u32 {
     #[cfg(not(target_os = "none"))]
     let crc = crc32fast::hash(body);
-    // One table of 1 KiB, where crc32fast would put 16 KiB in flash.
     #[cfg(target_os = "none")]
-    let crc = const { &crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC) }.checksum(body);
+    let crc = super::target::plain_crc(body);
     crc & 0x7FFF_FFFF
 }
 

@@ -1,9 +1,9 @@
-use super::{Header, Str, code::response};
+use super::{Header, code::response};
 
 /// The version that 5.0.0 brokers give.
 const BROKER_5: i32 = 413;
 /// What a broker says, under a general error code, of a send-back that it can never carry out.
-const HOPELESS_SEND_BACKS: [&str; 3] = ["_ILLEGAL", "_SIZE_EXCEEDED", "by offset failed"];
+const HOPELESS_SEND_BACKS: &[&str] = &["_ILLEGAL", "_SIZE_EXCEEDED", "by offset failed"];
 
 /// All that a consumer needs from a response's header.
 ///
@@ -45,34 +45,36 @@ impl Reply {
 
     /// Reads the fields in one pass.
     pub fn from_header(header: &Header<'_>) -> Self {
-        fn unsigned<N: TryFrom<i64>>(value: Str<'_>) -> Option<N> {
-            value.required_number().ok()
-        }
+        const NAMES: &[&str; 6] = &[
+            "nextBeginOffset",
+            "minOffset",
+            "maxOffset",
+            "suggestWhichBrokerId",
+            "offset",
+            "forbiddenType",
+        ];
         let mut reply = Self {
             code: header.code(),
             server_version: header.version(),
             is_reset: header.remark().is("OFFSET_RESET"),
             refuses_message: match header.code() {
-                response::SYSTEM_ERROR => HOPELESS_SEND_BACKS
-                    .iter()
-                    .any(|words| header.remark().contains(words)),
+                response::SYSTEM_ERROR => header.remark().contains_any(HOPELESS_SEND_BACKS),
                 code => code == response::MESSAGE_ILLEGAL,
             },
             ..Self::default()
         };
         for (name, value) in header.fields() {
-            if name.is("nextBeginOffset") {
-                reply.next_offset = unsigned(value);
-            } else if name.is("minOffset") {
-                reply.min_offset = unsigned(value);
-            } else if name.is("maxOffset") {
-                reply.max_offset = unsigned(value);
-            } else if name.is("suggestWhichBrokerId") {
-                reply.suggested_replica = unsigned(value);
-            } else if name.is("offset") {
-                reply.offset = unsigned(value);
-            } else if name.is("forbiddenType") {
-                reply.forbidden_type = unsigned(value);
+            let Some(known) = NAMES.iter().position(|known| name.is(known)) else {
+                continue;
+            };
+            let number = value.required_number::<u64>().ok();
+            match known {
+                0 => reply.next_offset = number,
+                1 => reply.min_offset = number,
+                2 => reply.max_offset = number,
+                3 => reply.suggested_replica = number.and_then(|id| id.try_into().ok()),
+                4 => reply.offset = number,
+                _ => reply.forbidden_type = number.and_then(|kind| kind.try_into().ok()),
             }
         }
         reply

@@ -205,28 +205,27 @@ impl Request<'_> {
                 subscriptions,
             } => {
                 let from = match from {
-                    ConsumeFrom::First => "CONSUME_FROM_FIRST_OFFSET",
-                    ConsumeFrom::Last => "CONSUME_FROM_LAST_OFFSET",
-                    ConsumeFrom::Timestamp => "CONSUME_FROM_TIMESTAMP",
+                    ConsumeFrom::First => "FIRST_OFFSET",
+                    ConsumeFrom::Last => "LAST_OFFSET",
+                    ConsumeFrom::Timestamp => "TIMESTAMP",
                 };
-                json.begin_object().member("clientID", client_id);
-                json.key("consumerDataSet").begin_array().begin_object();
-                json.member("groupName", group)
-                    .member("consumeType", "CONSUME_PASSIVELY")
-                    .member(
-                        "messageModel",
-                        if HAS_OS && broadcast {
-                            "BROADCASTING"
-                        } else {
-                            "CLUSTERING"
-                        },
+                let model = match HAS_OS && broadcast {
+                    true => "BROADCASTING",
+                    false => "CLUSTERING",
+                };
+                json.string_after(r#"{"clientID":"#, client_id)
+                    .string_after(r#","consumerDataSet":[{"groupName":"#, group)
+                    .string_after(
+                        r#","consumeType":"CONSUME_PASSIVELY","messageModel":"#,
+                        model,
                     )
-                    .member("consumeFromWhere", from);
-                json.key("subscriptionDataSet").begin_array();
+                    .fixed(r#","consumeFromWhere":"CONSUME_FROM_"#)
+                    .fixed(from)
+                    .fixed(r#"","subscriptionDataSet":["#);
                 for subscription in (0..).map_while(|index| subscriptions.get(index)) {
                     subscription.write_json(&mut json);
                 }
-                json.end_array().end_object().end_array().end_object();
+                json.fixed("]}]}");
             }
             // Only SQL92 is checked, and firmware filters by tags alone.
             Self::CheckFilter {
@@ -248,20 +247,20 @@ impl Request<'_> {
                     broker,
                     queue_ids: (first, count),
                 } = locks;
-                json.begin_object()
-                    .member("consumerGroup", group)
-                    .member("clientId", client_id);
-                json.key("mqSet").begin_array();
+                json.string_after(r#"{"consumerGroup":"#, group)
+                    .string_after(r#","clientId":"#, client_id)
+                    .fixed(r#","mqSet":["#);
                 for queue_id in first..first.checked_add(count).ok_or(Error::BadNumber)? {
                     write_queue(&mut json, topic, broker, queue_id);
                 }
-                json.end_array().end_object();
+                json.fixed("]}");
             }
             _ => {}
         }
         json.finish()
     }
 
+    #[cfg_attr(target_os = "none", inline(never))]
     fn write_fields<B: List<u8>>(&self, frame: &mut FrameWriter<'_, B>) {
         match *self {
             // Only the command sends these, so firmware need not link their fields.

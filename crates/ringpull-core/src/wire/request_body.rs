@@ -2,6 +2,7 @@
 
 use core::fmt;
 
+use super::HAS_OS;
 use super::json::Writer;
 use crate::{filter, storage::List};
 
@@ -31,7 +32,7 @@ pub struct Subscription<'a> {
 
 impl Subscription<'_> {
     pub(super) fn expression_type(&self) -> &'static str {
-        if self.sql { "SQL92" } else { "TAG" }
+        if HAS_OS && self.sql { "SQL92" } else { "TAG" }
     }
 
     /// Writes the subscription as a broker stores it, with its tags and their hashes.
@@ -41,21 +42,22 @@ impl Subscription<'_> {
         } else {
             self.expression
         };
-        let tags = filter::tags(if self.sql { "*" } else { expression });
+        let tags = filter::tags(if HAS_OS && self.sql { "*" } else { expression });
         json.begin_object()
-            .member("topic", self.topic)
-            .member("subString", expression)
-            .member("expressionType", self.expression_type());
-        json.key("subVersion").number(self.version);
-        json.key("tagsSet").begin_array();
-        for tag in tags.clone() {
-            json.string(tag);
+            .string_after(r#""topic":"#, self.topic)
+            .string_after(r#","subString":"#, expression)
+            .string_after(r#","expressionType":"#, self.expression_type());
+        json.fixed(r#","subVersion":"#).number(self.version);
+        for (are_hashes, key) in [(false, r#","tagsSet":["#), (true, r#"],"codeSet":["#)] {
+            json.fixed(key);
+            for tag in tags.clone() {
+                match are_hashes {
+                    true => json.number(filter::java_hash(tag).into()),
+                    false => json.string(tag),
+                };
+            }
         }
-        json.end_array().key("codeSet").begin_array();
-        for tag in tags {
-            json.number(filter::java_hash(tag).into());
-        }
-        json.end_array().end_object();
+        json.fixed("]").end_object();
     }
 }
 
@@ -93,7 +95,7 @@ pub struct Locks<'a> {
 
 /// Writes the object that names a queue.
 pub fn write_queue(json: &mut Writer<'_, impl List<u8>>, topic: &str, broker: &str, queue_id: u32) {
-    json.begin_object().member("brokerName", broker);
-    json.key("queueId").number(queue_id.into());
-    json.member("topic", topic).end_object();
+    json.begin_object().string_after(r#""brokerName":"#, broker);
+    json.fixed(r#","queueId":"#).number(queue_id.into());
+    json.string_after(r#","topic":"#, topic).end_object();
 }

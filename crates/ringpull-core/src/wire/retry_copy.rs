@@ -1,33 +1,16 @@
 //! The copy of a failed message that the client itself sends to the retry or dead-letter topic.
 
 use super::properties::{NAME_END, VALUE_END};
-use super::{Error, FrameWriter, Properties, Record, property, sys_flag};
+use super::{Digits, Error, FrameWriter, Properties, Record, property, sys_flag};
 use crate::name::{DLQ_PREFIX, RETRY_PREFIX};
 use crate::storage::List;
 
-/// Properties that steered the original through the broker, and would misdirect its copy.
-const STALE: &[&str] = &[
-    property::TRANSACTION,
-    property::DELAY,
-    property::REAL_TOPIC,
-    "REAL_QID",
-    "RECONSUME_TIME",
-    "MAX_RECONSUME_TIMES",
-    property::INNER_NUM,
-    "INNER_BASE",
-    "INNER_MULTI_DISPATCH",
-    "INNER_MULTI_QUEUE_OFFSET",
-    property::TIMER_DELIVER_MS,
-    property::TIMER_DELAY_MS,
-    property::TIMER_DELAY_SEC,
-    "TIMER_DELAY_LEVEL",
-    "TIMER_DEL_UNIQKEY",
-    "TIMER_DEQUEUE_MS",
-    "TIMER_ENQUEUE_MS",
-    "TIMER_OUT_MS",
-    "TIMER_ROLL_TIMES",
-    "__CRC32#",
-];
+/// Properties that steered the original through the broker, and would misdirect its copy. One text takes
+/// less flash than a list.
+const STALE: &[u8] = b"TRAN_MSG DELAY REAL_TOPIC REAL_QID RECONSUME_TIME MAX_RECONSUME_TIMES \
+    INNER_NUM INNER_BASE INNER_MULTI_DISPATCH INNER_MULTI_QUEUE_OFFSET \
+    TIMER_DELIVER_MS TIMER_DELAY_MS TIMER_DELAY_SEC TIMER_DELAY_LEVEL TIMER_DEL_UNIQKEY \
+    TIMER_DEQUEUE_MS TIMER_ENQUEUE_MS TIMER_OUT_MS TIMER_ROLL_TIMES __CRC32#";
 
 /// A broker stores 32,767 bytes of properties, its own included. A reduced copy takes any property
 /// up to the first of these totals, and short ones, which the ids and tags are, up to the second.
@@ -72,11 +55,12 @@ pub struct Origin<'a> {
 
 impl Origin<'_> {
     fn write(&self, put: &mut dyn FnMut(&[u8])) {
-        let (mut id, mut offset) = (itoa::Buffer::new(), itoa::Buffer::new());
-        let id = id.format(i64::from(self.queue_id));
-        let offset = offset.format(self.offset.cast_signed());
-        for piece in [self.topic, " ", self.broker, " ", id, " ", offset] {
-            put(piece.as_bytes());
+        put(self.topic.as_bytes());
+        put(b" ");
+        put(self.broker.as_bytes());
+        for number in &[self.queue_id.into(), self.offset.cast_signed()] {
+            put(b" ");
+            put(Digits::new().format(*number).as_bytes());
         }
     }
 }
@@ -101,6 +85,7 @@ pub struct RetryCopy<'a> {
 }
 
 impl<'a> RetryCopy<'a> {
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn write_fields(&self, frame: &mut FrameWriter<'_, impl List<u8>>) {
         let value_at = frame.begin_field("i");
         self.write_properties(&mut |piece| frame.value(piece));
@@ -187,11 +172,11 @@ impl<'a> RetryCopy<'a> {
             add(property::ORIGIN_MESSAGE_ID, unique.unwrap_or(&offset_id));
         }
         if let Some(level) = self.delay_level {
-            let mut digits = itoa::Buffer::new();
+            let mut digits = Digits::new();
             add(property::DELAY, digits.format(i64::from(level)).as_bytes());
         }
         for (name, value) in properties {
-            if !STALE.iter().any(|stale| stale.as_bytes() == name) {
+            if !STALE.split(|&byte| byte == b' ').any(|stale| stale == name) {
                 put(name, value);
             }
         }

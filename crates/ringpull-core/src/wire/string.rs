@@ -88,6 +88,10 @@ impl<'a> Str<'a> {
             .ok_or(Error::BadNumber)
     }
 
+    pub(crate) fn contains_any(&self, texts: &[&str]) -> bool {
+        texts.iter().any(|text| self.contains(text))
+    }
+
     /// Whether `text` occurs in it.
     pub fn contains(&self, text: &str) -> bool {
         let mut rest = self.chars();

@@ -32,3 +32,66 @@ pub(super) fn find_last(byte: u8, bytes: &[u8]) -> Option<usize> {
         false => bytes.iter().rposition(|&it| it == byte),
     }
 }
+
+/// CRC-32, bit by bit. The crates for it put a table of 1 to 16 KiB in flash, or code for any polynomial.
+#[cfg(any(test, target_os = "none"))]
+pub(super) fn plain_crc(bytes: &[u8]) -> u32 {
+    const POLYNOMIAL: u32 = 0xEDB8_8320;
+    let shift = |crc: u32, _| (crc >> 1) ^ (POLYNOMIAL * (crc & 1));
+    !bytes
+        .iter()
+        .fold(!0, |crc, &byte| (0..8).fold(crc ^ u32::from(byte), shift))
+}
+
+/// Room for an integer in decimal.
+#[cfg(not(target_os = "none"))]
+pub(crate) type Digits = itoa::Buffer;
+#[cfg(target_os = "none")]
+pub(crate) type Digits = PlainDigits;
+
+/// `itoa` takes 400 bytes of flash, to write two digits at a time.
+#[cfg(any(test, target_os = "none"))]
+pub(crate) struct PlainDigits([u8; 20]);
+
+#[cfg(any(test, target_os = "none"))]
+impl PlainDigits {
+    pub(crate) fn new() -> Self {
+        Self([0; 20])
+    }
+
+    #[inline(never)]
+    pub(crate) fn format(&mut self, number: i64) -> &str {
+        let (mut rest, mut start) = (number.unsigned_abs(), self.0.len());
+        for place in self.0.iter_mut().rev() {
+            if rest == 0 && start < 20 {
+                *place = b'-';
+                start -= usize::from(number < 0);
+                break;
+            }
+            (*place, rest, start) = (b'0' + (rest % 10) as u8, rest / 10, start - 1);
+        }
+        str::from_utf8(self.0.get(start..).unwrap_or_default()).unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn firmware_computes_the_same_checksum_as_a_host() {
+        let bytes: [u8; 256] = core::array::from_fn(|at| (at * 151) as u8);
+        for len in [0, 1, 7, 256] {
+            assert_eq!(
+                super::plain_crc(&bytes[..len]),
+                crc32fast::hash(&bytes[..len])
+            );
+        }
+    }
+
+    #[test]
+    fn firmware_writes_the_same_digits_as_a_host() {
+        for number in [0, 9, 10, -1, -10, 1_234_567_890_123, i64::MAX, i64::MIN] {
+            let wanted = std::format!("{number}");
+            assert_eq!(super::PlainDigits::new().format(number), wanted);
+        }
+    }
+}

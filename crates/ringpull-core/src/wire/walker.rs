@@ -1,7 +1,7 @@
 //! Gives each JSON token its path, so that a body's reader is one `match`.
 
 use super::{
-    Error, Str,
+    Error, HAS_OS, Str,
     json::{Token, Tokenizer},
 };
 
@@ -40,7 +40,6 @@ pub(super) enum Step {
 
 const KEYS: &[(&str, Step)] = &[
     ("brokerDatas", Step::Brokers),
-    ("brokerAddrTable", Step::Brokers),
     ("brokerAddrs", Step::Addresses),
     ("brokerName", Step::BrokerName),
     ("queueDatas", Step::Queues),
@@ -53,13 +52,18 @@ const KEYS: &[(&str, Step)] = &[
     ("topic", Step::Topic),
     ("queueId", Step::QueueId),
     ("offset", Step::Offset),
+    ("attributes", Step::Attributes),
+    ("consumeTimeSpanSet", Step::Spans),
+    ("delayTime", Step::Delay),
+];
+
+/// The keys of bodies that firmware never asks for.
+const HOST_KEYS: &[(&str, Step)] = &[
+    ("brokerAddrTable", Step::Brokers),
     ("subscriptionTable", Step::Subscriptions),
     ("subString", Step::Expression),
     ("expressionType", Step::ExpressionType),
     ("subVersion", Step::Version),
-    ("attributes", Step::Attributes),
-    ("consumeTimeSpanSet", Step::Spans),
-    ("delayTime", Step::Delay),
 ];
 
 /// What was found at a path.
@@ -100,7 +104,8 @@ impl Walker {
                 Token::KeyStart => self.enter(outer, Step::InKey),
                 Token::KeyEnd | Token::ArrayStart => self.enter(depth, Step::Other),
                 Token::Key(key) => {
-                    let known = KEYS.iter().find(|(name, _)| key.is(name));
+                    let find = |keys: &'static [(&str, Step)]| keys.iter().find(|it| key.is(it.0));
+                    let known = find(KEYS).or_else(|| HAS_OS.then(|| find(HOST_KEYS))?);
                     self.enter(depth, known.map_or(Step::Other, |(_, step)| *step));
                     Some(Found::Key(key))
                 }

@@ -156,7 +156,8 @@ impl Tokenizer {
         };
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
     fn scalar<'a>(&mut self, input: &mut &'a [u8]) -> Result<Option<Token<'a>>, Error> {
         let is_key = matches!(self.expect, Expect::Key | Expect::KeyOrEnd);
         let (token, rest) = if let [b'"', inside @ ..] = *input {

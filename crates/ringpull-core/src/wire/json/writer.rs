@@ -1,6 +1,6 @@
 use crate::{
     storage::List,
-    wire::{Error, append::Appender},
+    wire::{Digits, Error, append::Appender},
 };
 
 /// Appends one document to a buffer, placing commas and escaping strings.
@@ -74,7 +74,7 @@ impl<'b, B: List<u8>> Writer<'b, B> {
 
     /// Writes an integer.
     pub fn number(&mut self, number: i64) -> &mut Self {
-        self.raw(itoa::Buffer::new().format(number))
+        self.raw(Digits::new().format(number))
     }
 
     /// Writes `true` or `false`.
@@ -85,6 +85,16 @@ impl<'b, B: List<u8>> Writer<'b, B> {
     /// Writes a value that is already JSON, such as a fraction.
     pub fn raw(&mut self, json: &str) -> &mut Self {
         self.begin(json.as_bytes(), true)
+    }
+
+    /// Writes fixed JSON that leads from one value to the next, with any commas and keys.
+    pub(crate) fn fixed(&mut self, json: &str) -> &mut Self {
+        self.end(json.as_bytes(), false)
+    }
+
+    /// Writes fixed JSON, and then a string.
+    pub(crate) fn string_after(&mut self, json: &str, text: &str) -> &mut Self {
+        self.fixed(json).string(text)
     }
 
     /// Writes a key and its string.

@@ -104,10 +104,21 @@ async fn move_valves(stack: Stack<'_>, name_server: &str) -> Result<Totals, Erro
         let ticket = TO_MOVE.receive().await;
         Timer::after_millis(VALVE_MS).await;
         MOVED.send(ticket).await;
-        let report = NewMessage::new("reports", b"embassy")
+        let report = NewMessage::new("reports", b"valve 1")
             .tag("moved")
+            .key("valve-1")
             .sharding_key("mps2-0003");
-        firmware::say_result(runner.publish(&mut producer, &report).await);
+        match runner.publish(&mut producer, &report).await {
+            Ok(receipt) => say!(
+                "published {} at {}",
+                receipt.queue_id,
+                receipt.offset.unwrap_or(0)
+            ),
+            Err(error) => say!(
+                "error: not published; may be stored: {}",
+                error.may_be_stored
+            ),
+        }
     }
 }
 

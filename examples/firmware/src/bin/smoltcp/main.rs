@@ -1,7 +1,7 @@
 //! A member of the group `smoltcp`, on Ethernet and smoltcp, in one loop.
 //!
-//! A slow message is answered when its valve has moved, and that is published to `reports`. The first
-//! line on the console is the name server's `host:port`.
+//! A slow message is answered when its valve has moved. The first line on the console is the name server's
+//! `host:port`.
 
 #![no_std]
 #![no_main]
@@ -14,8 +14,7 @@ use firmware::board::{self, Uart, now_ms};
 use firmware::{Totals, VALVE_MS, ethernet, say};
 use ringpull_core::bare::smoltcp::{Connections, next_poll_ms};
 use ringpull_core::bare::{
-    Config, Consumer, Error, Event, Handler, Memory, Message, NewMessage, Outcome, Producer,
-    ProducerConfig, ProducerMemory, StartFrom, Ticket,
+    Config, Consumer, Error, Event, Handler, Memory, Message, Outcome, StartFrom, Ticket,
 };
 use smoltcp::iface::{self, Interface, SocketSet, SocketStorage};
 use smoltcp::socket::{dns, tcp};
@@ -32,12 +31,10 @@ const GATEWAY: Ipv4Addr = Ipv4Addr::new(10, 0, 1, 1);
 /// Four queues and the retry topic's.
 const QUEUES: usize = 5;
 static MEMORY: ConstStaticCell<Memory<QUEUES, 2048>> = ConstStaticCell::new(Memory::new());
-static PRODUCER_MEMORY: ConstStaticCell<ProducerMemory<128, QUEUES, 1, 1, 32, 384>> =
-    ConstStaticCell::new(ProducerMemory::new());
 static DEVICE: ConstStaticCell<Device> = ConstStaticCell::new(Device::new());
 /// For each socket to receive and to send.
-static SMALL_BUFFERS: ConstStaticCell<[[[u8; 256]; 2]; 3]> =
-    ConstStaticCell::new([[[0; 256]; 2]; 3]);
+static NAME_SERVER_BUFFERS: ConstStaticCell<([u8; 512], [u8; 256])> =
+    ConstStaticCell::new(([0; 512], [0; 256]));
 static BROKER_BUFFERS: ConstStaticCell<([u8; 2048], [u8; 1024])> =
     ConstStaticCell::new(([0; 2048], [0; 1024]));
 
@@ -76,23 +73,20 @@ fn consume(name_servers: &[&str]) -> Result<Totals, Error> {
     interface.update_ip_addrs(|addresses| addresses.extend([IpCidr::new(ADDRESS.into(), 24)]));
     let _ = interface.routes_mut().add_default_ipv4_route(GATEWAY);
 
-    let (mut queries, mut storage) = ([None, None], [SocketStorage::EMPTY; 5]);
+    let (mut queries, mut storage) = ([None], [SocketStorage::EMPTY; 3]);
     let sockets = &mut SocketSet::new(&mut storage[..]);
     let dns = sockets.add(dns::Socket::new(&[GATEWAY.into()], &mut queries[..]));
     let mut add = |receive: &'static mut [u8], send: &'static mut [u8]| {
         let [receive, send] = [receive, send].map(tcp::SocketBuffer::new);
         sockets.add(tcp::Socket::new(receive, send))
     };
-    let small = SMALL_BUFFERS.take().each_mut();
-    let [for_routes, for_send_routes, for_sends] = small.map(|[receive, send]| add(receive, send));
-    let (receive, send) = BROKER_BUFFERS.take();
-    let for_pulls = add(receive, send);
-    let connections = |tcp| Connections::new(tcp, (board::random() >> 48) as u16).with_dns(dns);
-    let mut consuming = connections([for_routes, for_pulls]);
-    let mut publishing = connections([for_send_routes, for_sends]);
+    let (small, large) = (NAME_SERVER_BUFFERS.take(), BROKER_BUFFERS.take());
+    let tcp = [
+        add(&mut small.0, &mut small.1),
+        add(&mut large.0, &mut large.1),
+    ];
+    let mut connections = Connections::new(tcp, (board::random() >> 48) as u16).with_dns(dns);
 
-    let config = ProducerConfig::new(name_servers, board::random());
-    let mut producer = Producer::new(PRODUCER_MEMORY.take(), config, now_ms())?;
     let config = Config::new("smoltcp", "mps2-0002", name_servers).start_from(StartFrom::First);
     let mut consumer = Consumer::new(MEMORY.take(), config, now_ms())?;
     consumer.subscribe("commands", "open || close")?;
@@ -106,22 +100,11 @@ fn consume(name_servers: &[&str]) -> Result<Totals, Error> {
         for valve in &mut valves.moving {
             if let Some((_, ticket)) = valve.take_if(|(due_ms, _)| *due_ms <= now) {
                 say!("moved {}", consumer.answer(ticket, Outcome::Ack));
-                let report = NewMessage::new("reports", b"smoltcp")
-                    .tag("moved")
-                    .sharding_key("mps2-0002");
-                if let Err(error) = producer.send(now, &report) {
-                    firmware::say_result(Err(error));
-                }
             }
         }
         interface.poll(Instant::from_millis(now.cast_signed()), device, sockets);
-        let consumer_due = consumer.poll(now, &mut consuming.on(interface, sockets), &mut valves);
-        let say_result = |_, result| firmware::say_result(result);
-        let producer_due = producer.poll(now, &mut publishing.on(interface, sockets), say_result);
-
-        let due = consumer_due
-            .min(producer_due)
-            .min(next_poll_ms(interface, sockets, now));
+        let due = consumer.poll(now, &mut connections.on(interface, sockets), &mut valves);
+        let due = due.min(next_poll_ms(interface, sockets, now));
         let due = valves
             .moving
             .iter()

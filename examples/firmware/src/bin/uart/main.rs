@@ -4,6 +4,7 @@
 #![no_main]
 
 mod modem;
+mod runtime;
 
 use firmware::Totals;
 use firmware::board::{self, Uart, now_ms};
@@ -12,8 +13,9 @@ use static_cell::ConstStaticCell;
 
 use modem::Modem;
 
-/// Four queues and the retry topic's, and records of up to 2 KiB.
-static MEMORY: ConstStaticCell<Memory<5, 2048>> = ConstStaticCell::new(Memory::new());
+/// Four queues and the retry topic's, records of up to 2 KiB, and 1.5 KiB to send from.
+static MEMORY: ConstStaticCell<Memory<5, 2048, 1, 4, 2, 64, 1536>> =
+    ConstStaticCell::new(Memory::new());
 
 /// The bridge knows this address.
 const NAME_SERVERS: &[&str] = &["name-server:9876"];
