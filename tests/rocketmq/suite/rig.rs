@@ -9,10 +9,10 @@ use std::time::{Duration, Instant, SystemTime};
 
 use ringpull::admin::{Access, Admin, Outgoing, Producer};
 use ringpull::{Builder, Consumer, Credentials, Health, Message, Outcome, QueueStats, StartFrom};
-use ringpull_core::unstable::wire::code::request;
+use ringpull_core::unstable::wire::{code::request, property};
 use ringpull_tests::{
-    Cluster, JavaConsumer, JavaProducer, PATIENCE, Payload, Queue, Sent, Tls, numbered_body,
-    unique_name, wait_for, wait_until,
+    Cluster, JavaConsumer, JavaProducer, PATIENCE, Payload, ProxiedRoute, Queue, Sent, Tls,
+    full_run, numbered_body, unique_name, wait_for, wait_until,
 };
 
 use crate::recorder::{Recorder, named};
@@ -96,8 +96,13 @@ impl<'a> Rig<'a> {
 
     /// On the shared cluster, with one queue in all, on `broker-a`.
     pub(crate) fn single(stem: &str) -> Self {
+        Self::on_one_broker(stem, 1)
+    }
+
+    /// On the shared cluster, with all of `queues` on `broker-a`.
+    pub(crate) fn on_one_broker(stem: &str, queues: u32) -> Self {
         let rig = Self::without_topic(Cluster::shared(), stem);
-        rig.configure_topic("broker-a", 1, READ_WRITE);
+        rig.configure_topic("broker-a", queues, READ_WRITE);
         rig
     }
 
@@ -193,6 +198,16 @@ impl<'a> Rig<'a> {
             .name_server(name_server)
             .start_from(StartFrom::First)
             .request_timeout(Duration::from_secs(60))
+            .pin(false)
+    }
+
+    /// A member that subscribes to the topic, and has the default request time-out.
+    pub(crate) fn impatient_via(&self, name_server: &str) -> Builder {
+        Consumer::builder(&self.group)
+            .name_server(name_server)
+            .subscribe(&self.topic, "*")
+            .start_from(StartFrom::First)
+            .retry_start(true)
             .pin(false)
     }
 
@@ -343,6 +358,24 @@ impl<'a> Rig<'a> {
         self.wait_until_stored(&self.topic, expected);
     }
 
+    /// Like [`send`](Self::send), with bodies of `size` bytes and a sharding key for each number.
+    #[track_caller]
+    pub(crate) fn send_sized(&self, numbers: Range<u64>, size: usize, key: impl Fn(u64) -> u64) {
+        let expected = self.stored_in(&self.topic) + (numbers.end - numbers.start);
+        let (mut producer, mut body) = (self.producer(), numbered_body(0, size));
+        for sequence in numbers {
+            body[..8].copy_from_slice(&sequence.to_be_bytes());
+            let key = key(sequence).to_string();
+            let message = Outgoing {
+                properties: &[(property::SHARDING_KEY, &key)],
+                ..Outgoing::new(&body)
+            };
+            producer.send(&message).unwrap();
+        }
+        producer.flush().unwrap();
+        self.wait_until_stored(&self.topic, expected);
+    }
+
     /// How many messages a topic has had, on all brokers.
     pub(crate) fn stored_in(&self, topic: &str) -> u64 {
         let queues = self.cluster.queues(topic).into_iter();
@@ -475,6 +508,23 @@ pub(crate) fn side_by_side<T: Debug + Send>(
             thread.spawn_scoped(scope, || run(case)).unwrap();
         }
     });
+}
+
+/// The figure for a test's long form, or for its short one.
+pub(crate) fn long_or_short<T>(long: T, short: T) -> T {
+    if full_run() { long } else { short }
+}
+
+/// Asserts that brokers sent at most a fifth more than the bodies that were stored. Returns the ratio.
+#[track_caller]
+pub(crate) fn assert_fetched_once(route: &ProxiedRoute, body_bytes: u64) -> f64 {
+    let fetched = route.bytes_fetched();
+    let ratio = fetched as f64 / body_bytes as f64;
+    assert!(
+        ratio <= 1.2,
+        "{fetched} bytes were fetched for {body_bytes}: {ratio:.2} times"
+    );
+    ratio
 }
 
 /// Shuts down, and asserts that it was clean.
