@@ -176,7 +176,10 @@ impl Judge<'_> {
             "far" => self.against_peer("4× the best peer's", rate, 4.0),
             "thin-link" => {
                 self.require("at least 85", LinkPercent, fixed(85.0, "limit"));
-                self.against_peer("the most", rate, 1.0);
+                // Packet headers leave 95.6%. Between clients that are this close, only the timing of
+                // the first and last reply decides.
+                let bar = self.peer(LinkPercent).lower(fixed(94.0, "a full link"));
+                self.require("the most, or a full link", LinkPercent, bar);
                 self.require("at most 1.2", FetchedPerDelivered, fixed(1.2, "limit"));
             }
             "broker-load" => {
