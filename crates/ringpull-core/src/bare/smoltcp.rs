@@ -1,4 +1,4 @@
-//! A [`Network`] on the sockets of [smoltcp](::smoltcp) 0.14. The interface and the sockets stay yours.
+//! A [`Network`] on the sockets of smoltcp 0.14. The interface and the sockets stay yours.
 //!
 //! ```
 //! use ringpull_core::bare::smoltcp::{Connections, next_poll_ms};
