@@ -156,10 +156,9 @@ impl World {
             Vec::from_iter(queues.map(|it| (it, self.lock_holder(it) == Some(from.process))));
         handle(self);
         for (queue, was_holder) in queues {
-            if request.code == code::UNLOCK
-                && body["clientId"] == *self.processes[from.process].client_id
-            {
-                self.ledger.let_go(from.process, queue);
+            let owner = (self.processes.iter()).position(|it| body["clientId"] == *it.client_id);
+            if let Some(owner) = owner.filter(|_| request.code == code::UNLOCK) {
+                self.ledger.let_go(owner, queue, owner != from.process);
             }
             // Locks under another name are fences.
             if body["consumerGroup"] == GROUP {

@@ -80,6 +80,12 @@ impl Addressee {
         }
     }
 
+    /// Whether a queue's request with this `opaque` is a pull for messages. Of the records in any other
+    /// reply, only the head of the first is read.
+    pub fn wants_records(opaque: i32) -> bool {
+        opaque & 1 == 0
+    }
+
     /// The `opaque` of its request with this number.
     pub fn opaque(self, sequence: u16) -> i32 {
         let slot = match self {

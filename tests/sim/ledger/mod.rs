@@ -150,9 +150,10 @@ impl Ledger {
         self.witnesses.pull(self.readers[process], process, queue);
     }
 
-    /// A process gives up its lock or fence.
-    pub(crate) fn let_go(&mut self, process: usize, queue: Queue) {
-        self.witnesses.let_go(self.readers[process], process, queue);
+    /// A process gives up its lock or fence, or another lifts it.
+    pub(crate) fn let_go(&mut self, process: usize, queue: Queue, is_lifted: bool) {
+        self.witnesses
+            .let_go(self.readers[process], process, queue, is_lifted);
     }
 
     /// The record of message `id` has reached a process.

@@ -58,11 +58,15 @@ impl Witnesses {
         }
     }
 
-    /// A process that gives the queue up before it has pulled again has had no chance to notice.
-    pub(super) fn let_go(&mut self, reader: usize, process: usize, queue: Queue) {
+    /// A process that gives the queue up before it has pulled again has had no chance to notice. One
+    /// whose fence is lifted, since a broker no longer lists it, cannot make the next owner wait.
+    pub(super) fn let_go(&mut self, reader: usize, process: usize, queue: Queue, is_lifted: bool) {
         for rebuild in self.rebuilds.iter_mut().filter(|r| r.queue == queue) {
-            if rebuild.witnesses[reader] == Witness::Before(process) {
-                rebuild.witnesses[reader] = Witness::Nobody;
+            let witness = &mut rebuild.witnesses[reader];
+            if *witness == Witness::Before(process) {
+                *witness = Witness::Nobody;
+            } else if is_lifted && *witness == Witness::Throughout(process) {
+                *witness = Witness::Before(process);
             }
         }
     }

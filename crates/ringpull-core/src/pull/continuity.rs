@@ -101,7 +101,7 @@ pub(super) struct Continuity {
     routine_at: Millis,
     /// The size of the last record that a check fetched.
     record_bytes: u32,
-    /// The master has said that the topic does not exist.
+    /// The broker has said that the topic does not exist.
     was_deleted: bool,
 }
 

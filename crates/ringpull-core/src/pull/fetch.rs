@@ -92,9 +92,9 @@ pub(super) enum Answer {
     Unmatched(u64),
     /// The broker has no messages from the cursor to this offset.
     Gap(u64),
-    /// The master's queue is shorter than it was, or has older messages than it had.
+    /// The master's queue is shorter than it was or has older messages, or the master is silent.
     Changed,
-    /// The master does not know the topic.
+    /// The broker does not know the topic.
     Deleted,
 }
 
@@ -352,7 +352,11 @@ impl<S: Storage> Fetch<S> {
             return Answer::Nothing;
         };
         let Some(reply) = reply.filter(is_status) else {
-            return self.failed(context, &pull.call, code_of(reply), effects);
+            return match self.failed(context, &pull.call, code_of(reply), effects) {
+                // A master that is silent may be failing over, and early replies may be of its old queue.
+                _ if reply.is_none() && pull.call.peer() == Server::MASTER => Answer::Changed,
+                answer => answer,
+            };
         };
         let (Some(next), Some(end)) = (reply.next_offset, reply.max_offset) else {
             return self.reject(context, cursor, effects);
@@ -458,8 +462,8 @@ impl<S: Storage> Fetch<S> {
                 code,
             });
         }
-        match (code, call.peer()) {
-            (Some(response::TOPIC_NOT_FOUND), Server::MASTER) => Answer::Deleted,
+        match code {
+            Some(response::TOPIC_NOT_FOUND) => Answer::Deleted,
             _ => Answer::Nothing,
         }
     }

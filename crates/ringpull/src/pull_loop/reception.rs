@@ -2,6 +2,7 @@
 
 use std::io;
 
+use ringpull_core::unstable::Addressee;
 use ringpull_core::unstable::pull::Lane;
 use ringpull_core::unstable::wire::{Reply, Str};
 
@@ -86,7 +87,7 @@ impl Reception<'_> {
     fn begin(&mut self, opaque: Option<i32>, reply: Reply, remark: Str<'_>, body_len: usize) {
         let BrokerLink { incoming, flow, .. } = self.effects.links.at(self.index);
         flow.note_header(self.effects.now);
-        if incoming.begin(opaque, reply, remark) {
+        if incoming.begin(opaque, reply, remark) && opaque.is_some_and(Addressee::wants_records) {
             incoming.expect_records(body_len, self.max_message_size, &mut self.effects.buffers);
             self.gather.note_reply();
             self.queues.prefetch(opaque);
