@@ -323,6 +323,8 @@ impl<S: Storage> Queue<S> {
         let awaits = |(_, exchange): &(_, &mut Exchange<Server>)| exchange.awaits(opaque);
         match routine {
             _ if !self.exchanges().iter().any(awaits) => {}
+            // The parked pull has brought messages meanwhile, and the next has a probe of its own.
+            Routine::End(offset) if offset < self.progress.cursor() => _ = self.fetch.probe.end(),
             // One that cannot be sent times out.
             _ if !is_confirmed => _ = effects.send(MASTER, opaque, &routine.request(context)),
             Routine::End(_) => _ = self.fetch.probe.end(),
