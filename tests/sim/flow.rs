@@ -32,6 +32,11 @@ fn random_plan(rng: &mut Rng) -> Plan {
         adjust: |builder| builder.suspend(Duration::from_secs(1)),
         ..Plan::plain(order)
     };
+    // Nobody knows a message's size before it comes, and two loops that guess apart cannot share a
+    // budget that one message fills.
+    if plan.max_body >= plan.memory_budget {
+        plan.loops = 1;
+    }
     // A failing queue keeps the messages that block it, so those must leave some of the budget.
     let blocking = plan.max_body * plan.queues_per_broker as usize * 8;
     plan.first_broker_fails = plan.keeps_order() && blocking < plan.memory_budget && rng.bool();

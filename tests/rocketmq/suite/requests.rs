@@ -141,8 +141,11 @@ fn compare_with_java(rate: u32, queues: u32) {
         compare("name servers", &name_servers),
     ];
     publish(cluster, &lines);
+    // The busier the machine, the later Java pulls again and the more each pull brings. That is a
+    // speed, which the benchmark shows. So Java is counted with at least a pull for each message.
+    let spared = (end - first).saturating_sub(brokers[1].0[&request::PULL]);
     let [ours, javas] = brokers.map(|counts| counts.total());
-    assert!(ours > 0 && 2 * ours <= 3 * javas, "{lines:#?}");
+    assert!(ours > 0 && 2 * ours <= 3 * (javas + spared), "{lines:#?}");
     let rounds = ROUTE_PERIODS.map(|period| elapsed.div_duration_f64(period).ceil() as u64);
     assert!(
         (1..=rounds.iter().sum()).contains(&name_servers[0].total()),
