@@ -145,6 +145,10 @@ impl Flow {
         self.heard_at
     }
 
+    pub(super) fn header_at(&self) -> Millis {
+        self.header_at
+    }
+
     pub(super) fn asked_at(&self) -> Millis {
         self.asked_at
     }

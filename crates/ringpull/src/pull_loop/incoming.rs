@@ -55,6 +55,8 @@ pub(super) struct Frame {
     /// Why the request was refused, if it was.
     pub(super) remark: String,
     pub(super) payload: Payload,
+    /// The time from its header to its end.
+    pub(super) transfer_ms: Millis,
 }
 
 /// A queue's machine hears of a frame only when it is whole.

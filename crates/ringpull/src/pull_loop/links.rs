@@ -26,7 +26,7 @@ pub(super) struct BrokerLink {
     pub(super) lane: Lane,
     pub(super) link: Link,
     pub(super) incoming: Incoming,
-    /// Only the lane of pulls uses it, and only that of copies `uploads`.
+    /// Only the lane of pulls keeps to its window, and only that of copies uses `uploads`.
     pub(super) flow: Flow,
     pub(super) uploads: Uploads,
     pinged_at: Option<Millis>,

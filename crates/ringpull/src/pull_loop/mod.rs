@@ -29,7 +29,7 @@ use ringpull_core::unstable::{Millis, NEVER};
 
 use self::effects::LoopEffects;
 use self::gather::Gather;
-use self::incoming::{Frame, Payload};
+use self::incoming::Frame;
 use self::queues::Queues;
 use self::reception::Reception;
 use crate::base::config::Config;
@@ -111,7 +111,7 @@ impl PullLoop {
                     opaque: Some(opaque),
                     reply,
                     remark,
-                    payload: Payload::default(),
+                    ..Frame::default()
                 };
                 queues.handle_frame(None, frame, outer);
             }

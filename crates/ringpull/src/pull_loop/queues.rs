@@ -145,7 +145,9 @@ impl Queues {
                 .filter(|&it| Addressee::of(it) == Addressee::Group)
             {
                 let body = (frame.reply.code == response::SUCCESS).then(|| frame.payload.bytes());
-                outer.surveys.handle_reply(opaque, body, outer.now);
+                outer
+                    .surveys
+                    .handle_reply(opaque, body, frame.transfer_ms, outer.now);
             }
             frame.payload.discard(&mut outer.buffers);
         }

@@ -73,7 +73,8 @@ impl Reception<'_> {
             Piece::Body(bytes) => self.effects.links.at(self.index).incoming.append(bytes),
             Piece::End => {
                 let link = self.effects.links.at(self.index);
-                let (broker, frame) = (link.broker, link.incoming.take_frame());
+                let (broker, mut frame) = (link.broker, link.incoming.take_frame());
+                frame.transfer_ms = self.effects.now - link.flow.header_at();
                 match (link.lane, frame.opaque) {
                     (Lane::Pulls, Some(opaque)) => link.flow.note_reply(opaque, self.effects.now),
                     (Lane::Copies, Some(opaque)) => link.uploads.note_reply(opaque),

@@ -17,11 +17,9 @@ const LISTED_PER_QUESTION: usize = 64;
 const MAX_LOCKS: usize = 256;
 /// After this long the questions are asked alone, while they still have time.
 const PATIENCE_MS: Millis = 1000;
-/// A survey that takes longer would delay a missed message, or is filling a thin link. For twenty
-/// times as long, those after a parked pull are asked alone.
-const QUICK_MS: Millis = 32;
-/// A list of up to this many queues is a few packets. If that is slow, single questions would be too.
-const SHORT_LIST: usize = 64;
+/// A reply that takes longer than this from its first byte to its last would fill much of a thin link,
+/// if one came for every period of probes. For twenty times as long, probes go alone.
+const QUICK_MS: Millis = 8;
 const REST_FACTOR: Millis = 20;
 /// Renewals are not asked again, since the first could land after the unlock that follows the second.
 /// So their reply counts for as long as a lock lasts.
@@ -112,8 +110,14 @@ impl Surveys {
         self.steps.pop()
     }
 
-    /// Takes the reply to a survey. It has a body if it succeeded.
-    pub(super) fn handle_reply(&mut self, opaque: i32, body: Option<&[u8]>, now: Millis) {
+    /// Takes the reply to a survey, whose bytes `took` so long to arrive. It has a body if it succeeded.
+    pub(super) fn handle_reply(
+        &mut self,
+        opaque: i32,
+        body: Option<&[u8]>,
+        took: Millis,
+        now: Millis,
+    ) {
         let age = (self.count as u16).wrapping_sub(opaque as u16);
         let count = self.count.wrapping_sub(age.into());
         let Some(survey) = (self.in_flight.remove(&count)).or_else(|| self.renewals.remove(&count))
@@ -123,13 +127,13 @@ impl Surveys {
         let mut queues = Vec::new();
         let is_read = body.is_some_and(|body| read_survey(body, |it| queues.push(it)).is_ok());
         queues.sort_unstable_by_key(|it| it.queue_id);
-        let (first, took) = (survey.questions[0], now - survey.sent_at);
+        let first = survey.questions[0];
         if !first.is_lock() {
             let history = self.history(&first);
             history.listed = queues.len();
             if !is_read || queues.is_empty() {
                 history.refused_until = now + REFUSED_MS;
-            } else if took > QUICK_MS && queues.len() > SHORT_LIST {
+            } else if took > QUICK_MS {
                 history.rests_until = now + took * REST_FACTOR;
             }
         }
@@ -252,27 +256,22 @@ mod tests {
     fn only_the_expected_answer_is_confirmed() {
         let mut surveys = Surveys::default();
         assert_eq!(ask(&mut surveys, 0, &ENDS), "send 2 from 0");
-        surveys.handle_reply(1, Some(BODY), 1);
+        surveys.handle_reply(1, Some(BODY), 0, 1);
         assert_eq!(ask(&mut surveys, 1, &[]), "0 confirmed, 1 alone");
     }
 
     #[test]
     fn after_a_refused_slow_or_lost_survey_queues_ask_alone_for_a_while() {
-        let entries = (0..65).map(|id| format!(r#"{{"queueId":{id}}}:{{"brokerOffset":10}}"#));
-        let long = format!(
-            r#"{{"offsetTable":{{{}}}}}"#,
-            Vec::from_iter(entries).join(",")
-        );
         for (reply, until) in [
             (Some(None), REFUSED_MS),
-            (Some(Some(long.as_bytes())), 2000),
+            (Some(Some(BODY)), 2000),
             (None, 20_900),
         ] {
             let mut surveys = Surveys::default();
             ask(&mut surveys, 0, &ENDS);
             reply
                 .into_iter()
-                .for_each(|body| surveys.handle_reply(1, body, 100));
+                .for_each(|body| surveys.handle_reply(1, body, 100, 100));
             assert!(ask(&mut surveys, 1000, &[]).ends_with("1 alone"));
             assert_eq!(ask(&mut surveys, until + 99, &ENDS), "0 alone, 1 alone");
             assert_eq!(ask(&mut surveys, until + 100, &ENDS), "send 2 from 0");
@@ -284,7 +283,7 @@ mod tests {
         let mut surveys = Surveys::default();
         ask(&mut surveys, 0, &[0, 1].map(|id| (id, Routine::Locked)));
         assert_eq!(ask(&mut surveys, 2500, &[]), "");
-        surveys.handle_reply(1, Some(br#"{"lockOKMQSet":[{"queueId":1}]}"#), 2500);
+        surveys.handle_reply(1, Some(br#"{"lockOKMQSet":[{"queueId":1}]}"#), 0, 2500);
         assert_eq!(ask(&mut surveys, 2500, &[]), "0 alone, 1 confirmed");
     }
 

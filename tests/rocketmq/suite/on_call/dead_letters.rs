@@ -44,6 +44,8 @@ fn javas_dead_letters_go_back_to_their_group_alone_and_once() {
         "--max-reconsume",
         "1",
     ]);
+    // Until the member has joined, no broker knows its group.
+    failing.wait_for_messages(1);
     wait_until("the dead letters", PATIENCE, || {
         json_of(&rig, "dlq list -g $G").len() == 4
     });
