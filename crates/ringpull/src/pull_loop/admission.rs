@@ -69,9 +69,6 @@ struct BrokerShare {
     size: Size,
     /// What is expected of a queue that has not had a reply yet.
     first_reply_bytes: usize,
-    /// The largest recent reply, if it took a good part of the budget. Any next one may be as large,
-    /// and a wrong guess would have it dropped.
-    largest_bytes: usize,
     line: VecDeque<u16>,
 }
 
@@ -91,13 +88,13 @@ impl BrokerShare {
         }
     }
 
-    fn reply_of(&self, demand: &Demand) -> Size {
+    fn reply_of(&self, demand: &Demand, largest_bytes: usize) -> Size {
         let reply = demand.reply.unwrap_or(Size {
             on_wire: self.first_reply_bytes,
             in_memory: self.first_reply_bytes,
         });
         Size {
-            in_memory: reply.in_memory.max(self.largest_bytes),
+            in_memory: reply.in_memory.max(largest_bytes),
             ..reply
         }
     }
@@ -113,6 +110,9 @@ pub(super) struct Admission {
     promised: usize,
     published: usize,
     promised_elsewhere: usize,
+    /// The largest recent reply, if it took a good part of the budget. Any next one may be as large,
+    /// and a wrong guess would have it dropped.
+    largest_bytes: usize,
     backlogged: usize,
     pulls: usize,
     in_line: usize,
@@ -161,14 +161,13 @@ impl Admission {
     }
 
     /// A reply has brought this many bytes of records.
-    pub(super) fn note_records(&mut self, broker: u16, bytes: usize, budget: &Budget) {
+    pub(super) fn note_records(&mut self, bytes: usize, budget: &Budget) {
         let large = if bytes > budget.slack() {
             bytes + bytes / 4
         } else {
             0
         };
-        let share = self.share(broker);
-        share.largest_bytes = large.max(share.largest_bytes / 16 * 15);
+        self.largest_bytes = large.max(self.largest_bytes / 16 * 15);
     }
 
     /// A queue whose turn in line has come. It must be polled next.
@@ -202,7 +201,8 @@ impl Admission {
 
     pub(super) fn allowance(&mut self, demand: &Demand, budget: &Budget) -> Allowance {
         let is_served = self.served.take() == Some(demand.slot);
-        let reply = self.share(demand.broker).reply_of(demand);
+        let largest_bytes = self.largest_bytes;
+        let reply = self.share(demand.broker).reply_of(demand, largest_bytes);
         let own = demand.bytes + demand.pulls * reply.in_memory;
         let (fits, is_spent) = (
             self.fits(own, reply.in_memory, budget),
@@ -253,7 +253,8 @@ impl Admission {
 
     /// Takes the result of a queue's poll: how many pulls it now has in flight.
     pub(super) fn update(&mut self, demand: &Demand, pulls: usize, is_backlogged: bool) {
-        let reply = self.share(demand.broker).reply_of(demand);
+        let largest_bytes = self.largest_bytes;
+        let reply = self.share(demand.broker).reply_of(demand, largest_bytes);
         let former = *self.claim(demand.slot);
         let claim = Claim {
             broker: demand.broker,
@@ -317,7 +318,6 @@ impl Admission {
                 pulls: 0,
                 size: Size::default(),
                 first_reply_bytes: REPLY_BYTES,
-                largest_bytes: 0,
                 line: VecDeque::new(),
             });
         }

@@ -193,7 +193,7 @@ impl OwnedQueue {
             admission.note_first_reply(self.broker(), bytes);
         }
         if bytes > 0 {
-            admission.note_records(self.broker(), bytes, budget);
+            admission.note_records(bytes, budget);
         } else if is_first || reply.code == response::PULL_RETRY {
             self.forecast.note_empty();
         }
