@@ -128,12 +128,7 @@ fn nothing_is_lost_to_cuts_lost_requests_failures_and_changing_members() {
     for seed in 0..if full_run() { 500 } else { 20 } {
         let mut rig = Rig::new(seed);
         let mut random = rig.cluster.random.fork();
-        let mut losses = random.fork();
-        rig.cluster.intercept = Box::new(move |_| match losses.u8(..60) {
-            0 => Fate::Drop,
-            1 => Fate::Reply(Frame::new(code::BUSY)),
-            _ => Fate::Pass,
-        });
+        rig.cluster.fail_some_requests(random.fork());
         let mut names = ["a", "b", "c"].into_iter();
         for round in 0..30 {
             rig.publish(round * 10..round * 10 + 10);

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use ringpull_core::bare::{Config, Outcome};
-use ringpull_mock::{Frame, Message, code};
+use ringpull_mock::{Message, code};
 
-use crate::rig::{Fate, GROUP, Rig, TOPIC, config, numbered, queue, rigs};
+use crate::rig::{GROUP, Rig, TOPIC, config, numbered, queue, rigs};
 
 /// A device that has the ticket of message 1, the second of five in the first queue.
 fn hold_one(rig: &mut Rig, config: Config<'static>) {
@@ -105,12 +105,7 @@ fn nothing_is_lost_to_late_answers_among_cuts_failures_and_changing_members() {
     for seed in 0..20 {
         let mut rig = Rig::new(seed);
         let mut random = rig.cluster.random.fork();
-        let mut losses = random.fork();
-        rig.cluster.intercept = Box::new(move |_| match losses.u8(..60) {
-            0 => Fate::Drop,
-            1 => Fate::Reply(Frame::new(code::BUSY)),
-            _ => Fate::Pass,
-        });
+        rig.cluster.fail_some_requests(random.fork());
         rig.publish(0..100);
         for round in 0.. {
             if let Some(name) = ["a", "b"].get(round / 20).filter(|_| round % 20 == 0) {

@@ -8,7 +8,7 @@ use ringpull_core::bare::{
     self, Closed, Config, Consumer, Event, Handler, Memory, Network, Outcome, StartFrom, Ticket,
 };
 use ringpull_mock::model::{ConnectionId, Model, Output, ServerId, Settings};
-use ringpull_mock::{Frame, Message, QueueId};
+use ringpull_mock::{Frame, Message, QueueId, code};
 use ringpull_tests::{numbered_body, sequence_of};
 
 pub(crate) const GROUP: &str = "devices";
@@ -61,6 +61,15 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
+    /// From now on one request in 60 is dropped, and another is refused as busy.
+    pub(crate) fn fail_some_requests(&mut self, mut random: fastrand::Rng) {
+        self.intercept = Box::new(move |_| match random.u8(..60) {
+            0 => Fate::Drop,
+            1 => Fate::Reply(Frame::new(code::BUSY)),
+            _ => Fate::Pass,
+        });
+    }
+
     pub(crate) fn carry_outputs(&mut self) {
         while let Some(output) = self.model.poll_output() {
             let (Output::Send(id, _) | Output::Close(id)) = &output;
