@@ -50,13 +50,21 @@ def build_once(folder: Path, build: Callable[[Path], None]) -> Path:
 
 def classpath(version: str) -> str:
     """Apache's broker, name server, tools and client, with their dependencies."""
+    return _resolve(version, "lib", ("broker", "namesrv", "tools"))
 
+
+def proxy_classpath(version: str) -> str:
+    """Apache's proxy, which brings its own versions of some libraries."""
+    return _resolve(version, "proxy-lib", ("proxy",))
+
+
+def _resolve(version: str, folder_name: str, artifacts: Sequence[str]) -> str:
     def resolve(folder: Path) -> None:
-        print(f"resolving RocketMQ {version} with Maven", file=sys.stderr)
+        print(f"resolving RocketMQ {version} ({', '.join(artifacts)}) with Maven", file=sys.stderr)
         dependencies = "".join(
             "<dependency><groupId>org.apache.rocketmq</groupId>"
             f"<artifactId>rocketmq-{name}</artifactId><version>{version}</version></dependency>"
-            for name in ("broker", "namesrv", "tools")
+            for name in artifacts
         )
         with tempfile.TemporaryDirectory() as project:
             pom = Path(project, "pom.xml")
@@ -68,7 +76,7 @@ def classpath(version: str) -> str:
             output = f"-DoutputDirectory={folder}"
             run_tool(["mvn", "-B", "-q", "-f", pom, COPY_DEPENDENCIES, output])
 
-    jars = build_once(root() / version / "lib", resolve)
+    jars = build_once(root() / version / folder_name, resolve)
     return os.pathsep.join(sorted(map(str, jars.glob("*.jar"))))
 
 

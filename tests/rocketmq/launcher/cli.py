@@ -36,6 +36,12 @@ def _add_up_options(up: ArgumentParser) -> None:
     option("--brokers", type=int, choices=range(1, 9), default=1, help="broker-a, broker-b, ...")
     option("--name-servers", type=int, choices=range(1, 4), default=1, help="namesrv, namesrv-2")
     option("--slave", action="store_true", help="add broker-a-slave, a readable slave")
+    option(
+        "--proxy",
+        action="count",
+        default=0,
+        help="add Apache's proxy, and print its address last; given twice, proxy-2 too",
+    )
     _add_settings(up, "a setting for every broker")
     option("--jvm", action="append", default=[], metavar="FLAG", help="as in --jvm=-Dkey=value")
     option("--acl", action="store_true", help="ACL 1.0 or 2.0, with admin-key and admin-secret")
@@ -103,7 +109,9 @@ def _parser() -> ArgumentParser:
     account.add_argument("--group", action="append", default=[], help="a group that it may join")
     account.add_argument("--no-get", action="store_true", help="ACL 2.0: grant Sub without Get")
 
-    _add_version(add(commands.classpath, "print the class path of Apache's jars"))
+    classpath = add(commands.classpath, "print the class path of Apache's jars")
+    _add_version(classpath)
+    classpath.add_argument("--proxy", action="store_true", help="that of the proxy")
     _add_version(add(commands.prepare, "fetch the jars, and make later starts quicker"))
     add(commands.mqadmin, "run Apache's mqadmin").add_argument("rest", nargs=REMAINDER)
     java = add(commands.java, "run a driver from tests/rocketmq/java")

@@ -29,8 +29,9 @@ def up(args: Namespace) -> None:
         bench=args.bench,
         cpus=args.cpus,
         jvm_flags=args.jvm,
-        servers=servers.plan(args.name_servers, args.brokers, args.slave, args.set),
+        servers=servers.plan(args.name_servers, args.brokers, args.slave, args.set, args.proxy),
     )
+    servers.check_proxies(cluster)
     servers.warn_if_exposed(cluster)
     cluster.save()
     try:
@@ -42,9 +43,10 @@ def up(args: Namespace) -> None:
     except BaseException:
         servers.destroy(cluster)
         raise
-    for broker in cluster.with_role("master", "slave"):
-        print(broker.name, broker.address)
-    print(cluster.name_server_address)
+    behind_proxy = cluster.with_role("namesrv") if args.proxy else []
+    for server in cluster.with_role("master", "slave") + behind_proxy:
+        print(server.name, server.address)
+    print(cluster.entry_address)
 
 
 def down(args: Namespace) -> None:
@@ -113,7 +115,7 @@ def account(args: Namespace) -> None:
 
 
 def classpath(args: Namespace) -> None:
-    print(cache.classpath(args.version))
+    print((cache.proxy_classpath if args.proxy else cache.classpath)(args.version))
 
 
 def prepare(args: Namespace) -> None:

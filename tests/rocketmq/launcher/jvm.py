@@ -35,7 +35,25 @@ def _main(version: str, main: str, *more_classes: Path) -> list[str]:
     return [*flags, "-cp", classpath, main]
 
 
+def _pinned(cluster: Cluster) -> list[str]:
+    return ["taskset", "-c", cluster.cpus] if cluster.cpus else []
+
+
+def _proxy_command(cluster: Cluster, server: Server) -> list[str]:
+    flags = [*FULL_SPEED, "-Xms1g", "-Xmx1g"] if cluster.bench else [*QUICK_START, "-Xmx512m"]
+    properties = security.tls_properties(cluster)
+    properties["rocketmq.namesrv.addr"] = cluster.name_server_address
+    return [
+        *_pinned(cluster),
+        *_java(cluster.folder / server.name, "proxy", flags + cluster.jvm_flags, properties),
+        *("-cp", cache.proxy_classpath(cluster.version), "org.apache.rocketmq.proxy.ProxyStartup"),
+        *("-pc", str(settings.write_proxy(cluster, server))),
+    ]
+
+
 def server_command(cluster: Cluster, server: Server) -> list[str]:
+    if server.role == "proxy":
+        return _proxy_command(cluster, server)
     if server.role == "namesrv":
         kind, main, flags = "namesrv", "NamesrvStartup", [*QUICK_START, "-Xmx128m"]
     elif cluster.bench:
@@ -47,16 +65,16 @@ def server_command(cluster: Cluster, server: Server) -> list[str]:
         "rocketmq.broker.diskSpaceCleanForciblyRatio": 0.99,
     }
     return [
-        *(["taskset", "-c", cluster.cpus] if cluster.cpus else []),
+        *_pinned(cluster),
         *_java(cluster.folder / server.name, kind, flags + cluster.jvm_flags, properties),
         *_main(cluster.version, f"org.apache.rocketmq.{kind}.{main}"),
         *("-c", str(settings.write(cluster, server))),
     ]
 
 
-def _client(cluster: Cluster, flags: Sequence[str]) -> list[str]:
+def _client(cluster: Cluster, flags: Sequence[str], name_server: str) -> list[str]:
     properties = security.tls_properties(cluster)
-    properties["rocketmq.namesrv.addr"] = cluster.name_server_address
+    properties["rocketmq.namesrv.addr"] = name_server
     if cluster.acl:
         properties["ringpull.access-key"] = security.ADMIN_KEY
         properties["ringpull.secret-key"] = security.ADMIN_SECRET
@@ -65,7 +83,7 @@ def _client(cluster: Cluster, flags: Sequence[str]) -> list[str]:
 
 def mqadmin_command(cluster: Cluster) -> list[str]:
     main = "org.apache.rocketmq.tools.command.MQAdminStartup"
-    return _client(cluster, QUICK_START) + _main(cluster.version, main)
+    return _client(cluster, QUICK_START, cluster.name_server_address) + _main(cluster.version, main)
 
 
 def _driver(version: str, name: str) -> list[str]:
@@ -74,7 +92,7 @@ def _driver(version: str, name: str) -> list[str]:
 
 def driver_command(cluster: Cluster, name: str) -> list[str]:
     flags = FULL_SPEED if cluster.bench else QUICK_START
-    return _client(cluster, flags) + _driver(cluster.version, name)
+    return _client(cluster, flags, cluster.entry_address) + _driver(cluster.version, name)
 
 
 def standalone_driver_command(version: str, name: str) -> list[str]:

@@ -10,6 +10,7 @@ from .state import Cluster
 
 ADMIN_KEY = "admin-key"
 ADMIN_SECRET = "admin-secret"
+INNER_CREDENTIALS = json.dumps({"accessKey": ADMIN_KEY, "secretKey": ADMIN_SECRET})
 
 
 def _tls_folder(cluster: Cluster) -> Path:
@@ -94,7 +95,27 @@ def acl_settings(cluster: Cluster) -> dict[str, object]:
             f"{auth}.authorization.provider.LocalAuthorizationMetadataProvider"
         ),
         "initAuthenticationUser": json.dumps({"username": ADMIN_KEY, "password": ADMIN_SECRET}),
-        "innerClientAuthenticationCredentials": json.dumps(
-            {"accessKey": ADMIN_KEY, "secretKey": ADMIN_SECRET}
-        ),
+        "innerClientAuthenticationCredentials": INNER_CREDENTIALS,
     }
+
+
+def proxy_settings(cluster: Cluster) -> dict[str, object]:
+    """A proxy checks clients against the brokers' accounts, and calls brokers as the admin."""
+    settings: dict[str, object] = {}
+    if cluster.tls:
+        settings |= {
+            "tlsTestModeEnable": False,
+            "tlsCertPath": str(_tls_folder(cluster) / "server.pem"),
+            "tlsKeyPath": str(_tls_folder(cluster) / "server.key"),
+        }
+    if cluster.acl:
+        auth = "org.apache.rocketmq.proxy.auth"
+        settings |= {
+            "authenticationEnabled": True,
+            "authorizationEnabled": True,
+            "authenticationMetadataProvider": f"{auth}.ProxyAuthenticationMetadataProvider",
+            "authorizationMetadataProvider": f"{auth}.ProxyAuthorizationMetadataProvider",
+            "enableAclRpcHookForClusterMode": True,
+            "innerClientAuthenticationCredentials": INNER_CREDENTIALS,
+        }
+    return settings

@@ -21,11 +21,12 @@ def plan(
     brokers: int = 1,
     slave: bool = False,
     broker_settings: Sequence[tuple[str, str]] = (),
+    proxies: int = 0,
 ) -> list[Server]:
     planned: list[Server] = []
 
     def add(name: str, role: Role, broker_name: str = "") -> None:
-        own_settings = {} if role == "namesrv" else dict(broker_settings)
+        own_settings = dict(broker_settings) if broker_name else {}
         planned.append(Server(name, role, free_port(planned), broker_name, own_settings))
 
     for index in range(name_servers):
@@ -34,11 +35,13 @@ def plan(
         add(f"broker-{letter}", "master", f"broker-{letter}")
     if slave:
         add("broker-a-slave", "slave", "broker-a")
+    for index in range(proxies):
+        add(f"proxy-{index + 1}" if index else "proxy", "proxy")
     return planned
 
 
 def free_port(servers: Iterable[Server]) -> int:
-    """A free port whose neighbours are free too: a broker also takes -2 and +1."""
+    """A free port whose neighbours are free too: a broker also takes -2 and +1, a proxy +1."""
     taken = {server.port for server in servers}
     # Below the ephemeral range, so that no outgoing connection takes a stopped server's port.
     for port in random.sample(range(12_002, 32_000, 4), 200):
@@ -56,8 +59,24 @@ def _can_bind(port: int) -> bool:
     return True
 
 
+def _is_exposed() -> bool:
+    return any(name != "lo" for _, name in socket.if_nameindex())
+
+
+def check_proxies(cluster: Cluster) -> None:
+    if not cluster.with_role("proxy"):
+        return
+    if cluster.legacy:
+        raise Failure(f"RocketMQ {cluster.version} has no proxy")
+    if _is_exposed():
+        raise Failure(
+            "the proxy listens on every interface, so it starts only in a network namespace "
+            "that has nothing but loopback: see docs/testing.md"
+        )
+
+
 def warn_if_exposed(cluster: Cluster) -> None:
-    if any(name != "lo" for _, name in socket.if_nameindex()):
+    if _is_exposed():
         ports = "every port" if cluster.legacy else "its replication port"
         print(
             f"warning: RocketMQ {cluster.version} opens {ports} on all interfaces, "
@@ -77,6 +96,9 @@ def create(cluster: Cluster) -> None:
     start(cluster, cluster.with_role("namesrv", "master"))
     # A slave learns where its master is when it registers.
     start(cluster, cluster.with_role("slave"))
+    # A proxy creates a topic on the brokers, and exits if it cannot.
+    for proxy in cluster.with_role("proxy"):
+        start(cluster, [proxy])
 
 
 def destroy(cluster: Cluster) -> None:
@@ -103,6 +125,8 @@ def start(cluster: Cluster, servers: list[Server]) -> None:
     for server in servers:
         if server.running:
             raise Failure(f"{server.name} is already running")
+        if server.role == "proxy":
+            check_proxies(cluster)
         log = cluster.folder / server.name / LOG_FILE
         log.write_bytes(b"")
         server.process = Process.spawn(jvm.server_command(cluster, server), log)
@@ -130,7 +154,8 @@ def _await(cluster: Cluster, server: Server, what: str, condition: Callable[[], 
 
 
 def _await_boot(cluster: Cluster, server: Server) -> None:
-    _await(cluster, server, "boot", lambda: "boot success" in _log(cluster, server))
+    sign = "startup successfully" if server.role == "proxy" else "boot success"
+    _await(cluster, server, "boot", lambda: sign in _log(cluster, server))
 
 
 def _await_registration(cluster: Cluster, broker: Server) -> None:

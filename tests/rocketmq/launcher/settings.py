@@ -1,5 +1,6 @@
-"""The configuration files of name servers and brokers."""
+"""The configuration files of name servers, brokers and proxies."""
 
+import json
 from pathlib import Path
 
 from . import CLUSTER_NAME, LOOPBACK, security
@@ -54,8 +55,8 @@ def write_home(home: Path, legacy: bool) -> None:
         "<target>System.err</target><encoder><pattern>%d %p %t %m%n</pattern></encoder></appender>"
         '<root level="WARN"><appender-ref ref="stderr"/></root></configuration>'
     )
-    (conf / "logback_namesrv.xml").write_text(warnings)
-    (conf / "logback_broker.xml").write_text(warnings)
+    for kind in ("namesrv", "broker", "proxy"):
+        (conf / f"logback_{kind}.xml").write_text(warnings)
     (conf / "logback_tools.xml").write_text('<configuration><root level="OFF"/></configuration>')
 
 
@@ -67,6 +68,23 @@ def write(cluster: Cluster, server: Server) -> Path:
     settings |= server.settings
     path = cluster.folder / server.name / "server.properties"
     path.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+    return path
+
+
+def write_proxy(cluster: Cluster, server: Server) -> Path:
+    """Writes the file that the proxy's `-pc` names. How it treats clients is left as it comes."""
+    settings: dict[str, object] = {
+        "proxyMode": "cluster",
+        "rocketMQClusterName": CLUSTER_NAME,
+        "namesrvAddr": cluster.name_server_address,
+        "remotingListenPort": server.port,
+        "grpcServerPort": server.port + 1,
+        "localServeAddr": LOOPBACK,
+        "remotingAccessAddr": LOOPBACK,
+        "enablePrintJstack": False,
+    }
+    path = cluster.folder / server.name / "proxy.json"
+    path.write_text(json.dumps(settings | security.proxy_settings(cluster) | server.settings))
     return path
 
 

@@ -11,13 +11,13 @@ from typing import Literal
 from . import LOOPBACK, Failure
 from .process import Process
 
-Role = Literal["namesrv", "master", "slave"]
+Role = Literal["namesrv", "master", "slave", "proxy"]
 STATE_FILE = "cluster.json"
 
 
 @dataclass
 class Server:
-    """A name server or a broker. A slave has the `broker_name` of its master."""
+    """A name server, a broker or a proxy. A slave has the `broker_name` of its master."""
 
     name: str
     role: Role
@@ -53,6 +53,12 @@ class Cluster:
     @property
     def name_server_address(self) -> str:
         return ";".join(server.address for server in self.with_role("namesrv"))
+
+    @property
+    def entry_address(self) -> str:
+        """What a client is given as its name server: the proxies, if there are any."""
+        proxies = ";".join(server.address for server in self.with_role("proxy"))
+        return proxies or self.name_server_address
 
     def with_role(self, *roles: Role) -> list[Server]:
         return [server for server in self.servers if server.role in roles]

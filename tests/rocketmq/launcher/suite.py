@@ -85,6 +85,8 @@ def _build_and_reenter(args: Namespace, arguments: list[str]) -> None:
     for version in args.version or VERSIONS:
         fetch = [str(CLUSTER), "classpath", "--version", version]
         subprocess.run(fetch, stdout=subprocess.DEVNULL, check=True)
+        if not version.startswith("4."):
+            subprocess.run([*fetch, "--proxy"], stdout=subprocess.DEVNULL, check=True)
     prefix = isolation()
     command = [*prefix, sys.executable, str(HERE / "run"), "--built", suite, ringpull]
     os.execvp(command[0], command + (["--isolated"] if prefix else []) + arguments)

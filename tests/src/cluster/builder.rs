@@ -51,6 +51,14 @@ impl ClusterBuilder {
         self.with("--slave")
     }
 
+    /// Adds Apache's proxy, which 5.x has. Called twice, it adds `proxy-2` too.
+    ///
+    /// [`Cluster::name_server`] and the Java drivers then lead through it. Raw requests and
+    /// `mqadmin` still go straight to the servers.
+    pub fn apache_proxy(self) -> Self {
+        self.with("--proxy")
+    }
+
     /// Switches on ACL: 1.0 on 4.9, 2.0 on 5.x. The Java drivers sign as the administrator by default.
     pub fn acl(self) -> Self {
         self.with("--acl")

@@ -33,7 +33,8 @@ pub struct Queue {
 
 /// Name servers and brokers on loopback. Every method panics if it fails.
 ///
-/// The servers are called `namesrv`, `namesrv-2`, `broker-a`, `broker-b`, `broker-a-slave`, and so on.
+/// The servers are called `namesrv`, `namesrv-2`, `broker-a`, `broker-b`, `broker-a-slave`, `proxy`,
+/// and so on.
 pub struct Cluster {
     folder: PathBuf,
     owned: bool,
@@ -111,9 +112,22 @@ impl Cluster {
         self.version().starts_with("5.")
     }
 
-    /// The name servers' addresses, separated by `;`.
+    /// What a client is given as its name server: the addresses of Apache's proxies if the cluster
+    /// has any, and else those of the name servers.
     pub fn name_server(&self) -> String {
-        let servers = self.with_role("namesrv");
+        match self.addresses("proxy") {
+            proxies if proxies.is_empty() => self.direct_name_server(),
+            proxies => proxies,
+        }
+    }
+
+    /// The name servers' addresses, separated by `;`. They lead past Apache's proxy.
+    pub fn direct_name_server(&self) -> String {
+        self.addresses("namesrv")
+    }
+
+    fn addresses(&self, role: &str) -> String {
+        let servers = self.with_role(role);
         let addresses: Vec<_> = servers.map(|each| each.address().to_string()).collect();
         addresses.join(";")
     }
