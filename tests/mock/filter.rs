@@ -7,17 +7,19 @@ use crate::rig::wire::refusal;
 use crate::rig::{Rig, TOPIC, numbered};
 
 #[test]
-fn sql_that_does_not_parse_fails_the_start_before_any_delivery() {
+fn sql_that_we_or_the_broker_refuse_fails_the_start_before_any_delivery() {
     let mock = Mock::builder().settings(|settings| settings.property_filter = true);
     let rig = Rig::with(mock.start().unwrap(), 1);
     rig.publish(0..10);
-    let verdict = refusal(code::BAD_SUBSCRIPTION, "Encountered <EOF>");
+    let verdict = refusal(code::BAD_SUBSCRIPTION, "Invalid MessageSelector");
     rig.mock.intercept_once(code::CHECK_FILTER, verdict);
-    let builder = rig.builder().subscribe_sql(TOPIC, "price >");
-    let error = builder.start(|_| Outcome::Ack).unwrap_err();
-    assert!(matches!(error, Error::FilterRefused { .. }), "{error}");
-    let text = error.to_string();
-    assert!(text.contains("price >") && text.contains("<EOF>"), "{text}");
+    for (filter, cause) in [("price >", "character 8"), ("price > 2", "MessageSelector")] {
+        let builder = rig.builder().subscribe_sql(TOPIC, filter);
+        let error = builder.start(|_| Outcome::Ack).unwrap_err();
+        assert!(matches!(error, Error::FilterRefused { .. }), "{error}");
+        let text = error.to_string();
+        assert!(text.contains(filter) && text.contains(cause), "{text}");
+    }
     assert_eq!(rig.committed(), None);
 
     let builder = rig.builder().subscribe_sql(TOPIC, "price > 1");

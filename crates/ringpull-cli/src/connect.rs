@@ -19,13 +19,22 @@ const FILE_BYTES_MAX: u64 = 4 << 20;
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub(crate) struct ConnectArgs {
-    /// Name servers, as HOST:PORT separated by ';'
+    /// Name servers or a proxy, as HOST:PORT separated by ';'
     #[arg(short, long, env = "NAMESRV_ADDR", value_name = "ADDR")]
-    name_server: String,
+    #[arg(required_unless_present = "name_server_url")]
+    name_server: Option<String>,
+
+    /// Get the name servers from this http:// URL, in place of --name-server or NAMESRV_ADDR
+    #[arg(long, value_name = "URL")]
+    name_server_url: Option<String>,
 
     /// The namespace of topics and groups
     #[arg(long, env = "RINGPULL_NAMESPACE", value_name = "NAME")]
     namespace: Option<String>,
+
+    /// The cloud instance to name in every request, as Java's namespaceV2
+    #[arg(long, env = "RINGPULL_NAMESPACE_V2", value_name = "NAME")]
+    namespace_v2: Option<String>,
 
     /// Read accessKey, secretKey and an optional securityToken from this file
     ///
@@ -62,7 +71,11 @@ pub(crate) struct ConnectArgs {
 
 impl ConnectArgs {
     pub(crate) fn access(&self) -> anyhow::Result<Access> {
-        let mut access = Access::new(&self.name_server)?;
+        let access = match &self.name_server_url {
+            Some(url) => Access::discover(url)?,
+            None => Access::new(self.name_server.as_deref().unwrap_or_default())?,
+        };
+        let mut access = access.with_namespace_v2(self.namespace_v2.as_deref().unwrap_or_default());
         if let Some(namespace) = self.namespace.as_deref().filter(|name| !name.is_empty()) {
             access = access.with_namespace(namespace)?;
         }
@@ -115,8 +128,12 @@ impl ConnectArgs {
 /// Begins the settings of a member of `group`.
 pub(crate) fn consumer(access: &Access, group: &str) -> Builder {
     let mut builder = Consumer::builder(group)
-        .name_server(access.name_servers().join(";"))
-        .namespace(access.namespace());
+        .namespace(access.namespace())
+        .namespace_v2(access.namespace_v2());
+    builder = match access.name_server_url() {
+        Some(url) => builder.name_server_url(url),
+        None => builder.name_server(access.name_servers().join(";")),
+    };
     if let Some(credentials) = access.credentials() {
         builder = builder.credentials(credentials.clone());
     }

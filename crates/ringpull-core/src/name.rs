@@ -8,6 +8,8 @@ pub const RETRY_PREFIX: &str = "%RETRY%";
 /// Precedes a group's name in the name of its dead-letter topic.
 pub const DLQ_PREFIX: &str = "%DLQ%";
 
+const LIGHT_QUEUE_PREFIX: &str = "%LMQ%";
+
 const MAX_TOPIC_BYTES: usize = 127;
 /// The limit of 4.9 on groups, and of 5.x on their topics. A 5.x broker refuses groups over 120.
 const MAX_GROUP_BYTES: usize = 255;
@@ -44,6 +46,9 @@ pub enum NameError {
     /// The group is the Java client's placeholder.
     #[error("the name DEFAULT_CONSUMER is reserved")]
     Reserved,
+    /// The topic is a light message queue or a lite topic, which has no route of its own.
+    #[error("it is a light message queue (%LMQ%), which is not supported; use its parent topic")]
+    LightQueue,
 }
 
 fn validate(name: &str, max_bytes: usize) -> Result<(), NameError> {
@@ -76,6 +81,14 @@ pub fn validate_topic(name: &str) -> Result<(), NameError> {
             MAX_GROUP_BYTES
         },
     )
+}
+
+/// Likewise, and refuses a kind of topic that we would wait for in vain.
+pub fn validate_readable_topic(name: &str) -> Result<(), NameError> {
+    match name.starts_with(LIGHT_QUEUE_PREFIX) {
+        true => Err(NameError::LightQueue),
+        false => validate_topic(name),
+    }
 }
 
 /// Checks a namespace, which must leave room for a topic and cannot hold the `%` that ends it.

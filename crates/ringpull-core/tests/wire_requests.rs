@@ -33,8 +33,8 @@ fn encode(request: Request<'_>, signer: Option<&dyn Signer>) -> Buffer {
         .encode(
             Envelope {
                 opaque: 5,
-                oneway: false,
                 signer,
+                ..Envelope::default()
             },
             &mut out,
         )

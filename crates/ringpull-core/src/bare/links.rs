@@ -157,6 +157,7 @@ impl<'a> Links<'a> {
             opaque: opaque.unwrap_or(0),
             oneway: opaque.is_none(),
             signer: self.signer.filter(|_| link > 0),
+            namespace: "",
         };
         self.append(peer, &|out| encode(envelope, out))
     }

@@ -47,6 +47,14 @@ impl Lookup {
         }
     }
 
+    /// The driver has another list of name servers. A round that is under way begins again.
+    pub(crate) fn set_servers(&mut self, servers: u8) {
+        *self = Self {
+            has_answer: self.has_answer,
+            ..Self::new(servers)
+        };
+    }
+
     /// Whether any name server has ever answered.
     pub(crate) fn has_answer(&self) -> bool {
         self.has_answer

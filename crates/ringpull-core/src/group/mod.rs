@@ -347,6 +347,11 @@ impl<S: Storage> Group<S> {
         }
     }
 
+    /// The driver has a new list of so many name servers, and has closed its connections to the old.
+    pub fn handle_name_servers(&mut self, count: u8) {
+        self.lookup.set_servers(count);
+    }
+
     /// Sends a broker a heartbeat now, because it does not seem to know us.
     pub fn handle_heartbeat_wanted(&mut self, broker: u16) {
         if let Some(broker) = self.brokers.get_mut(broker) {
@@ -471,6 +476,11 @@ impl<S: Storage> Group<S> {
         let brokers = brokers.map(|broker| Problem::NotJoined(broker.name()));
         let name_servers = self.lookup.is_cut_off().then_some(Problem::NoNameServer);
         name_servers.into_iter().chain(topics).chain(brokers)
+    }
+
+    /// Whether every name server failed when it was last asked.
+    pub fn is_cut_off(&self) -> bool {
+        self.lookup.is_cut_off()
     }
 
     /// Whether the last poll was left out, so that [`Group::problems`] can wait for the next too.

@@ -5,7 +5,6 @@ use crate::filter::java_hash;
 use crate::name::validate_topic;
 use crate::storage::List;
 use crate::wire::code::request;
-use crate::wire::frame_writer::sign_frame;
 use crate::wire::record_writer::encode_property;
 use crate::wire::{Digits, Envelope, Error, Format, FrameWriter, Head, property};
 
@@ -179,9 +178,7 @@ impl Payload<'_> {
             .number("g", self.born_ms)
             .field("h", "0")
             .field("i", self.properties);
-        if let Some(signer) = envelope.signer {
-            sign_frame(&mut frame, signer);
-        }
+        envelope.seal(&mut frame);
         frame.body(self.body);
         frame.finish()
     }

@@ -23,6 +23,24 @@ pub struct Envelope<'a> {
     pub oneway: bool,
     /// Signs the request.
     pub signer: Option<&'a dyn Signer>,
+    /// A cloud instance's `namespaceV2`, or empty text. Firmware sends none.
+    pub namespace: &'a str,
+}
+
+impl<'a> Envelope<'a> {
+    /// Adds the connection's own fields to a frame, behind those of the request.
+    #[inline(always)]
+    pub fn seal<'b>(self, frame: &mut FrameWriter<'b, impl List<u8>>)
+    where
+        'a: 'b,
+    {
+        if HAS_OS && !self.namespace.is_empty() {
+            frame.field("ns", self.namespace).field("nsd", "true");
+        }
+        if let Some(signer) = self.signer {
+            sign_frame(frame, signer);
+        }
+    }
 }
 
 /// A request to a name server or a broker. Names already carry their namespace.
@@ -182,9 +200,7 @@ impl Request<'_> {
         let head = Head::request(Format::Binary, self.code(), envelope.opaque);
         let mut frame = FrameWriter::new(out, head.oneway(envelope.oneway));
         self.write_fields(&mut frame);
-        if let Some(signer) = envelope.signer {
-            sign_frame(&mut frame, signer);
-        }
+        envelope.seal(&mut frame);
         frame.body_with(|out| self.write_body(out));
         frame.finish()
     }

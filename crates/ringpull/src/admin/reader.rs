@@ -7,6 +7,7 @@ use ringpull_core::unstable::wire::{FactReader, Record, Records, Request, TopicK
 use ringpull_core::unstable::{filter, wire};
 
 use super::unpack::{Stored, Unpacker, Unreadable};
+use crate::base::sql;
 use crate::transport::blocking::access::Access;
 use crate::transport::blocking::client::{Client, REPLY_TIMEOUT, Response};
 use crate::transport::blocking::error::{Error, Result};
@@ -193,7 +194,8 @@ impl Reader {
         Ok(())
     }
 
-    /// A broker takes SQL92 that does not parse, in a pull, to match everything. So it checks ours first.
+    /// A broker takes SQL92 that does not parse, in a pull, to match everything. So ours is
+    /// checked first: here, since a proxy accepts any, and by the broker, which may have SQL92 off.
     fn check_filter(&mut self) -> Result<()> {
         let condition = match &self.filter {
             Filter::Tags(tags) => {
@@ -204,6 +206,7 @@ impl Reader {
             }
             Filter::Sql(condition) => condition,
         };
+        sql::check(condition).map_err(|why| Error::invalid("filter", condition, why))?;
         let request = Request::CheckFilter {
             client_id: "ringpull",
             group: &self.group,

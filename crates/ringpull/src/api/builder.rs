@@ -43,9 +43,21 @@ impl Consumer {
 }
 
 impl Builder {
-    /// Adds name servers: `host:port`, several separated by `;`. Without any, `NAMESRV_ADDR` is read.
+    /// Adds name servers, or a proxy: `host:port` or `http://host:port`, several separated by `;`.
+    /// Without any, `NAMESRV_ADDR` is read.
     pub fn name_server(mut self, addresses: impl ToString) -> Self {
-        self.options.name_servers.push(addresses.to_string());
+        self.options
+            .cluster
+            .name_servers
+            .push(addresses.to_string());
+        self
+    }
+
+    /// Finds the name servers at an `http://` URL, whose reply lists them on its first line. It is
+    /// asked at the start and every 30 s, or every 2 s while none of them answers.
+    pub fn name_server_url(mut self, url: impl AsRef<str>) -> Self {
+        let Options { cluster, hooks, .. } = &mut self.options;
+        cluster.set_url(url.as_ref(), &mut hooks.dialer);
         self
     }
 
@@ -159,7 +171,14 @@ impl Builder {
 
     /// Prefixes the group and the topics on the wire. Handlers see the bare names.
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
-        self.options.namespace = namespace.into();
+        self.options.cluster.namespace = namespace.into();
+        self
+    }
+
+    /// Names a cloud instance in every request, as Java's `namespaceV2` does. Topics and groups keep
+    /// their bare names.
+    pub fn namespace_v2(mut self, namespace: impl Into<String>) -> Self {
+        self.options.hooks.dialer.namespace_v2 = namespace.into();
         self
     }
 
@@ -437,7 +456,7 @@ impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Builder")
             .field("group", &self.options.group)
-            .field("name_servers", &self.options.name_servers)
+            .field("name_servers", &self.options.cluster.name_servers)
             .field("subscriptions", &self.options.subscriptions)
             .finish_non_exhaustive()
     }

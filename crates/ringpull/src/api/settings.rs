@@ -46,7 +46,9 @@ impl<'de> Deserialize<'de> for Builder {
 struct Settings {
     group: String,
     name_server: Option<String>,
+    name_server_url: Option<String>,
     namespace: Option<String>,
+    namespace_v2: Option<String>,
     instance_name: Option<String>,
     #[serde(default)]
     subscribe: Vec<Topic>,
@@ -220,6 +222,7 @@ impl Settings {
             )+};
         }
         set!(std::convert::identity => name_server, namespace, instance_name, offset_dir, import_java_offsets);
+        set!(std::convert::identity => name_server_url, namespace_v2);
         set!(std::convert::identity => cores, pin, workers, pull_batch, max_buffered, max_span, max_retries);
         set!(std::convert::identity => fenced_handover, retry_start, trace);
         set!(Into::into => order, driver, undeliverable, credentials);

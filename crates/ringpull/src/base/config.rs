@@ -28,7 +28,7 @@ pub(crate) struct Config {
     pub(crate) identity: Identity<String>,
     /// Those that the consumer starts with.
     pub(crate) subscriptions: Vec<Subscription>,
-    /// One `host:port` each.
+    /// One `host:port` each, as they were at the start.
     pub(crate) name_servers: Vec<String>,
     pub(crate) namespace: String,
     pub(crate) driver: Driver,

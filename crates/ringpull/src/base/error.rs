@@ -78,15 +78,15 @@ pub enum Error {
         /// What the broker said.
         remark: String,
     },
-    /// The broker cannot parse a filter.
-    #[error("the broker refuses filter {expression:?} on topic {topic:?}: {remark}")]
+    /// An SQL92 filter does not parse, or the broker cannot apply it.
+    #[error("filter {expression:?} on topic {topic:?} is refused: {remark}")]
     #[non_exhaustive]
     FilterRefused {
         /// The topic, with its namespace.
         topic: String,
         /// The filter.
         expression: String,
-        /// What the broker said.
+        /// What is wrong with it.
         remark: String,
     },
     /// The broker of this topic does not evaluate SQL92.

@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use ringpull_core::unstable::group::{Body, Peer};
 use ringpull_core::unstable::wire::Request;
-use ringpull_core::unstable::{Host, Millis, NEVER, Unsent};
+use ringpull_core::unstable::{Group, Host, Millis, NEVER, Unsent};
 
 use super::scout::Scout;
 use crate::base::config::Config;
 use crate::reactor::{Net, SocketId};
 use crate::transport::connection::{Dialer, Link};
 use crate::transport::credentials::Credentials;
+use crate::transport::discovery::Discovery;
 
 /// An operator's request to consume one message, whose record is still coming.
 pub(super) struct DirectRequest {
@@ -41,20 +42,43 @@ pub(super) struct Links {
     links: BTreeMap<Peer, PeerLink>,
     /// Links to addresses that left the route, to be closed at the next flush.
     dropped: Vec<PeerLink>,
+    discovery: Option<Discovery>,
 }
 
 impl Links {
     pub(super) fn new(dialer: Dialer, config: &Arc<Config>) -> Self {
+        let url = dialer.name_server_url.clone();
         let mut links = Self {
+            discovery: url.map(|url| Discovery::new(url, config.name_servers.clone())),
             config: config.clone(),
             dialer,
             links: BTreeMap::new(),
             dropped: Vec::new(),
         };
-        for (index, address) in (0..).zip(&config.name_servers) {
-            links.set_address(Peer::NameServer(index), Some(address));
-        }
+        links.set_name_servers(&config.name_servers);
         links
+    }
+
+    fn set_name_servers(&mut self, addresses: &[String]) {
+        let is_name_server = |peer: &Peer, _: &mut _| matches!(peer, Peer::NameServer(_));
+        let former = self.links.extract_if(.., is_name_server);
+        self.dropped.extend(former.map(|(_, link)| link));
+        for (index, address) in (0..).zip(addresses) {
+            self.set_address(Peer::NameServer(index), Some(address));
+        }
+    }
+
+    /// Follows the URL that lists the name servers, if there is one. Returns when to be called again.
+    pub(super) fn discover(&mut self, group: &mut Group<Host>, now: Millis) -> Millis {
+        let Some(discovery) = &mut self.discovery else {
+            return NEVER;
+        };
+        let (changed, next) = discovery.poll(now, group.is_cut_off());
+        if let Some(addresses) = changed.map(<[String]>::to_vec) {
+            self.set_name_servers(&addresses);
+            group.handle_name_servers(addresses.len() as u8);
+        }
+        next
     }
 
     pub(super) fn set_credentials(&mut self, credentials: Credentials) {
@@ -161,7 +185,10 @@ impl Links {
             .links
             .keys()
             .filter(|it| matches!(it, Peer::NameServer(_)));
-        Vec::from_iter(servers.map(|&peer| self.describe(peer))).join("; ")
+        let mut causes = Vec::from_iter(servers.map(|&peer| self.describe(peer)));
+        let failure = self.discovery.as_ref().and_then(Discovery::failure);
+        causes.extend(failure.map(str::to_owned));
+        causes.join("; ")
     }
 }
 

@@ -124,7 +124,8 @@ impl Control {
         if let Phase::Stopped(_) = effects.reporter.phase() {
             return NEVER;
         }
-        let deadline = group.poll(now, effects);
+        let discovery = effects.links.discover(group, now);
+        let deadline = group.poll(now, effects).min(discovery);
         (self.subscriptions).handle_refusals(group, &mut effects.reporter);
         self.subscriptions.confirm(group, &effects.mail);
         let links = &mut effects.links;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use ringpull_core::allocation::{Average, Strategy};
 use ringpull_core::unstable::{FENCE_MARKER, Identity, MAX_TOPICS, Settings, name};
 
+use super::cluster::ClusterOptions;
 use crate::base::config::{Config, Driver};
 use crate::base::cpus;
 use crate::base::error::{Error, failed};
@@ -17,10 +18,7 @@ use crate::base::time::millis;
 use crate::control::placement::Listener;
 use crate::delivery::keys::KeyFunction;
 use crate::handoff::pool::MAX_WORKERS;
-use crate::transport::address::parse_name_servers;
 use crate::transport::connection::Dialer;
-
-const MAX_NAME_SERVERS: usize = 32;
 
 /// Where handlers run.
 #[derive(Clone, Copy)]
@@ -56,8 +54,7 @@ pub(crate) struct Options {
     pub(crate) machine: Settings,
     pub(crate) group: String,
     pub(crate) subscriptions: Vec<Subscription>,
-    pub(crate) name_servers: Vec<String>,
-    pub(crate) namespace: String,
+    pub(crate) cluster: ClusterOptions,
     pub(crate) instance_name: Option<String>,
     pub(crate) driver: Driver,
     pub(crate) cores: Option<Vec<usize>>,
@@ -76,11 +73,7 @@ pub(crate) struct Options {
 
 impl Options {
     pub(crate) fn check(&self) -> Result<Config, Error> {
-        let (namespace, machine) = (&self.namespace, self.machine);
-        if !namespace.is_empty() {
-            name::validate_namespace(namespace)
-                .map_err(|reason| Error::invalid_by("namespace", namespace, reason))?;
-        }
+        let (namespace, machine) = (&self.cluster.namespace()?, self.machine);
         let group = in_namespace(namespace, &self.group);
         for name in [&self.group, &group] {
             name::validate_group(name)
@@ -135,19 +128,11 @@ impl Options {
     }
 
     fn name_servers(&self) -> Result<Vec<String>, Error> {
-        let listed = match self.name_servers.is_empty() {
-            true => std::env::var("NAMESRV_ADDR")
-                .map_err(|_| Error::invalid("name server", "", "give one, or set NAMESRV_ADDR"))?,
-            false => self.name_servers.join(";"),
-        };
-        let servers = parse_name_servers(&listed)
-            .map_err(|reason| Error::invalid_by("name server", &listed, reason))?;
-        within(
-            "number of name servers",
-            servers.len(),
-            1..=MAX_NAME_SERVERS,
-        )?;
-        Ok(servers)
+        match self.cluster.name_servers() {
+            // The control thread goes on asking the URL.
+            Err(Error::NameServerUnreachable(_)) if self.retries_start => Ok(Vec::new()),
+            found => found,
+        }
     }
 }
 

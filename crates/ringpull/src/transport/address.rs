@@ -2,6 +2,8 @@
 
 use ringpull_core::unstable::wire::code::response;
 
+const MAX_NAME_SERVERS: usize = 32;
+
 /// An address could not be understood.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("bad address {address:?}: {reason}")]
@@ -26,7 +28,9 @@ impl AddressError {
 pub(crate) fn split_host_port(address: &str) -> Result<(&str, u16), AddressError> {
     let refuse = |reason| AddressError::new(address, reason);
     if address.contains("://") {
-        return Err(refuse("write HOST:PORT, with no scheme"));
+        return Err(refuse(
+            "write HOST:PORT or http://HOST:PORT; TLS is a setting of its own",
+        ));
     }
     if address.contains(|c: char| ",，、|".contains(c) || c.is_whitespace()) {
         return Err(refuse("separate addresses with ';'"));
@@ -73,16 +77,38 @@ pub(crate) fn split_host_port(address: &str) -> Result<(&str, u16), AddressError
 /// addresses in order. There is at least one.
 pub(crate) fn parse_name_servers(list: &str) -> Result<Vec<String>, AddressError> {
     let mut addresses: Vec<String> = Vec::new();
-    for address in list.split([';', '；']).map(str::trim) {
+    for address in entries(list) {
+        let address = without_scheme(address).unwrap_or(address);
         if !address.is_empty() && !addresses.iter().any(|known| known == address) {
             split_host_port(address)?;
             addresses.push(address.to_owned());
+        }
+        if addresses.len() > MAX_NAME_SERVERS {
+            return Err(AddressError::new(address, "the most is 32 name servers"));
         }
     }
     if addresses.is_empty() {
         return Err(AddressError::new(list, "no name server is given"));
     }
     Ok(addresses)
+}
+
+fn entries(list: &str) -> impl Iterator<Item = &str> {
+    list.split([';', '；']).map(str::trim)
+}
+
+/// Cloud consoles show a name server as `http://HOST:PORT`, although it speaks no HTTP.
+fn without_scheme(address: &str) -> Option<&str> {
+    let rest = address.strip_prefix("http://")?;
+    Some(rest.strip_suffix('/').unwrap_or(rest))
+}
+
+/// The namespace that an address such as `http://MQ_INST_1_a.example.com:80` names by its first
+/// label. Java takes it for its own, so a member of the same group must too.
+pub(crate) fn namespace_in(list: &str) -> Option<&str> {
+    let (label, _) = without_scheme(entries(list).next()?)?.split_once('.')?;
+    let is_instance = label.strip_prefix("MQ_INST_")?.contains('_');
+    is_instance.then_some(label)
 }
 
 /// A server's remark, without the stack frame or the line with a link that Java appends.
@@ -142,7 +168,7 @@ mod tests {
             ("mq1:9876/mq2:9876", "';'"),
             ("a：1", "full-width"),
             ("10。0。0。1:1", "full-width"),
-            ("http://a:1", "no scheme"),
+            ("https://a:1", "TLS is a setting"),
             ("[a:1", "neither a name"),
         ] {
             let error = split_host_port(address).unwrap_err().to_string();
@@ -157,6 +183,17 @@ mod tests {
         assert_eq!(parse_name_servers("a:1；b:2").unwrap(), parsed);
         assert!(parse_name_servers(" ; ").is_err());
         assert!(parse_name_servers("a:1;b").is_err());
+    }
+
+    #[test]
+    fn an_http_address_is_a_host_and_port_and_may_name_a_namespace() {
+        let parsed = parse_name_servers("http://a:1; http://b:2/;a:1").unwrap();
+        assert_eq!(parsed, ["a:1", "b:2"]);
+        assert!(parse_name_servers("http://a:1/rocketmq/nsaddr").is_err());
+        let instance = namespace_in("http://MQ_INST_1_a.mq.test:80");
+        assert_eq!(instance, Some("MQ_INST_1_a"));
+        assert_eq!(namespace_in("http://MQ_INST_1.mq.test:80"), None);
+        assert_eq!(namespace_in("http://mq.test:80"), None);
     }
 
     proptest! {

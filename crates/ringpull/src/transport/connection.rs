@@ -16,6 +16,7 @@ use ringpull_core::unstable::{Millis, NEVER, Unsent};
 
 use super::codec::{Codec, Security};
 use super::credentials::Credentials;
+use super::discovery::NameServerUrl;
 use super::resolver::{Candidates, Resolver, system_resolver};
 use crate::reactor::{Net, SocketId};
 
@@ -35,6 +36,10 @@ pub(crate) struct Dialer {
     #[cfg(feature = "tls")]
     pub(crate) tls: Option<super::tls::Tls>,
     pub(crate) resolver: Resolver,
+    /// Sent with every request, unless it is empty.
+    pub(crate) namespace_v2: String,
+    /// Where the name servers are listed, if they may change.
+    pub(crate) name_server_url: Option<NameServerUrl>,
 }
 
 impl Default for Dialer {
@@ -44,6 +49,8 @@ impl Default for Dialer {
             #[cfg(feature = "tls")]
             tls: None,
             resolver: system_resolver(),
+            namespace_v2: String::new(),
+            name_server_url: None,
         }
     }
 }
@@ -60,6 +67,7 @@ impl Dialer {
             opaque: opaque.unwrap_or(0),
             oneway: opaque.is_none(),
             signer: signer.as_ref().map(|signer| signer as &dyn Signer),
+            namespace: &self.namespace_v2,
         })
     }
 }

@@ -3,9 +3,10 @@
 use ringpull_core::unstable::name;
 
 use super::error::{Error, ErrorKind, Result};
-use crate::transport::address::parse_name_servers;
+use crate::transport::address::{namespace_in, parse_name_servers};
 use crate::transport::connection::Dialer;
 use crate::transport::credentials::Credentials;
+use crate::transport::discovery::NameServerUrl;
 #[cfg(feature = "tls")]
 use crate::transport::tls::Tls;
 
@@ -25,7 +26,24 @@ impl Access {
     pub fn new(name_servers: &str) -> Result<Self> {
         let listed = parse_name_servers(name_servers);
         let listed = listed.map_err(|error| Error::new(ErrorKind::Invalid, error))?;
-        Ok(Self::checked(listed, Dialer::default()))
+        let access = Self::checked(listed, Dialer::default());
+        match namespace_in(name_servers) {
+            Some(namespace) => access.with_namespace(namespace),
+            None => Ok(access),
+        }
+    }
+
+    /// Asks an `http://` URL for the name servers.
+    pub fn discover(url: &str) -> Result<Self> {
+        let invalid = |why| Error::new(ErrorKind::Invalid, format!("bad name server URL: {why}"));
+        let url = NameServerUrl::parse(url).map_err(invalid)?;
+        let listed = url.fetch();
+        let listed = listed.map_err(|cause| Error::new(ErrorKind::Unreachable, cause))?;
+        let dialer = Dialer {
+            name_server_url: Some(url),
+            ..Dialer::default()
+        };
+        Ok(Self::checked(listed, dialer))
     }
 
     pub(crate) fn checked(name_servers: Vec<String>, dialer: Dialer) -> Self {
@@ -49,6 +67,13 @@ impl Access {
         Ok(self)
     }
 
+    /// Names a cloud instance in every request.
+    #[must_use]
+    pub fn with_namespace_v2(mut self, namespace: &str) -> Self {
+        namespace.clone_into(&mut self.dialer.namespace_v2);
+        self
+    }
+
     /// Signs every request.
     #[must_use]
     pub fn with_credentials(mut self, credentials: Credentials) -> Self {
@@ -69,6 +94,19 @@ impl Access {
         &self.name_servers
     }
 
+    /// The URL that listed them, if one did.
+    pub fn name_server_url(&self) -> Option<String> {
+        self.dialer
+            .name_server_url
+            .as_ref()
+            .map(NameServerUrl::whole)
+    }
+
+    /// The `namespaceV2`, or empty text.
+    pub fn namespace_v2(&self) -> &str {
+        &self.dialer.namespace_v2
+    }
+
     /// The namespace, or empty text.
     pub fn namespace(&self) -> &str {
         &self.namespace
@@ -87,7 +125,7 @@ impl Access {
 
     /// A topic as brokers name it.
     pub fn topic(&self, topic: &str) -> Result<String> {
-        self.qualify("topic", topic, name::validate_topic)
+        self.qualify("topic", topic, name::validate_readable_topic)
     }
 
     /// A group as brokers name it.

@@ -6,9 +6,7 @@ use std::{io, thread};
 
 use ringpull_core::unstable::NEVER;
 use ringpull_core::unstable::wire::code::response;
-use ringpull_core::unstable::wire::{
-    self, Envelope, Format, FrameWriter, Head, Reply, Request, sign_frame,
-};
+use ringpull_core::unstable::wire::{self, Envelope, Format, FrameWriter, Head, Reply, Request};
 
 use super::access::Access;
 use super::error::{Error, ErrorKind, Result};
@@ -155,9 +153,7 @@ impl Client {
             for (name, value) in fields {
                 frame.field(name, value);
             }
-            if let Some(signer) = envelope.signer {
-                sign_frame(&mut frame, signer);
-            }
+            envelope.seal(&mut frame);
             frame.finish()
         })
     }
