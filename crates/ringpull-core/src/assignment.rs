@@ -56,6 +56,17 @@ pub struct QueueKey {
     pub id: u32,
 }
 
+impl QueueKey {
+    /// How the group machine knows this queue if it is a static topic's: on no broker, so that it keeps
+    /// its slot and its machine when it moves. Drivers are given its leader's index.
+    pub(crate) fn logical(self) -> Self {
+        Self {
+            broker: u16::MAX,
+            ..self
+        }
+    }
+}
+
 /// What the group machine tells a queue machine when a queue becomes ours.
 #[derive(Clone, Copy, Debug)]
 pub struct Assignment {

@@ -36,8 +36,8 @@ pub mod send {
 pub mod wire {
     pub use crate::wire::*;
     pub use crate::wire::{
-        batch::*, facts::*, found::*, frame::*, frame_writer::*, header::*, plain::*, prefix::*,
-        readers::*, record::*, record_writer::*, reply::*, request::*, request_body::*,
+        batch::*, facts::*, found::*, frame::*, frame_writer::*, header::*, logical::*, plain::*,
+        prefix::*, readers::*, record::*, record_writer::*, reply::*, request::*, request_body::*,
         retry_copy::*, sign::*, survey::*,
     };
 

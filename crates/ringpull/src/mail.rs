@@ -52,6 +52,13 @@ pub(crate) enum LoopCommand {
     /// Drain, commit and give up the queue in this slot.
     Revoke(u16),
     Notify(u16, Notice),
+    /// The static topic's queue in this slot is led by this broker.
+    Relocate {
+        slot: u16,
+        broker: u16,
+    },
+    /// Whether a broker's master may be a slave that acts in its place.
+    DoubtMaster(u16, bool),
     /// Each broker on which the group reads the retry topic, and how many queues it reads there.
     RetryQueues(Vec<(u16, u32)>),
     /// A broker's replica has a new address, or has left the route.

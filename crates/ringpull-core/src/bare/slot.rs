@@ -140,6 +140,7 @@ impl<S: Storage> Slot<S> {
         // The broker may have left the route while its queue is still being handed over.
         let (broker, replicas) = group.broker(key.broker).unwrap_or_default();
         let context = Context {
+            has_acting_master: false,
             now: io.now(),
             settings: group.settings(),
             client_id: &identity.client_id,

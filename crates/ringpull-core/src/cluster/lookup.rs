@@ -55,6 +55,11 @@ impl Lookup {
         };
     }
 
+    /// The name server that last gave a route.
+    pub(crate) fn preferred(&self) -> Peer {
+        Peer::NameServer(self.preferred)
+    }
+
     /// Whether any name server has ever answered.
     pub(crate) fn has_answer(&self) -> bool {
         self.has_answer

@@ -3,8 +3,10 @@
 
 mod brokers;
 mod lookup;
+mod mapping;
 mod route;
 
 pub(crate) use brokers::{Broker, Brokers};
 pub(crate) use lookup::{Lookup, Miss};
+pub use mapping::Mapping;
 pub use route::{BrokerRoute, Route, RouteReading};

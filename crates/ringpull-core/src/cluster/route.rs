@@ -1,11 +1,12 @@
 //! A route as a name server gives it.
 
+use super::mapping::{Claims, Mapping};
 use crate::allocation::java_order;
 use crate::call::{MASTER, Replicas};
 use crate::storage::{List, count_leading};
 use crate::tables::{MAX_BROKERS, MAX_QUEUES, Storage};
 use crate::text::Text;
-use crate::wire::{Error, RouteItem, RouteReader};
+use crate::wire::{Error, HAS_OS, MappingItem, RouteItem, RouteReader};
 
 const PERM_READ: u32 = 4;
 const PERM_WRITE: u32 = 2;
@@ -20,6 +21,8 @@ pub struct BrokerRoute<S: Storage> {
     pub read_queues: u32,
     /// How many can be written.
     pub write_queues: u32,
+    /// Whether a slave may act as its master.
+    pub may_act: bool,
 }
 
 impl<S: Storage> BrokerRoute<S> {
@@ -29,6 +32,12 @@ impl<S: Storage> BrokerRoute<S> {
         (*id == MASTER).then_some(address)
     }
 
+    /// Whether the address given as the master's may be a slave's. A name server puts a slave that
+    /// acts as master in that place, and shows it only by making its topics read-only.
+    pub fn is_master_in_doubt(&self) -> bool {
+        HAS_OS && self.may_act && self.write_queues == 0 && self.master().is_some()
+    }
+
     /// The master's address, or else the first slave's.
     pub fn address(&self) -> &str {
         self.replicas.first().map_or("", |(_, address)| address)
@@ -36,7 +45,11 @@ impl<S: Storage> BrokerRoute<S> {
 }
 
 /// Where a topic lives, or all brokers of a cluster.
-pub struct Route<S: Storage>(S::Brokers<BrokerRoute<S>>);
+pub struct Route<S: Storage> {
+    brokers: S::Brokers<BrokerRoute<S>>,
+    /// One item if the topic is static.
+    claims: S::OnHost<Claims<S>>,
+}
 
 impl<S: Storage> Route<S> {
     /// Reads a body that is at hand as a whole.
@@ -51,13 +64,33 @@ impl<S: Storage> Route<S> {
 
     /// The brokers that have an address, in the order of their names.
     pub fn brokers(&self) -> impl Iterator<Item = &BrokerRoute<S>> + Clone {
-        self.0.iter().filter(|broker| !broker.replicas.is_empty())
+        self.brokers
+            .iter()
+            .filter(|broker| !broker.replicas.is_empty())
+    }
+
+    /// The logical queues, if the topic is static. The brokers' own counts of queues then mean nothing.
+    pub fn mapping(&self) -> Option<Mapping<S>> {
+        let place_of = |name: &str| Some(self.brokers().position(|it| *it.name == *name)? as u16);
+        self.claims.first()?.settle(place_of)
+    }
+
+    fn add_claim(&mut self, item: MappingItem<'_>) -> Result<(), Error> {
+        if self.claims.is_empty() {
+            let added = self.claims.try_push(Claims::new()?);
+            added.or(Err(Error::StaticTopic))?;
+        }
+        self.claims.iter_mut().try_for_each(|it| it.add(item))
     }
 
     fn broker(&mut self, name: &str) -> Result<&mut BrokerRoute<S>, Error> {
-        let index = count_leading(&self.0, |known| java_order(&known.name, name).is_lt());
-        if self.0.get(index).is_none_or(|known| *known.name != *name) {
-            if self.0.len() >= MAX_BROKERS {
+        let index = count_leading(&self.brokers, |known| java_order(&known.name, name).is_lt());
+        if self
+            .brokers
+            .get(index)
+            .is_none_or(|known| *known.name != *name)
+        {
+            if self.brokers.len() >= MAX_BROKERS {
                 return Err(Error::Full);
             }
             let broker = BrokerRoute {
@@ -65,10 +98,11 @@ impl<S: Storage> Route<S> {
                 replicas: Default::default(),
                 read_queues: 0,
                 write_queues: 0,
+                may_act: false,
             };
-            self.0.try_insert(index, broker)?;
+            self.brokers.try_insert(index, broker)?;
         }
-        self.0.get_mut(index).ok_or(Error::Full)
+        self.brokers.get_mut(index).ok_or(Error::Full)
     }
 }
 
@@ -78,6 +112,7 @@ pub struct RouteReading<S: Storage> {
     route: Route<S>,
     /// Those of the broker whose name is yet to come.
     replicas: S::Replicas<(u8, S::Name)>,
+    may_act: bool,
     /// The readable queues so far, and the writable ones.
     totals: [u32; 2],
 }
@@ -86,7 +121,11 @@ impl<S: Storage> Default for RouteReading<S> {
     fn default() -> Self {
         Self {
             reader: RouteReader::default(),
-            route: Route(Default::default()),
+            route: Route {
+                brokers: Default::default(),
+                claims: Default::default(),
+            },
+            may_act: false,
             replicas: Default::default(),
             totals: [0; 2],
         }
@@ -110,8 +149,13 @@ impl<S: Storage> RouteReading<S> {
                     }
                 }
                 RouteItem::Broker { name } => {
-                    self.route.broker(name)?.replicas = core::mem::take(&mut self.replicas);
+                    let broker = self.route.broker(name)?;
+                    broker.replicas = core::mem::take(&mut self.replicas);
+                    broker.may_act = HAS_OS && core::mem::take(&mut self.may_act);
                 }
+                RouteItem::MayAct | RouteItem::Mapping(_) if !HAS_OS => {}
+                RouteItem::MayAct => self.may_act = true,
+                RouteItem::Mapping(item) => self.route.add_claim(item)?,
                 RouteItem::Queues {
                     broker,
                     read,

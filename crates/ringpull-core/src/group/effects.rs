@@ -39,6 +39,13 @@ pub trait Effects {
     /// Has a queue machine give its queue up. Call `Group::handle_released` when it has.
     fn revoke(&mut self, slot: u16);
 
+    /// A static topic's queue is led by this broker. If that is news, its machine is to lose its calls
+    /// to the former, and to send the next ones here. Firmware reads no such topic.
+    fn relocate(&mut self, _slot: u16, _broker: u16) {}
+
+    /// Sets [`Context::has_acting_master`](crate::pull::Context::has_acting_master) for a broker's queues.
+    fn doubt_master(&mut self, _broker: u16, _is_doubted: bool) {}
+
     /// Passes news to a queue machine.
     fn notify(&mut self, slot: u16, notice: Notice);
 

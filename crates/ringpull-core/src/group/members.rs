@@ -138,7 +138,7 @@ pub(super) fn clear_fences_of_departed<S: Storage>(
                     group: &caller.identity.retry_topic,
                     client_id,
                     topic: topic.name(),
-                    broker: brokers.get(broker).map_or("", |broker| broker.name()),
+                    broker: topic.route.broker_name(brokers, broker).unwrap_or(""),
                     queue_ids: (first, count),
                 });
                 caller.unlock(peer, brokers.address(peer), &request);

@@ -11,6 +11,7 @@
 //! | Part | Decides |
 //! |---|---|
 //! | `topic`, `topic_route` | A subscription's filter, and its last good route |
+//! | `acting` | Whether a master is only a slave in its place |
 //! | `heartbeat` | When a replica is told of us |
 //! | `checks`, `access` | Whether a broker accepts a filter and lets us read, and the topic's kind |
 //! | `members`, `share` | Who is in the group, and which queues that makes ours |
@@ -23,6 +24,7 @@
 //! [`Group::poll`], and hand the reply on in `answered`.
 
 mod access;
+mod acting;
 mod body;
 mod caller;
 mod checks;
@@ -42,6 +44,7 @@ pub use body::Body;
 pub use effects::{Effects, Event, Problem, Refusal, Table};
 
 use self::access::{Access, State as AccessState};
+use self::acting::ActingMasters;
 use self::body::{Content, Item};
 use self::caller::Caller;
 use self::checks::{Checker, Finding};
@@ -129,6 +132,7 @@ pub struct Group<S: Storage> {
     brokers: Brokers<S>,
     slots: Slots<S>,
     lookup: Lookup,
+    acting: ActingMasters<S>,
     checker: Checker,
     starter: Starter,
     at_end: Option<AtEnd<S>>,
@@ -157,6 +161,7 @@ impl<S: Storage> Group<S> {
             brokers: Brokers::default(),
             slots: Slots::default(),
             lookup: Lookup::new(name_servers),
+            acting: ActingMasters::default(),
             checker: Checker::default(),
             starter: Starter::default(),
             at_end: S::IS_HOST.then(Self::at_end),
@@ -302,6 +307,10 @@ impl<S: Storage> Group<S> {
             (Content::Route(_), Some((_, error))) if self.lookup.exchange.awaits(opaque) => {
                 self.route_missed(now, Miss::Unreadable(error), effects);
             }
+            (Content::Route(reading), _) if self.acting.awaits(opaque) => {
+                let roles = defect.is_none().then(|| reading.route());
+                self.acting.answered(opaque, roles, &self.brokers, effects);
+            }
             (Content::Members(_, members), None) if self.member_query.exchange.awaits(opaque) => {
                 self.members_arrived(now, peer, core::mem::take(members), effects);
             }
@@ -390,6 +399,8 @@ impl<S: Storage> Group<S> {
         }
         if !self.is_leaving() {
             self.poll_routes(&mut wake, effects);
+            let (caller, name_server) = (caller!(self, now, effects), self.lookup.preferred());
+            (self.acting).poll(caller, name_server, &self.brokers, &mut wake);
             self.poll_rebalance(&mut wake, effects);
         }
         self.poll_topics(&mut wake, effects);
@@ -521,6 +532,7 @@ impl<S: Storage> Group<S> {
         visit(&mut self.checker.exchange);
         visit(&mut self.starter.exchange);
         visit(&mut self.comparison.exchange);
+        self.acting.exchanges().for_each(&mut *visit);
         for broker in self.brokers.iter_mut() {
             broker
                 .replicas_mut()
@@ -568,6 +580,11 @@ impl<S: Storage> Group<S> {
                 effects.report(failure("route"));
             }
             self.route_missed(now, miss, effects);
+        } else if self.acting.awaits(opaque) {
+            if is_success {
+                return Some(Content::Route(Default::default()));
+            }
+            self.acting.answered(opaque, None, &self.brokers, effects);
         } else if self.member_query.exchange.awaits(opaque) {
             match (code, peer) {
                 (Some(response::SUCCESS), _) => {
@@ -601,7 +618,9 @@ impl<S: Storage> Group<S> {
             if is_success && topic.is_some_and(|topic| topic.start.needs_facts()) {
                 return Some(Content::Facts(Default::default()));
             }
-            self.start_answered(now, header.map(Reply::from_header).as_ref(), None, effects);
+            let is_hearsay = self.acting.doubts(peer) && code == Some(response::OFFSET_NOT_FOUND);
+            let reply = header.filter(|_| !is_hearsay).map(Reply::from_header);
+            self.start_answered(now, reply.as_ref(), None, effects);
         } else {
             let is_leaving = self.phase == Phase::Unregistering;
             let change = self
@@ -858,12 +877,16 @@ impl<S: Storage> Group<S> {
         if topic.route.state() == RouteState::Vanished {
             self.slots.notify(index, Notice::RouteGap, effects);
         }
-        if topic.route.replace(parts, attention, now) {
+        let is_remapped = S::IS_HOST && topic.route.remap(route.mapping(), &parts);
+        if topic.route.replace(parts, attention, now) || is_remapped {
             topic.request_rebalance();
             topic.start.route_changed(self.settings.is_broadcast());
             self.starter.forget(index);
         }
         if S::IS_HOST {
+            if topic.route.is_static() {
+                self.slots.relocate(index, &topic.route, effects);
+            }
             self.chain_route(now, index, effects);
         }
         Some(())
@@ -882,6 +905,7 @@ impl<S: Storage> Group<S> {
                 .add(&listed.name)
                 .inspect(|&index| self.slots.forget_broker(index))?,
         };
+        self.acting.note(index, listed, effects);
         self.set_replicas(index, &listed.replicas, effects)?;
         Ok(index)
     }
@@ -1032,7 +1056,8 @@ impl<S: Storage> Group<S> {
         if finding.is_accepted {
             self.filter_changed(index);
         } else if finding.outdated_on.is_some() {
-            self.slots.reassign(index, finding.outdated_on);
+            let broker = finding.outdated_on.filter(|_| !topic.route.is_static());
+            self.slots.reassign(index, broker);
         }
         self.slots.reconsider();
     }
@@ -1151,10 +1176,8 @@ impl<S: Storage> Group<S> {
         // broker may come back without its newest messages, which only that machine can tell.
         self.slots.forget_lingering(now, &|key| {
             let is_routed = |topic: &Topic<S>| {
-                topic
-                    .route
-                    .on(key.broker)
-                    .is_some_and(|part| key.id < part.queues)
+                let part = topic.route.on(key.broker);
+                topic.route.is_static() || part.is_some_and(|part| key.id < part.queues)
             };
             topic_of(key).is_some_and(|topic| topic.is_subscribed() && !is_routed(topic))
         });
@@ -1169,13 +1192,14 @@ impl<S: Storage> Group<S> {
             };
             let topic =
                 topic_of(key).filter(|topic| topic.is_announced() && topic.start.is_safe())?;
-            let access = topic.route.on(key.broker)?.access;
+            let broker = topic.route.host_of(key)?;
+            let access = topic.route.on(broker)?.access;
             if self.phase != Phase::Running || access.state() != AccessState::Allowed {
                 return None;
             }
             let assignment = Assignment {
                 slot,
-                key,
+                key: QueueKey { broker, ..key },
                 is_new_to_slot,
                 start_time_ms: match self.settings.start_from {
                     StartFrom::Timestamp(time_ms)
@@ -1185,13 +1209,16 @@ impl<S: Storage> Group<S> {
                     }
                     _ => None,
                 },
-                kind: access.kind(),
+                kind: match topic.route.is_static() {
+                    true => TopicKind::Static,
+                    false => access.kind(),
+                },
                 others: topic.others()?,
             };
             effects.assign(
                 &assignment,
                 topic.subscription(),
-                self.brokers.get(key.broker)?.name(),
+                topic.route.broker_name(&self.brokers, broker)?,
             );
             Some(())
         });

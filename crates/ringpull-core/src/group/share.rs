@@ -5,7 +5,7 @@ use super::heartbeat::Brokers;
 use super::slots::Slots;
 use super::topic::Topic;
 use crate::allocation::{Members, Queue, Queues, Share};
-use crate::assignment::{Identity, OtherMembers, QueueKey, honours_fences};
+use crate::assignment::{Identity, OtherMembers, honours_fences};
 use crate::tables::Storage;
 
 /// A topic's queues in allocation order.
@@ -18,7 +18,8 @@ impl<S: Storage> Queues for RoutedQueues<'_, S> {
 
     fn get(&self, index: usize) -> Option<Queue<'_>> {
         let (broker, id, _) = self.0.route.locate(index.try_into().ok()?)?;
-        Some(Queue::new(self.0.name(), self.1.get(broker)?.name(), id))
+        let broker = self.0.route.broker_name(self.1, broker)?;
+        Some(Queue::new(self.0.name(), broker, id))
     }
 }
 
@@ -51,13 +52,8 @@ pub(super) fn take<S: Storage>(
             .ok()
             .and_then(|at| topic.route.locate(at))
         {
-            is_full |= slots
-                .add_to_share(QueueKey {
-                    topic: index,
-                    broker,
-                    id,
-                })
-                .is_err();
+            let key = topic.route.key(index, broker, id);
+            is_full |= slots.add_to_share(key).is_err();
         }
     };
     if members.is_empty() {

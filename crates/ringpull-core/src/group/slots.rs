@@ -5,6 +5,7 @@
 //! ```
 
 use super::effects::Effects;
+use super::topic_route::TopicRoute;
 use crate::assignment::{Notice, QueueKey};
 use crate::call::Millis;
 use crate::storage::{Full, List, count_leading};
@@ -126,6 +127,21 @@ impl<S: Storage> Slots<S> {
         held.for_each(|entry| effects.notify(entry.slot, notice));
     }
 
+    /// Tells the driver who leads each queue that it holds of a static topic.
+    pub(super) fn relocate(
+        &mut self,
+        topic: u16,
+        route: &TopicRoute<S>,
+        effects: &mut impl Effects,
+    ) {
+        let is_logical = |entry: &&mut Entry| entry.is_held() && entry.key == entry.key.logical();
+        for entry in self.of_topic(topic).filter(is_logical) {
+            if let Some(leader) = route.host_of(entry.key) {
+                effects.relocate(entry.slot, leader);
+            }
+        }
+    }
+
     /// Queues that had to wait may now be readable.
     pub(super) fn reconsider(&mut self) {
         self.has_work = true;
@@ -181,7 +197,10 @@ impl<S: Storage> Slots<S> {
     }
 
     /// A machine gave its queue up. Returns whether that makes room for which a share was waiting.
-    pub(super) fn released(&mut self, key: QueueKey, now: Millis) -> bool {
+    pub(super) fn released(&mut self, mut key: QueueKey, now: Millis) -> bool {
+        if S::IS_HOST && self.held_slot(key).is_none() {
+            key = key.logical();
+        }
         let entry = self
             .find(key)
             .ok()

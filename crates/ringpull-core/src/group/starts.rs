@@ -63,10 +63,11 @@ impl Starter {
                 .start
                 .poll(&topic.route, caller.settings.is_broadcast(), wake)?;
         let broker = brokers.get(index_of_broker)?;
+        let name = topic.route.broker_name(brokers, index_of_broker)?;
         let names = Names {
             identity: caller.identity,
             subscription: topic.subscription(),
-            broker: broker.name(),
+            broker: name,
         };
         let request = topic.start.request(&topic.route, names);
         self.topic = index;
@@ -74,8 +75,7 @@ impl Starter {
             caller.unlock(peer, brokers.address(peer), &request);
             topic.start.unlocked();
         } else if matches!(peer, Peer::LocalStore) {
-            self.exchange
-                .begin(caller.call(peer, Some(broker.name()), &request));
+            self.exchange.begin(caller.call(peer, Some(name), &request));
         } else if is_unreachable(broker) {
             // Each topic would wait out the same silence.
             self.answered(caller, topic, None, None);

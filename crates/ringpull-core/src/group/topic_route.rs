@@ -6,7 +6,11 @@
 //! ```
 
 use super::access::{Access, State as AccessState};
+use super::heartbeat::Brokers;
+use crate::assignment::QueueKey;
 use crate::call::{Millis, on_grid};
+use crate::cluster::Mapping;
+use crate::storage::List;
 use crate::tables::Storage;
 
 /// While the route or one of its brokers is in trouble.
@@ -62,6 +66,8 @@ pub(super) struct TopicRoute<S: Storage> {
     state: State,
     /// In the order of the brokers' names, which is that of allocation.
     brokers: S::Brokers<BrokerQueues>,
+    /// One item if the topic is static. Its leaders are indexes in the group's table of brokers.
+    mapping: S::OnHost<Mapping<S>>,
     due: Millis,
     /// How many rounds of questions in a row have brought no route.
     misses: u8,
@@ -74,6 +80,7 @@ impl<S: Storage> Default for TopicRoute<S> {
         Self {
             state: State::Unknown,
             brokers: Default::default(),
+            mapping: Default::default(),
             due: 0,
             misses: 0,
             widest: 0,
@@ -88,6 +95,10 @@ impl<S: Storage> TopicRoute<S> {
 
     pub(super) fn is_known(&self) -> bool {
         matches!(self.state, State::Known | State::Vanished)
+    }
+
+    pub(super) fn is_static(&self) -> bool {
+        !self.mapping.is_empty()
     }
 
     pub(super) fn is_failing(&self) -> bool {
@@ -126,11 +137,20 @@ impl<S: Storage> TopicRoute<S> {
 
     /// How many queues the topic has.
     pub(super) fn len(&self) -> u32 {
-        self.brokers.iter().map(|part| part.queues).sum()
+        match self.mapping.first() {
+            Some(mapping) => mapping.leaders.len() as u32,
+            None => self.brokers.iter().map(|part| part.queues).sum(),
+        }
     }
 
     /// The broker and id of the queue at `position`, and how many queues that broker has from it on.
     pub(super) fn locate(&self, position: u32) -> Option<(u16, u32, u32)> {
+        if let Some(mapping) = self.mapping.first() {
+            // A broker that does not lead the queue refuses it, which shows the trouble as a stall.
+            let any = self.brokers.first().map(|part| part.broker);
+            let leader = mapping.leaders.get(position as usize)?.or(any)?;
+            return Some((leader, position, 1));
+        }
         let mut id = position;
         for part in self.brokers.iter() {
             match id.checked_sub(part.queues) {
@@ -139,6 +159,54 @@ impl<S: Storage> TopicRoute<S> {
             }
         }
         None
+    }
+
+    /// The key under which a slot holds the queue with this id on this broker.
+    pub(super) fn key(&self, topic: u16, broker: u16, id: u32) -> QueueKey {
+        let key = QueueKey { topic, broker, id };
+        if self.is_static() { key.logical() } else { key }
+    }
+
+    /// The broker to which the requests about a slot's queue go.
+    pub(super) fn host_of(&self, key: QueueKey) -> Option<u16> {
+        match self.is_static() && key == key.logical() {
+            true => Some(self.locate(key.id)?.0),
+            false => Some(key.broker),
+        }
+    }
+
+    /// What stands for `broker` in the names of the topic's queues.
+    pub(super) fn broker_name<'a>(
+        &'a self,
+        brokers: &'a Brokers<S>,
+        broker: u16,
+    ) -> Option<&'a str> {
+        match self.mapping.first() {
+            Some(mapping) => Some(&mapping.broker_name),
+            None => Some(brokers.get(broker)?.name()),
+        }
+    }
+
+    /// Takes the mapping of the route whose brokers are `parts`, and returns whether the queues or their
+    /// leaders differ. A queue that nobody leads stays with its last leader.
+    pub(super) fn remap(
+        &mut self,
+        mut mapping: Option<Mapping<S>>,
+        parts: &[BrokerQueues],
+    ) -> bool {
+        let former = self.mapping.first().map(|it| &*it.leaders);
+        let leaders = mapping.iter_mut().flat_map(|it| it.leaders.iter_mut());
+        for (id, leader) in leaders.enumerate() {
+            let listed = leader.and_then(|place| parts.get(usize::from(place)));
+            *leader = (listed.map(|part| part.broker)).or_else(|| *former?.get(id)?);
+        }
+        let has_changed = former != mapping.as_ref().map(|it| &*it.leaders);
+        self.mapping.truncate(0);
+        if let Some(mapping) = mapping {
+            let is_kept = self.mapping.try_push(mapping).is_ok();
+            debug_assert!(is_kept, "only a host reads a mapping");
+        }
+        has_changed
     }
 
     /// Asks again soon, since the route is about to change.
@@ -189,6 +257,8 @@ impl<S: Storage> TopicRoute<S> {
         self.due = on_grid(now, 1000)
             + match queues < self.widest {
                 true => REFRESH_MS,
+                // Only its own route shows that a queue has moved.
+                false if self.is_static() => REFRESH_MS,
                 false => attention.interval_ms(),
             };
         !is_same

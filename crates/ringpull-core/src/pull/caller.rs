@@ -117,7 +117,8 @@ impl<'a, E: Effects> Caller<'a, E> {
     pub(super) fn ask(&mut self, routine: Routine) -> Call<Server> {
         let opaque = self.opaques.next_odd();
         let request = routine.request(self.context);
-        match self.effects.defer(opaque, routine) {
+        // The answer about several queues would name the physical ones of a static topic.
+        match !self.context.is_static() && self.effects.defer(opaque, routine) {
             true => self.sent(opaque, Server::MASTER, grace_of(&request), Ok(())),
             false => self.call_as(opaque, Server::MASTER, &request),
         }

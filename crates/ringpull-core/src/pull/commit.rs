@@ -158,6 +158,11 @@ impl Commits {
         self.acknowledged.map(|(offset, _)| offset)
     }
 
+    /// The lower offset that was just found in place of our commit.
+    pub(super) fn fell_back_to(&self) -> Option<u64> {
+        self.fell_back_to.flatten()
+    }
+
     pub(super) fn is_start_unsaved(&self) -> bool {
         matches!(self.standing, Standing::Absent | Standing::Unsaved)
     }

@@ -246,10 +246,11 @@ impl Continuity {
 
     /// Takes the header of a pull's reply. Returns a verdict if that alone shows that the queue is
     /// shorter than it was, and otherwise waits for [`Continuity::record_arrived`].
-    pub(super) fn header_arrived(&mut self, reply: &Reply) -> Option<Verdict> {
+    pub(super) fn header_arrived(&mut self, reply: &Reply, is_static: bool) -> Option<Verdict> {
         let end = reply.max_offset?;
         let is_past_end = reply.code != response::SUCCESS && end <= self.asked;
-        (is_past_end || end < self.cursor_asked).then(|| self.replaced())
+        // Asked about a record from before its last move, a logical queue gives the move as its end.
+        (is_past_end || (end < self.cursor_asked && !is_static)).then(|| self.replaced())
     }
 
     /// Takes the first record of the reply. Without one, or with a later one than was asked for, the
@@ -371,7 +372,10 @@ mod tests {
             head
         });
         continuity
-            .header_arrived(&pull_reply(response::SUCCESS, queue_offset + 1, (0, end)))
+            .header_arrived(
+                &pull_reply(response::SUCCESS, queue_offset + 1, (0, end)),
+                false,
+            )
             .or_else(|| continuity.record_arrived(head.as_ref(), rig.now))
     }
 

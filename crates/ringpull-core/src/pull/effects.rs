@@ -5,7 +5,7 @@ use core::ops::Range;
 use crate::call::{MASTER, Millis, Replicas, Unsent};
 use crate::options::Stall;
 use crate::settings::{Exclusion, Settings};
-use crate::wire::{Locks, Request, RetryCopy, Subscription, TopicKind};
+use crate::wire::{HAS_OS, Locks, Request, RetryCopy, Subscription, TopicKind};
 
 /// The filter of a probe. No message has this tag, so no body is fetched.
 const PROBE_TAG: &str = "ringpull-probe";
@@ -33,6 +33,8 @@ pub struct Context<'a> {
     pub broker: &'a str,
     /// That broker's replicas.
     pub replicas: Replicas,
+    /// The replica that the route calls the master may be a slave that acts in its place.
+    pub has_acting_master: bool,
     /// How many queues of the retry topic the group reads on that broker, if its route is known.
     pub retry_queues: Option<u32>,
 }
@@ -40,6 +42,11 @@ pub struct Context<'a> {
 impl<'a> Context<'a> {
     pub(super) fn has_master(&self) -> bool {
         self.replicas.contains(MASTER)
+    }
+
+    /// Whether the queue is a logical one, which may have moved between brokers.
+    pub(super) fn is_static(&self) -> bool {
+        HAS_OS && self.kind == TopicKind::Static
     }
 
     /// Whether the subscription names tags. A broker compares only their hashes, so we compare again.

@@ -94,6 +94,8 @@ pub(super) enum Answer {
     Gap(u64),
     /// The master's queue is shorter than it was or has older messages, or the master is silent.
     Changed,
+    /// An operator moved a logical queue's offset here.
+    Reset(u64),
     /// The broker does not know the topic.
     Deleted,
 }
@@ -371,6 +373,15 @@ impl<S: Storage> Fetch<S> {
             _ if has_regrown && is_from_master => Answer::Changed,
             response::SUCCESS if next <= pull.start => self.reject(context, cursor, effects),
             response::SUCCESS => self.records_arrived(pull, next, end, cursor),
+            // On a static topic the broker drops the remark that marks a reset, and at the queue's end
+            // the code too. Nothing else sends a pull elsewhere from an offset that the queue holds.
+            code if context.is_static()
+                && is_from_master
+                && (self.known_start..=end).contains(&pull.start)
+                && (code == response::OFFSET_MOVED || next < pull.start) =>
+            {
+                Answer::Reset(next)
+            }
             // Only an answer about the cursor itself may move it without records.
             _ if pull.start > cursor => {
                 self.known_end = Some(end.min(pull.start));

@@ -913,7 +913,8 @@ impl<S: Storage> Queue<S> {
                 self.progress.advance_to(next);
                 self.fetch.cursor_moved(next);
             }
-            Answer::Changed => self.doubt(),
+            Answer::Reset(to) if S::IS_HOST => self.handle_notice(Notice::Reset(to), effects),
+            Answer::Reset(_) | Answer::Changed => self.doubt(),
             Answer::Deleted => {
                 self.continuity.note_deleted();
                 self.doubt();
@@ -955,7 +956,7 @@ impl<S: Storage> Queue<S> {
                     self.pull_answered(answer, effects)
                 });
         };
-        let verdict = match self.continuity.header_arrived(reply) {
+        let verdict = match self.continuity.header_arrived(reply, context.is_static()) {
             None if reply.code == response::SUCCESS => return Body::FirstRecord,
             None => self.continuity.record_arrived(None, context.now),
             replaced => replaced,
@@ -1195,6 +1196,13 @@ impl<S: Storage> Queue<S> {
                 ) {
                     self.move_to.take_if(|to| *to == offset);
                 }
+            }
+            // On a static topic a reset can pass for an empty pull. If this is none, it only repeats.
+            Some(Finding::Differs)
+                if context.is_static()
+                    && let Some(to) = self.commits.fell_back_to() =>
+            {
+                self.handle_notice(Notice::Reset(to), effects)
             }
             // If it is a reset, the broker tells the pull that checks the queue.
             Some(Finding::Differs) => self.doubt(),

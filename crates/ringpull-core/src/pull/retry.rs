@@ -145,7 +145,7 @@ impl Failed {
         };
         let own_log_offset = failure
             .commit_log_offset
-            .filter(|_| context.kind != TopicKind::Compacted);
+            .filter(|_| context.kind != TopicKind::Compacted && !context.is_static());
         // Without a retry queue a broker answers a send-back with success, and stores nothing.
         let commit_log_offset = retry_queue.and(own_log_offset);
         let extent = match (self.step, commit_log_offset, delay_level) {

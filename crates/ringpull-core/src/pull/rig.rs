@@ -58,6 +58,7 @@ impl Rig {
                 version: 0,
             },
             kind: TopicKind::Plain,
+            has_acting_master: false,
             queue_id: 0,
             broker: "b",
             replicas: [MASTER].into_iter().collect(),

@@ -12,7 +12,7 @@ use crate::call::{Exchange, MASTER, Millis, Wake};
 use crate::options::Stall;
 use crate::storage::reset;
 use crate::wire::code::response;
-use crate::wire::{Reply, Request};
+use crate::wire::{HAS_OS, Reply, Request};
 
 /// After this many failed searches, a queue that was replaced is read from its oldest message.
 const MAX_FAILED_SEARCHES: u8 = 3;
@@ -176,7 +176,9 @@ impl Search {
         if matches!(self.question, Some(Question::Stored { .. })) {
             self.heard_at = call.reply_time(context.now);
         }
-        let is_absent = code == Some(response::OFFSET_NOT_FOUND) && holder.is_authority();
+        let is_acting = HAS_OS && context.has_acting_master && holder == Server::MASTER;
+        let is_absent =
+            code == Some(response::OFFSET_NOT_FOUND) && holder.is_authority() && !is_acting;
         let is_4x_master = holder == Server::MASTER && reply.is_some_and(Reply::is_from_4x);
         match (self.question?, reply.and_then(Reply::found_offset)) {
             (Question::Stored { time_ms }, Some(0)) if is_4x_master => match time_ms {

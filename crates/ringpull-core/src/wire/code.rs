@@ -108,6 +108,8 @@ pub mod response {
     pub const INVALID_PARAMETER: i32 = 29;
     /// The group has no members.
     pub const CONSUMER_NOT_ONLINE: i32 = 206;
+    /// Another broker leads that queue of a static topic.
+    pub const NOT_LEADER: i32 = 501;
     /// The server is shutting down and did not run the request.
     pub const GO_AWAY: i32 = 1500;
 }

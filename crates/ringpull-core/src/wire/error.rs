@@ -71,6 +71,9 @@ pub enum Error {
     /// A field was written after the body had begun.
     #[error("a header field was written after the body")]
     FieldAfterBody,
+    /// The route is a static topic's. Firmware reads none, and a host only one within a single scope.
+    #[error("it is a static topic, which needs the Linux client and a single scope")]
+    StaticTopic,
 }
 
 impl From<Full> for Error {

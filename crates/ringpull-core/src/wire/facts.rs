@@ -22,6 +22,8 @@ pub enum TopicKind {
     Batched,
     /// Offsets have holes, and a record's commit log offset names some other message.
     Compacted,
+    /// Its queues move between brokers, so offsets have gaps, and a record may be another broker's.
+    Static,
     /// The broker would not say.
     Unknown,
 }

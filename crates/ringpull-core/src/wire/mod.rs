@@ -31,6 +31,7 @@ pub(crate) mod frame;
 pub(crate) mod frame_writer;
 pub(crate) mod header;
 pub(crate) mod json;
+pub(crate) mod logical;
 pub(crate) mod operator;
 pub(crate) mod plain;
 pub(crate) mod prefix;
@@ -62,7 +63,8 @@ pub(crate) use prefix::Prefix;
 pub use prefix::{Format, MAX_FRAME_BYTES};
 pub use properties::{Properties, PropertyIter};
 pub(crate) use readers::{
-    MembersReader, ResetItem, ResetReader, RouteItem, RouteReader, SubscriptionTableReader,
+    MappingItem, MembersReader, ResetItem, ResetReader, RouteItem, RouteReader,
+    SubscriptionTableReader,
 };
 pub use record::{Compression, OffsetId, Record, Records, body_crc};
 pub(crate) use record::{Layout, RecordHead};

@@ -6,9 +6,9 @@
 use core::mem::take;
 
 use super::{
-    Error, Str, Subscription,
+    Error, HAS_OS, Str, Subscription,
     walker::{
-        Found::{self, End, Key, Value},
+        Found::{self, End, Key, True, Value},
         Step::{self, *},
         Walker,
     },
@@ -43,6 +43,10 @@ pub enum RouteItem<'a> {
         /// `host:port`.
         address: &'a str,
     },
+    /// A slave of the broker that the next `Broker` names may act as its master.
+    MayAct,
+    /// A piece of a static topic's mapping.
+    Mapping(MappingItem<'a>),
     /// Ends a broker's addresses.
     Broker {
         /// The name that its replicas share.
@@ -59,6 +63,21 @@ pub enum RouteItem<'a> {
         /// 4 allows reading, 2 writing.
         perm: u32,
     },
+}
+
+/// A piece of what one broker says about a static topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MappingItem<'a> {
+    /// The broker's name, which comes before the rest.
+    Broker(&'a str),
+    /// The set of clusters within which the queues move.
+    Scope(&'a str),
+    /// It grows with each move.
+    Epoch(i64),
+    /// How many logical queues the topic has.
+    Total(u32),
+    /// The broker leads the logical queue with this id.
+    Leads(u32),
 }
 
 /// Reads a topic's route, or the brokers in a cluster's description.
@@ -109,10 +128,31 @@ impl<T: Text> RouteReader<T> {
                     write: take(&mut self.write),
                     perm: take(&mut self.perm),
                 })?,
+                ([Mappings, _], _) if !HAS_OS => return Err(Error::StaticTopic),
+                _ if !HAS_OS => {}
+                ([Brokers, _, MayAct], True) => on(RouteItem::MayAct)?,
+                ([Mappings, path @ ..], found) => {
+                    Self::read_mapping(path, found, &mut |item| on(RouteItem::Mapping(item)))?
+                }
                 _ => {}
             }
         }
         Ok(())
+    }
+
+    fn read_mapping(
+        path: &[Step],
+        found: Found<'_>,
+        on: &mut dyn FnMut(MappingItem<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        match (path, found) {
+            ([_], Key(name)) => on(MappingItem::Broker(&name.to_text::<T>()?)),
+            ([_, Scope], Value(scope)) => on(MappingItem::Scope(&scope.to_text::<T>()?)),
+            ([_, Epoch], Value(epoch)) => on(MappingItem::Epoch(epoch.required_number()?)),
+            ([_, TotalQueues], Value(total)) => on(MappingItem::Total(count(total)?)),
+            ([_, LedQueues, _], Key(id)) => on(MappingItem::Leads(id.required_number()?)),
+            _ => Ok(()),
+        }
     }
 }
 

@@ -36,6 +36,12 @@ pub(super) enum Step {
     Attributes,
     Spans,
     Delay,
+    Mappings,
+    Scope,
+    Epoch,
+    TotalQueues,
+    LedQueues,
+    MayAct,
 }
 
 const KEYS: &[(&str, Step)] = &[
@@ -55,6 +61,7 @@ const KEYS: &[(&str, Step)] = &[
     ("attributes", Step::Attributes),
     ("consumeTimeSpanSet", Step::Spans),
     ("delayTime", Step::Delay),
+    ("topicQueueMappingByBroker", Step::Mappings),
 ];
 
 /// The keys of bodies that firmware never asks for.
@@ -64,6 +71,11 @@ const HOST_KEYS: &[(&str, Step)] = &[
     ("subString", Step::Expression),
     ("expressionType", Step::ExpressionType),
     ("subVersion", Step::Version),
+    ("scope", Step::Scope),
+    ("epoch", Step::Epoch),
+    ("totalQueues", Step::TotalQueues),
+    ("currIdMap", Step::LedQueues),
+    ("enableActingMaster", Step::MayAct),
 ];
 
 /// What was found at a path.
@@ -73,6 +85,8 @@ pub(super) enum Found<'a> {
     Key(Str<'a>),
     /// A string or number.
     Value(Str<'a>),
+    /// The value `true`. Firmware reads none.
+    True,
     /// The end of an object that is a value.
     End,
 }
@@ -111,6 +125,7 @@ impl Walker {
                 }
                 Token::String(value) | Token::Number(value) => Some(Found::Value(value)),
                 Token::ObjectEnd => Some(Found::End),
+                Token::Bool(true) if HAS_OS => Some(Found::True),
                 Token::ArrayEnd | Token::Bool(_) | Token::Null => None,
             };
             if let Some(found) = found.filter(|_| depth <= MAX_PATH) {

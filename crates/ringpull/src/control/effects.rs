@@ -111,6 +111,14 @@ impl Effects for GroupEffects {
         self.placement.tell(slot, LoopCommand::Revoke(slot));
     }
 
+    fn relocate(&mut self, slot: u16, broker: u16) {
+        (self.placement).tell(slot, LoopCommand::Relocate { slot, broker });
+    }
+
+    fn doubt_master(&mut self, broker: u16, is_doubted: bool) {
+        (self.mail).tell_loops(|| LoopCommand::DoubtMaster(broker, is_doubted));
+    }
+
     fn notify(&mut self, slot: u16, notice: Notice) {
         self.placement.tell(slot, LoopCommand::Notify(slot, notice));
     }

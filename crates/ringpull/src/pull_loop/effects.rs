@@ -1,6 +1,6 @@
 //! A queue machine's effects: requests onto links, and its decisions onto the queue's deliveries.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use ringpull_core::unstable::pull::{Effects, Event, Lane, Routine, Uncopied};
@@ -32,6 +32,8 @@ pub(crate) struct LoopEffects {
     /// The time of the present turn.
     pub(super) now: Millis,
     pub(super) links: Links,
+    /// The brokers whose masters may be slaves that act in their place.
+    pub(super) acting_masters: BTreeSet<u16>,
     pub(super) surveys: Surveys,
     pub(super) checks: Checks,
     pub(super) buffers: Buffers<SharedReply>,
@@ -62,6 +64,7 @@ impl LoopEffects {
         Self {
             now: 0,
             links: Links::new(config, dialer),
+            acting_masters: BTreeSet::new(),
             surveys: Surveys::default(),
             checks: Checks::default(),
             buffers: Buffers::new(budget),

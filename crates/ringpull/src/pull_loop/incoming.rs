@@ -33,12 +33,21 @@ pub(super) struct Payload {
     pub(super) is_cut: bool,
     /// Without `records`: the body, or the first bytes of the records that found no room.
     pub(super) small_body: Vec<u8>,
+    /// On a static topic: what the records must add to their offsets.
+    pub(super) offset_delta: Option<i64>,
 }
 
 impl Payload {
     pub(super) fn bytes(&self) -> &[u8] {
         let records = self.records.as_ref().map(Unshared::get);
         records.map_or(&self.small_body, |it| &it.buffer[..it.filled])
+    }
+
+    pub(super) fn bytes_mut(&mut self) -> &mut [u8] {
+        match self.records.as_mut().map(Unshared::get_mut) {
+            Some(records) => &mut records.buffer[..records.filled],
+            None => &mut self.small_body,
+        }
     }
 
     pub(super) fn discard(self, buffers: &mut Buffers<SharedReply>) {
@@ -77,6 +86,10 @@ impl Incoming {
             self.frame.remark.extend(remark.chars().take(300));
         }
         reply.code == response::SUCCESS && reply.next_offset.is_some()
+    }
+
+    pub(super) fn set_offset_delta(&mut self, delta: Option<i64>) {
+        self.frame.payload.offset_delta = delta;
     }
 
     /// Finds a buffer for `len` bytes of records. Without one they are read and dropped, since the

@@ -95,6 +95,9 @@ impl PullLoop {
                 machine.handle_notice(notice, effects);
             }),
             LoopCommand::Reconsider => queues.tell_all(None, outer, |_, _, _| {}),
+            LoopCommand::Relocate { slot, broker } => queues.relocate(slot, broker, outer),
+            LoopCommand::DoubtMaster(broker, true) => _ = outer.acting_masters.insert(broker),
+            LoopCommand::DoubtMaster(broker, false) => _ = outer.acting_masters.remove(&broker),
             LoopCommand::RetryQueues(by_broker) => queues.set_retry_queues(by_broker),
             LoopCommand::Replica {
                 broker,

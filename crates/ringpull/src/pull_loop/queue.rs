@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use ringpull_core::unstable::pull::{Allowance, Body, Context, Disposition, Ending, Failure};
 use ringpull_core::unstable::wire::code::response;
-use ringpull_core::unstable::wire::{RecordHead, Reply, Subscription};
-use ringpull_core::unstable::{Host, Millis, Queue, QueueKey};
+use ringpull_core::unstable::wire::{RecordHead, Reply, Subscription, TopicKind, make_logical};
+use ringpull_core::unstable::{Host, MASTER, Millis, Queue, QueueKey, Replicas};
 use ringpull_core::{Order, Stall};
 
 use super::admission::{Admission, Demand, Size};
@@ -31,6 +31,8 @@ use crate::observe::stats::{Counts, QueueSnapshot};
 
 /// A failure that blocks a queue for this long has outlasted one retry at the default pause.
 const BLOCKED_MS: Millis = 1500;
+/// Such a route names only some of the queues, so reading those would leave the others unread unnoticed.
+const UNMAPPED: &str = "it is a static topic, and its route has no mapping; a proxy passes on none";
 
 pub(super) struct OwnedQueue {
     machine: Queue<Host>,
@@ -83,6 +85,16 @@ impl OwnedQueue {
         (self.spec, *self.deliveries.counts()) = (spec, Counts::default());
     }
 
+    /// Replies from the former broker no longer reach the machine, so to it those connections have closed.
+    pub(super) fn relocate(&mut self, broker: u16, outer: &mut LoopEffects) {
+        tracing::info!(queue = %self.spec.queue, "the queue has moved to another broker");
+        let replicas = outer.links.replicas(self.broker());
+        for replica in (0..Replicas::LIMIT).filter(|&id| id == MASTER || replicas.contains(id)) {
+            self.machine.handle_disconnect(replica);
+        }
+        self.spec.key.broker = broker;
+    }
+
     /// See [`LoopCommand::RetryQueues`](crate::mail::LoopCommand::RetryQueues).
     pub(super) fn set_retry_queues(&mut self, by_broker: &[(u16, u32)]) {
         let ours = by_broker.iter().find(|it| it.0 == self.broker());
@@ -113,6 +125,7 @@ impl OwnedQueue {
                 version: spec.version,
             },
             broker: spec.queue.broker(),
+            has_acting_master: outer.acting_masters.contains(&spec.key.broker),
             replicas: outer.links.replicas(spec.key.broker),
         };
         let mut effects = QueueEffects {
@@ -130,10 +143,21 @@ impl OwnedQueue {
         &mut self,
         opaque: i32,
         reply: &Reply,
-        payload: Payload,
+        mut payload: Payload,
         admission: &mut Admission,
         outer: &mut LoopEffects,
     ) {
+        if let Some(delta) = payload.offset_delta.take() {
+            if self.spec.kind != TopicKind::Static {
+                outer.reporter.set_detail(UNMAPPED.to_owned());
+                let refusal = Reply {
+                    code: response::NOT_LEADER,
+                    ..Reply::default()
+                };
+                return self.handle_reply(opaque, &refusal, payload, admission, outer);
+            }
+            make_logical(payload.bytes_mut(), self.spec.key.id, delta);
+        }
         let metrics = &*self.spec.metrics;
         prefetch(metrics);
         self.deliveries

@@ -78,6 +78,15 @@ impl Queues {
         });
     }
 
+    /// Has a static topic's queue go on at this broker, if it is not there already.
+    pub(super) fn relocate(&mut self, slot: u16, broker: u16, outer: &mut LoopEffects) {
+        if let Some(queue) = at(&mut self.slots, slot).filter(|it| it.broker() != broker) {
+            queue.relocate(broker, outer);
+            queue.set_retry_queues(&self.retry_queues);
+            self.schedule.touch(slot);
+        }
+    }
+
     pub(super) fn set_retry_queues(&mut self, by_broker: Vec<(u16, u32)>) {
         for queue in self.slots.iter_mut().flatten() {
             queue.set_retry_queues(&by_broker);

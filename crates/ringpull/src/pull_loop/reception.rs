@@ -4,7 +4,7 @@ use std::io;
 
 use ringpull_core::unstable::Addressee;
 use ringpull_core::unstable::pull::Lane;
-use ringpull_core::unstable::wire::{Reply, Str};
+use ringpull_core::unstable::wire::{Reply, Str, offset_delta};
 
 use super::effects::LoopEffects;
 use super::gather::Gather;
@@ -63,6 +63,8 @@ impl Reception<'_> {
             Piece::Found(it) => self.begin(Some(it.opaque), it.reply, Str::default(), it.body_len),
             Piece::Header(header, body_len) => {
                 let opaque = header.is_response().then(|| header.opaque());
+                let incoming = &mut self.effects.links.at(self.index).incoming;
+                incoming.set_offset_delta(offset_delta(header));
                 self.begin(
                     opaque,
                     Reply::from_header(header),

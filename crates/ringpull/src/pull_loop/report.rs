@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ringpull_core::unstable::Millis;
 use ringpull_core::unstable::pull::{Event, Operation};
+use ringpull_core::unstable::wire::TopicKind;
 use tracing::{debug, error, info, warn};
 
 use super::links::Links;
@@ -75,6 +76,9 @@ impl Reporter {
             }
             Event::BadReply { cursor } => {
                 error!(%queue, cursor, %detail, "a pull's reply is malformed; pulling again")
+            }
+            Event::Gap(ref offsets) if spec.kind == TopicKind::Static => {
+                warn!(%queue, from = offsets.start, to = offsets.end, "the logical queue has no messages at these offsets: it moved between brokers there, or they expired");
             }
             Event::Gap(ref offsets) => {
                 warn!(%queue, from = offsets.start, to = offsets.end, "the broker has no messages at these offsets; moving up");
