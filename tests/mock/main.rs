@@ -7,6 +7,7 @@ mod consume;
 mod containers;
 mod control;
 mod decoding;
+mod discovery;
 mod filter;
 mod flow;
 mod handlers;

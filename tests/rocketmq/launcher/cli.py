@@ -36,6 +36,7 @@ def _add_up_options(up: ArgumentParser) -> None:
     option("--brokers", type=int, choices=range(1, 9), default=1, help="broker-a, broker-b, ...")
     option("--name-servers", type=int, choices=range(1, 4), default=1, help="namesrv, namesrv-2")
     option("--slave", action="store_true", help="add broker-a-slave, a readable slave")
+    option("--controller", action="store_true", help="the name server elects each broker's master")
     option(
         "--proxy",
         action="count",

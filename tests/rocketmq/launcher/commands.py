@@ -14,6 +14,8 @@ from .state import Cluster
 
 
 def up(args: Namespace) -> None:
+    if args.controller and (args.version.startswith("4.") or args.name_servers > 1):
+        raise Failure("--controller needs RocketMQ 5 and a single name server")
     if state.exists(args.dir):
         if any(server.running for server in state.load(args.dir).servers):
             raise Failure(f"a cluster is already up in {args.dir}; use `down`, or another --dir")
@@ -27,6 +29,7 @@ def up(args: Namespace) -> None:
         acl=args.acl,
         tls=args.tls,
         bench=args.bench,
+        controller=args.controller,
         cpus=args.cpus,
         jvm_flags=args.jvm,
         servers=servers.plan(args.name_servers, args.brokers, args.slave, args.set, args.proxy),

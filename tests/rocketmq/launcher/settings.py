@@ -65,6 +65,8 @@ def write(cluster: Cluster, server: Server) -> Path:
     settings: dict[str, object] = {"listenPort": server.port, "bindAddress": LOOPBACK}
     if server.role != "namesrv":
         settings |= _broker(cluster, server)
+    if cluster.controller:
+        settings |= _controller_mode(cluster, server)
     settings |= server.settings
     path = cluster.folder / server.name / "server.properties"
     path.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
@@ -86,6 +88,27 @@ def write_proxy(cluster: Cluster, server: Server) -> Path:
     path = cluster.folder / server.name / "proxy.json"
     path.write_text(json.dumps(settings | security.proxy_settings(cluster) | server.settings))
     return path
+
+
+def _controller_mode(cluster: Cluster, server: Server) -> dict[str, object]:
+    """The controller runs in the name server, on the next port. The first replica up is master."""
+    address = f"{LOOPBACK}:{cluster.server('namesrv').port + 1}"
+    if server.role == "namesrv":
+        return {
+            "enableControllerInNamesrv": "true",
+            "controllerDLegerGroup": "g",
+            "controllerDLegerSelfId": "n0",
+            "controllerDLegerPeers": f"n0-{address}",
+            "controllerStorePath": cluster.folder / server.name / "controller",
+            "mappedFileSize": 16 << 20,
+        }
+    return {
+        "enableControllerMode": "true",
+        "controllerAddr": address,
+        "brokerId": -1,
+        "brokerRole": "SLAVE",
+        "allAckInSyncStateSet": "true",
+    }
 
 
 def _broker(cluster: Cluster, server: Server) -> dict[str, object]:

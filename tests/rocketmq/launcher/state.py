@@ -43,6 +43,7 @@ class Cluster:
     acl: bool = False
     tls: str | None = None
     bench: bool = False
+    controller: bool = False
     cpus: str | None = None
     jvm_flags: list[str] = field(default_factory=list)
 

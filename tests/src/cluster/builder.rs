@@ -51,6 +51,12 @@ impl ClusterBuilder {
         self.with("--slave")
     }
 
+    /// Has a controller in the name server elect the masters, which 5.x can. A send is confirmed only
+    /// once the slave has it, if that is in step.
+    pub fn controller(self) -> Self {
+        self.with("--controller")
+    }
+
     /// Adds Apache's proxy, which 5.x has. Called twice, it adds `proxy-2` too.
     ///
     /// [`Cluster::name_server`] and the Java drivers then lead through it. Raw requests and

@@ -1,0 +1,189 @@
+//! Static topics, whose logical queues move between brokers.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use ringpull::{Consumer, Order, Outcome, StartFrom};
+use ringpull_core::unstable::wire::code::request;
+use ringpull_tests::{Cluster, PATIENCE, Queue, wait_for, wait_until};
+
+use crate::rig::{Rig, fail_once, moment, numbered, stop};
+
+const QUEUES: u32 = 4;
+const LOGICAL: &str = "__syslo__global__";
+
+/// A static topic with two logical queues on each broker of the shared cluster.
+fn static_topic(stem: &str) -> Rig<'static> {
+    let rig = Rig::without_topic(Cluster::shared(), stem);
+    let options = ["-t", &rig.topic, "-qn", "4", "-b", "broker-a,broker-b"];
+    rig.cluster
+        .mqadmin(&[&["updateStaticTopic"], &options[..]].concat());
+    wait_for_leaders(&rig, |leaders| {
+        leaders.iter().any(|it| it.broker == "broker-b")
+    });
+    rig
+}
+
+/// Each logical queue with its leader, once the route has them all and `is_final` agrees.
+#[track_caller]
+fn wait_for_leaders(rig: &Rig<'_>, is_final: impl Fn(&[Queue]) -> bool) -> Vec<Queue> {
+    wait_for("the mapping", PATIENCE, || {
+        let fields = [("topic", &*rig.topic)];
+        let reply = rig.cluster.request("namesrv", request::ROUTE, &fields, &[]);
+        let route = (reply.code == 0).then(|| reply.json())?;
+        let mut leaders = Vec::new();
+        for (broker, claim) in route["topicQueueMappingByBroker"].as_object()? {
+            leaders.extend(claim["currIdMap"].as_object()?.keys().map(|id| Queue {
+                topic: rig.topic.clone(),
+                broker: broker.clone(),
+                queue_id: id.parse().unwrap(),
+            }));
+        }
+        leaders.sort_by_key(|queue| queue.queue_id);
+        let is_whole = leaders.iter().map(|it| it.queue_id).eq(0..QUEUES);
+        (is_whole && is_final(&leaders)).then_some(leaders)
+    })
+}
+
+/// Moves every queue to one broker.
+#[track_caller]
+fn move_to(rig: &Rig<'_>, broker: &str) {
+    let options = ["remappingStaticTopic", "-t", &rig.topic, "-b", broker];
+    rig.cluster.mqadmin(&options);
+    wait_for_leaders(rig, |leaders| leaders.iter().all(|it| it.broker == broker));
+}
+
+/// Sends number `n` to the logical queue `n % 4`, and waits until all can be pulled.
+#[track_caller]
+fn send(rig: &Rig<'_>, numbers: Range<u64>) {
+    for queue in wait_for_leaders(rig, |_| true) {
+        let ours =
+            (numbers.clone()).filter(|it| it % u64::from(QUEUES) == u64::from(queue.queue_id));
+        let messages = Vec::from_iter(ours.map(numbered));
+        let end = rig.cluster.end_offset(&queue) + messages.len() as u64;
+        (messages.iter()).for_each(|message| rig.cluster.send(&queue, 0, message));
+        wait_until("the index", PATIENCE, || {
+            rig.cluster.end_offset(&queue) >= end
+        });
+    }
+}
+
+#[track_caller]
+fn wait_until_committed(rig: &Rig<'_>) {
+    for queue in wait_for_leaders(rig, |_| true) {
+        wait_until(&format!("the commit of {queue:?}"), PATIENCE, || {
+            rig.cluster.stored_offset(&rig.group, &queue) == Some(rig.cluster.end_offset(&queue))
+        });
+    }
+}
+
+#[track_caller]
+fn finish(rig: &Rig<'_>, consumer: Consumer, sent: Range<u64>) {
+    rig.seen.wait_for(sent.clone());
+    wait_until_committed(rig);
+    stop(consumer);
+    rig.seen.ledger.assert_exactly_once(sent);
+}
+
+#[test]
+fn running_and_later_members_read_all_of_it_across_two_moves() {
+    let rig = static_topic("moved");
+    let ordered = rig.another_group();
+    let consumer = rig
+        .seen
+        .start_with(rig.builder(), |number, message| match number % 50 {
+            0 => fail_once(number, message),
+            _ => Outcome::Ack,
+        });
+    let in_order = ordered.seen.start(ordered.builder().order(Order::Orderly));
+    send(&rig, 0..400);
+    move_to(&rig, "broker-a");
+    let between = moment();
+    send(&rig, 400..800);
+    move_to(&rig, "broker-b");
+    send(&rig, 800..1200);
+    finish(&rig, consumer, 0..1200);
+    finish(&ordered, in_order, 0..1200);
+
+    let mut last_in = BTreeMap::new();
+    for call in ordered.seen.calls() {
+        let (id, place) = (call.queue.queue_id, (call.sequence, call.message.offset));
+        assert_eq!(
+            (&*call.queue.broker, u64::from(id)),
+            (LOGICAL, call.sequence % 4)
+        );
+        let former = last_in.insert(id, place);
+        assert!(former.is_none_or(|it| it.0 < place.0 && it.1 < place.1));
+    }
+
+    // These get the older messages from former hosts, through the leader. Retries come from there too.
+    let late = rig.another_group();
+    let consumer = late
+        .seen
+        .start_with(late.builder(), |number, message| match number {
+            1..5 => fail_once(number, message),
+            5 => Outcome::DeadLetter,
+            _ => Outcome::Ack,
+        });
+    late.seen.wait_for(0..5);
+    late.seen.wait_for(6..1200);
+    assert_eq!(late.dead_letters(1), [5]);
+    wait_until_committed(&late);
+    stop(consumer);
+
+    let timed = rig.another_group();
+    let builder = timed
+        .builder()
+        .start_from(StartFrom::Timestamp(between as i64));
+    finish(&timed, timed.seen.start(builder), 400..1200);
+
+    let last = rig.another_group();
+    let consumer = last.seen.start(last.builder().start_from(StartFrom::Last));
+    send(&rig, 1200..1240);
+    finish(&last, consumer, 1200..1240);
+}
+
+#[test]
+fn it_is_shared_with_java_before_and_after_a_move() {
+    let rig = static_topic("shared");
+    let java = rig.java_member(&[]);
+    let consumer = rig.seen.start(rig.builder());
+    let shares = || [rig.held_by(&consumer), java.assigned(&rig.topic)];
+    let before = wait_for("two queues each", PATIENCE, || {
+        Some(shares()).filter(|shares| shares.iter().all(|share| share.len() == 2))
+    });
+    let mut all = before.concat();
+    all.sort();
+    let names = Vec::from_iter(all.iter().map(|it| (&*it.broker, it.queue_id)));
+    assert_eq!(names, [0, 1, 2, 3].map(|id| (LOGICAL, id)));
+
+    send(&rig, 0..400);
+    rig.seen.wait_for(0..400);
+    move_to(&rig, "broker-b");
+    send(&rig, 400..800);
+    rig.seen.wait_for(0..800);
+    assert_eq!(shares(), before);
+    rig.seen.ledger.assert_exactly_once(0..800);
+
+    // Java's offsets hold for us, in the queues that it leaves.
+    java.stop();
+    send(&rig, 800..1000);
+    finish(&rig, consumer, 0..1000);
+}
+
+#[test]
+fn an_operator_s_reset_is_obeyed() {
+    let rig = static_topic("rewound");
+    let consumer = rig.seen.start(rig.builder());
+    send(&rig, 0..40);
+    let between = moment();
+    send(&rig, 40..80);
+    rig.seen.wait_for(0..80);
+    wait_until_committed(&rig);
+    rig.cluster.reset_offsets(&rig.group, &rig.topic, between);
+    rig.seen.wait_for_calls(120);
+    wait_until_committed(&rig);
+    stop(consumer);
+    assert!((0..40).all(|number| rig.seen.ledger.deliveries_of(number) == 1));
+    assert!((40..80).all(|number| rig.seen.ledger.deliveries_of(number) >= 2));
+}
