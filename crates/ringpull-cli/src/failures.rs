@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Context;
-use ringpull::admin::{self, Broker, ErrorKind, Route};
+use ringpull::admin::{self, ErrorKind, Route};
 
 /// The first error of each, by the broker's name.
 #[derive(Debug, Default)]
@@ -31,13 +31,8 @@ impl Failures {
         let is_away =
             |name| (self.0.get(name)).is_some_and(|it| it.kind() == ErrorKind::Unreachable);
         let kept = route.brokers.iter().filter(|broker| !is_away(&broker.name));
-        let copy = |broker: &Broker| Broker {
-            name: broker.name.clone(),
-            replicas: broker.replicas.clone(),
-            ..*broker
-        };
         Route {
-            brokers: kept.map(copy).collect(),
+            brokers: kept.cloned().collect(),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ringpull::admin::{
-    self, Admin, ErrorKind, Group, MemberReport, Progress, Queue, QueueReport, Route,
+    self, Admin, Endpoint, ErrorKind, Group, MemberReport, Progress, Queue, QueueReport, Route,
 };
 
 use crate::failures::Failures;
@@ -35,7 +35,7 @@ impl Survey {
         survey
     }
 
-    fn ask(&mut self, admin: &mut Admin, broker: &str, group: &str) -> admin::Result<Group> {
+    fn ask(&mut self, admin: &mut Admin, broker: &Endpoint, group: &str) -> admin::Result<Group> {
         let view = admin.group(broker, group)?;
         let mut ids = Vec::from_iter(view.members.iter().map(|member| &*member.id));
         ids.dedup();

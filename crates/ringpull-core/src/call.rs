@@ -24,6 +24,15 @@ pub enum Peer {
     LocalStore,
 }
 
+/// Where a request goes. Both are empty for a name server, whose address the driver knows.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Destination<'a> {
+    /// The broker's name, which the request carries.
+    pub broker: &'a str,
+    /// The address of its replica, or of the proxy before it.
+    pub address: &'a str,
+}
+
 /// The driver could not take a request. The machine tries again later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Unsent;
@@ -279,6 +288,11 @@ impl<P: Copy + PartialEq> Exchange<P> {
 
     pub(crate) fn is_failing(&self) -> bool {
         self.pace.is_failing()
+    }
+
+    /// Another exchange makes the requests of this one, and `is_failing` or not.
+    pub(crate) fn follow(&mut self, is_failing: bool) {
+        (self.pace.not_before, self.pace.failures) = (0, is_failing.into());
     }
 
     /// When the pause after the last attempt ends.

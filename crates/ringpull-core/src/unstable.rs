@@ -2,7 +2,7 @@
 #![allow(missing_docs)]
 
 pub use crate::assignment::*;
-pub use crate::call::{Addressee, MASTER, Millis, NEVER, Replicas, Unsent};
+pub use crate::call::{Addressee, Destination, MASTER, Millis, NEVER, Replicas, Unsent};
 pub use crate::group::Group;
 pub use crate::pull::Queue;
 pub use crate::settings::*;
@@ -47,6 +47,10 @@ pub mod wire {
 
     pub mod operator {
         pub use crate::wire::operator::*;
+    }
+
+    pub mod proxy {
+        pub use crate::wire::proxy::*;
     }
 
     pub mod sys_flag {

@@ -13,7 +13,7 @@ use std::{
 use anyhow::{Context, bail};
 use ringpull::{
     Consumer, Health, MessageQueue, Monitor, Problem, QueueEvent, QueueStats,
-    admin::{Access, Admin, ErrorKind, Queue, Route},
+    admin::{Access, Admin, Endpoint, ErrorKind, Queue, Route},
 };
 
 use super::run::Run;
@@ -199,7 +199,7 @@ impl IdleExit {
 
     fn is_at_end(
         &mut self,
-        address: &str,
+        address: &Endpoint,
         queue: Queue,
         stats: &QueueStats,
     ) -> anyhow::Result<bool> {
@@ -216,7 +216,7 @@ impl IdleExit {
     }
 
     /// Whether a queue that we do not hold may be another member's, and is not just yet to come.
-    fn has_other_members(&mut self, address: &str, id: &str) -> anyhow::Result<bool> {
+    fn has_other_members(&mut self, address: &Endpoint, id: &str) -> anyhow::Result<bool> {
         let Some(group) = &self.group else {
             return Ok(false);
         };

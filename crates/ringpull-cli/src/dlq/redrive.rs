@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use ringpull::admin::{Admin, DeadQueue, ErrorKind, Redrive, Redriven, Route};
+use ringpull::admin::{Admin, DeadQueue, Endpoint, ErrorKind, Redrive, Redriven, Route};
 use ringpull_core::unstable::name::RETRY_PREFIX;
 use serde::Serialize;
 
@@ -220,7 +220,7 @@ fn targets(
     admin: &mut Admin,
     cluster: &Route,
     jobs: &[Job],
-) -> anyhow::Result<Vec<String>> {
+) -> anyhow::Result<Vec<Endpoint>> {
     let group = &args.group;
     let topic = admin.access().topic(&format!("{RETRY_PREFIX}{group}"))?;
     let route = match admin.route(&topic) {

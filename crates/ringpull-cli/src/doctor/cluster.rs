@@ -15,11 +15,9 @@ pub(super) fn check(report: &mut Report<'_>, access: &Access) -> Option<Route> {
     });
     let mut brokers = BTreeMap::<_, Broker>::new();
     for broker in answers.iter().flatten().flat_map(|route| &route.brokers) {
-        let known = brokers.entry(&broker.name).or_insert_with(|| Broker {
-            name: broker.name.clone(),
-            replicas: Vec::new(),
-            ..*broker
-        });
+        let known = brokers
+            .entry(&broker.name)
+            .or_insert_with(|| broker.clone());
         let merged = BTreeMap::from_iter(known.replicas.drain(..).chain(broker.replicas.clone()));
         known.replicas.extend(merged);
     }

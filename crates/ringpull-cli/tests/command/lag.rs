@@ -9,7 +9,7 @@ use crate::support::*;
 
 fn commit(mock: &Mock, queue_id: u32, offset: u64) {
     let mut admin = Admin::new(&Access::new(&mock.name_server()).unwrap());
-    let broker = mock.address(mock.broker("broker-a")).to_string();
+    let broker = admin.route("T").unwrap().brokers[0].address().clone();
     // A pull creates the group, as a commit does not.
     run(&mut against(mock, "tail -t T -g g")).succeeds();
     let request = Request::Commit {

@@ -6,7 +6,7 @@ use super::links::link_of;
 use super::slot::Slot;
 use crate::allocation::{AllocationError, Share};
 use crate::assignment::{Assignment, Notice};
-use crate::call::{Millis, Unsent};
+use crate::call::{Destination, Millis, Unsent};
 use crate::group::{self, Peer};
 use crate::tables::Storage;
 use crate::wire::{Request, Subscription};
@@ -35,16 +35,16 @@ impl<S: Storage> group::Effects for GroupEffects<'_, '_, S> {
     fn send(
         &mut self,
         peer: Peer,
-        address: &str,
+        to: &Destination<'_>,
         opaque: Option<i32>,
         request: &Request<'_>,
     ) -> Result<(), Unsent> {
         let name_servers = self.io.config().name_servers;
-        let address = match peer {
-            Peer::NameServer(index) => name_servers.get(usize::from(index)).ok_or(Unsent)?,
-            _ => address,
-        };
-        self.io.send(peer, address, opaque, request)
+        let mut to = *to;
+        if let Peer::NameServer(index) = peer {
+            to.address = name_servers.get(usize::from(index)).ok_or(Unsent)?;
+        }
+        self.io.send(peer, &to, opaque, request)
     }
 
     fn suspect(&mut self, peer: Peer, since: Millis) {

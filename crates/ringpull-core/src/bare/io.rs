@@ -3,7 +3,7 @@
 use super::config::PollConfig;
 use super::links::{Links, Unwritten};
 use super::{Event, Handler, Message, Outcome};
-use crate::call::{Millis, Peer, Unsent};
+use crate::call::{Destination, Millis, Peer, Unsent};
 use crate::wire::Request;
 
 pub(super) struct Io<'a> {
@@ -49,11 +49,11 @@ impl<'a> Io<'a> {
     pub(super) fn send(
         &mut self,
         peer: Peer,
-        address: &str,
+        to: &Destination<'_>,
         opaque: Option<i32>,
         request: &Request<'_>,
     ) -> Result<(), Unsent> {
-        let sent = self.links.send(peer, address, opaque, &|envelope, out| {
+        let sent = self.links.send(peer, to, opaque, &|envelope, out| {
             request.encode(envelope, out)
         });
         if sent == Err(Unwritten::TooLarge) {

@@ -4,7 +4,7 @@ use core::mem::{replace, take};
 
 use super::buffer::{PerLink, SendBuffer, drop_front};
 use super::{Closed, Network};
-use crate::call::{Millis, NEVER, Peer};
+use crate::call::{Destination, Millis, NEVER, Peer};
 pub(super) use crate::send::Unwritten;
 use crate::wire::{self, Envelope, Signer};
 
@@ -146,17 +146,19 @@ impl<'a> Links<'a> {
     pub(super) fn send(
         &mut self,
         peer: Peer,
-        address: &str,
+        to: &Destination<'_>,
         opaque: Option<i32>,
-        encode: &dyn Fn(Envelope<'a>, &mut SendBuffer<'_>) -> Encoded,
+        encode: &dyn Fn(Envelope<'_>, &mut SendBuffer<'_>) -> Encoded,
     ) -> Result<(), Unwritten> {
         let (link, server) = place(peer);
-        self.open(link, server, address)
+        self.open(link, server, to.address)
             .ok_or(Unwritten::Unreachable)?;
         let envelope = Envelope {
             opaque: opaque.unwrap_or(0),
             oneway: opaque.is_none(),
-            signer: self.signer.filter(|_| link > 0),
+            // A name server ignores the signature, and a proxy in its place wants one.
+            signer: self.signer,
+            broker: to.broker,
             namespace: "",
         };
         self.append(peer, &|out| encode(envelope, out))

@@ -101,13 +101,9 @@ impl<'a, 'o, S: Storage> QueueEffects<'a, 'o, S> {
 impl<S: Storage> pull::Effects for QueueEffects<'_, '_, S> {
     fn send(&mut self, replica: u8, opaque: i32, request: &Request<'_>) -> Result<(), Unsent> {
         let broker = self.key.broker;
-        let address = self.group.address(broker, replica).ok_or(Unsent)?;
-        self.io.send(
-            Peer::Broker(broker, replica),
-            address,
-            Some(opaque),
-            request,
-        )
+        let to = self.group.destination(broker, replica).ok_or(Unsent)?;
+        self.io
+            .send(Peer::Broker(broker, replica), &to, Some(opaque), request)
     }
 
     fn send_copy(&mut self, opaque: i32, copy: &RetryCopy<'_>) -> Result<(), Uncopied> {

@@ -12,6 +12,7 @@ use crate::group::{self, Group, Peer};
 use crate::pull::{self, Ending};
 use crate::tables::Storage;
 use crate::wire::code::response;
+use crate::wire::proxy;
 use crate::wire::{Error, FactReader, Format, FrameWriter, Head, Header, RecordHead, Reply};
 
 /// What the next bytes are.
@@ -96,6 +97,8 @@ impl<S: Storage> Reading<S> {
                     FrameWriter::new(out, head).finish()
                 });
             }
+        } else if matches!(peer, Peer::Broker(..)) && proxy::is_stray(header) {
+            // The request that it was meant for times out.
         } else if let (true, Addressee::Queue(slot)) = (header.is_response(), Addressee::of(opaque))
         {
             let Some(queue) = &mut machines.queue(slot) else {

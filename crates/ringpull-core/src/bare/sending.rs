@@ -5,7 +5,7 @@ use super::buffer::Window;
 use super::driver::{Driver, Place, Step};
 use super::links::{Links, Unwritten, link_of};
 use super::outbox::Outbox;
-use crate::call::{MASTER, Millis, Peer, Unsent};
+use crate::call::{Destination, MASTER, Millis, Peer, Unsent};
 use crate::cluster::RouteReading;
 use crate::send::{Attempt, Effects, Receipt, SendError, SendStorage, Sender};
 use crate::tables::Storage;
@@ -65,10 +65,15 @@ impl Effects for SendEffects<'_> {
         };
         let address = self.name_servers.get(usize::from(index)).ok_or(Unsent)?;
         // As a `Request` it would bring all of a consumer's into a firmware that only publishes.
-        let sent = self.links.send(peer, address, Some(opaque), &|_, out| {
+        let to = Destination {
+            broker: "",
+            address,
+        };
+        let sent = self.links.send(peer, &to, Some(opaque), &|envelope, out| {
             let head = Head::request(Format::Binary, request::ROUTE, opaque);
             let mut frame = FrameWriter::new(out, head);
             frame.field("topic", topic);
+            envelope.seal(&mut frame);
             frame.finish()
         });
         sent.map_err(|_| Unsent)
@@ -81,7 +86,10 @@ impl Effects for SendEffects<'_> {
         let payload = payload.ok_or(Unwritten::TooLarge)?;
         self.links.send(
             Peer::Broker(attempt.broker, MASTER),
-            attempt.address,
+            &Destination {
+                broker: "",
+                address: attempt.address,
+            },
             Some(attempt.opaque),
             &|envelope, out| payload.encode(attempt, envelope, out),
         )

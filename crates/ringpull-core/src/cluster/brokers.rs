@@ -1,6 +1,6 @@
 //! The brokers in our routes, known by small indexes, with their replicas' addresses.
 
-use crate::call::{Peer, Replicas};
+use crate::call::{Destination, Peer, Replicas};
 use crate::storage::{Full, List};
 use crate::tables::{MAX_BROKERS, Storage};
 use crate::text::Text;
@@ -109,12 +109,17 @@ impl<S: Storage, B: Default, R: Default> Brokers<S, B, R> {
         Some(index as u16)
     }
 
-    /// The address of a broker's replica. That of any other peer is not known here.
-    pub(crate) fn address(&self, peer: Peer) -> Option<&str> {
+    /// The name and address of a broker's replica. Those of any other peer are not known here.
+    #[cfg_attr(target_os = "none", inline(never))]
+    pub(crate) fn destination(&self, peer: Peer) -> Option<Destination<'_>> {
         let Peer::Broker(broker, replica) = peer else {
             return None;
         };
-        self.get(broker)?.address(replica)
+        let broker = self.get(broker)?;
+        Some(Destination {
+            broker: broker.name(),
+            address: broker.address(replica)?,
+        })
     }
 
     pub(crate) fn replica_mut(&mut self, peer: Peer) -> Option<&mut R> {

@@ -55,6 +55,11 @@ impl Lookup {
         };
     }
 
+    /// The topic that is being asked about.
+    pub(crate) fn topic(&self) -> Option<u16> {
+        self.round.map(|round| round.topic)
+    }
+
     /// The name server that last gave a route.
     pub(crate) fn preferred(&self) -> Peer {
         Peer::NameServer(self.preferred)

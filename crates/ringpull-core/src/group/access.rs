@@ -8,7 +8,7 @@
 use super::effects::Refusal;
 use crate::call::{Millis, NEVER, on_grid};
 use crate::wire::code::response;
-use crate::wire::{Header, Reply, TopicKind};
+use crate::wire::{Header, Reply, TopicKind, proxy};
 
 /// How often a broker that refuses is asked again.
 pub(super) const RECHECK_MS: Millis = 3000;
@@ -28,7 +28,8 @@ fn next_ban_check(now: Millis) -> Millis {
 pub(super) fn classify(header: &Header<'_>) -> Option<Refusal> {
     let remark = header.remark();
     let says = |words: &[&str]| remark.contains_any(words);
-    let is_access = header.code() == response::NO_PERMISSION || says(&["AclException"]);
+    let is_access =
+        proxy::broker_code(header) == response::NO_PERMISSION || says(&["AclException"]);
     Some(match header.code() {
         response::GROUP_NOT_FOUND => Refusal::Group,
         response::BAD_SUBSCRIPTION => Refusal::Filter,

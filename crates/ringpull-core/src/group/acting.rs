@@ -81,7 +81,7 @@ impl<S: Storage> ActingMasters<S> {
                 && let Some(broker) = brokers.get(doubt.broker)
                 && let Ok(topic) = S::Name::try_concat(&[ROLES_TOPIC_PREFIX, broker.name()])
             {
-                let call = caller.call(name_server, None, &Request::Route { topic: &topic });
+                let call = caller.call(name_server, brokers, &Request::Route { topic: &topic });
                 doubt.exchange.begin(call);
             }
         }

@@ -88,19 +88,24 @@ impl Checker {
             let part;
             (part, replica) = judges.find_map(|part| {
                 let replica = joined_replica(brokers.get(part.broker)?)?;
-                wake.reached(part.access.due()).then_some((part, replica))
+                // No ban shows through a proxy, so a broker that allows is not asked again.
+                let is_final =
+                    caller.is_behind_proxy && part.access.state() == AccessState::Allowed;
+                (!is_final && wake.reached(part.access.due())).then_some((part, replica))
             })?;
-            let topic = topic.name();
+            let (subscription, topic) = (topic.subscription(), topic.name());
             broker = part.broker;
             (question, request) = match part.access.state() {
                 AccessState::AskingKind => (Question::Kind, Request::TopicConfig { topic }),
+                _ if caller.is_behind_proxy => {
+                    (Question::Access, Request::knock(group, subscription))
+                }
                 _ => (Question::Access, Request::CheckAccess { group, topic }),
             };
         }
         (self.topic, self.broker, self.question) = (index, broker, question);
         let peer = Peer::Broker(broker, replica);
-        self.exchange
-            .begin(caller.call(peer, brokers.address(peer), &request));
+        self.exchange.begin(caller.call(peer, brokers, &request));
         Some(())
     }
 
@@ -122,10 +127,8 @@ impl Checker {
         match (self.question, header.code()) {
             (Question::Filter, _) if S::IS_HOST => self.filter_judged(topic, header, now),
             (Question::Kind, response::TOPIC_NOT_FOUND) => self.unanswered(topic, now),
-            (Question::Kind, response::UNSUPPORTED) => {
-                self.kind_learned(topic, TopicKind::Plain, now)
-            }
-            // ACL 2.0 tells only a user who has the right to get.
+            // A proxy does not pass the question on, and ACL 2.0 tells only a user who has the right to
+            // get. A 4.9 broker, which has one kind, is not asked.
             (Question::Kind, _) => self.kind_learned(topic, TopicKind::Unknown, now),
             _ => {
                 let access = topic.route.access_mut(self.broker);

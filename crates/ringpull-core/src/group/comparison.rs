@@ -38,11 +38,8 @@ impl Comparison {
             shared.find_map(|(index, broker)| Some(Peer::Broker(index, joined_replica(broker)?)));
         if let Some(peer) = peer.filter(|_| self.exchange.is_ready(wake)) {
             let group = &caller.identity.group;
-            self.exchange.begin(caller.call(
-                peer,
-                brokers.address(peer),
-                &Request::Connections { group },
-            ));
+            self.exchange
+                .begin(caller.call(peer, brokers, &Request::Connections { group }));
         }
     }
 

@@ -2,20 +2,19 @@
 
 use crate::allocation::{AllocationError, Share};
 use crate::assignment::{Assignment, Notice};
-use crate::call::{Millis, Peer, Unsent};
+use crate::call::{Destination, Millis, Peer, Unsent};
 use crate::wire;
 use crate::wire::{Request, Subscription};
 
 /// The driver's side of the group.
 pub trait Effects {
-    /// Sends a request. `address` is that of a broker, and empty for a name server. No reply
-    /// follows if there is no `opaque`.
+    /// Sends a request. No reply follows if there is no `opaque`.
     ///
-    /// For [`Peer::LocalStore`] it is the name of the queue's broker.
+    /// For [`Peer::LocalStore`], `to` has only the name of the queue's broker.
     fn send(
         &mut self,
         peer: Peer,
-        address: &str,
+        to: &Destination<'_>,
         opaque: Option<i32>,
         request: &Request<'_>,
     ) -> Result<(), Unsent>;

@@ -3,6 +3,9 @@
 //! ```text
 //! Out ─ a heartbeat is answered → Joined ─ a failure, a lost connection, or we unregister → Out
 //! ```
+//!
+//! A proxy keeps one list for all brokers, with an entry for each connection that beats. So behind one a
+//! single replica, the *speaker*, has heartbeats, and the others follow its standing.
 
 use crate::call::{Exchange, Millis, Peer, Wake};
 use crate::cluster;
@@ -43,6 +46,10 @@ pub(super) enum Change {
     BeganFailing,
 }
 
+/// How a replica stands: our membership, and whether its heartbeats fail.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Standing(Membership, bool);
+
 #[derive(Default)]
 pub(super) struct Heartbeat {
     pub(super) exchange: Exchange<Peer>,
@@ -59,6 +66,19 @@ impl Heartbeat {
     /// The next one goes at once, unless the replica is failing.
     pub(super) fn hasten(&mut self) {
         self.is_outdated = true;
+    }
+
+    pub(super) fn standing(&self) -> Standing {
+        Standing(self.membership, self.exchange.is_failing())
+    }
+
+    /// Takes on the speaker's standing, and returns whether that is news. Should this replica become the
+    /// speaker, it beats at once.
+    pub(super) fn follow(&mut self, speaker: Standing) -> bool {
+        let is_news = self.standing() != speaker;
+        self.membership = speaker.0;
+        self.exchange.follow(speaker.1);
+        is_news
     }
 
     /// A broker lists a member for as long as the connection of its heartbeats lasts.

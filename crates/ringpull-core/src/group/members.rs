@@ -11,6 +11,8 @@ use crate::wire::{Locks, Request};
 
 /// The broker's notice of a change is best effort.
 const REBALANCE_MS: Millis = 10_000;
+/// A proxy sends no such notice.
+const UNANNOUNCED_REBALANCE_MS: Millis = 1000;
 /// Small enough for a small send buffer.
 const FENCES_PER_UNLOCK: u32 = 8;
 
@@ -44,11 +46,20 @@ impl MemberQuery {
         self.is_outdated = true;
     }
 
+    /// The next round begins at once.
+    pub(super) fn hasten_round(&mut self) {
+        self.next_round = 0;
+    }
+
     /// Whether it is time to rebalance although no change has been announced.
-    pub(super) fn is_round_due(&mut self, wake: &mut Wake) -> bool {
+    pub(super) fn is_round_due(&mut self, is_behind_proxy: bool, wake: &mut Wake) -> bool {
         let is_due = self.next_round <= wake.now;
         if is_due {
-            self.next_round = wake.now + REBALANCE_MS;
+            self.next_round = wake.now
+                + match is_behind_proxy {
+                    true => UNANNOUNCED_REBALANCE_MS,
+                    false => REBALANCE_MS,
+                };
         }
         wake.at(self.next_round);
         is_due
@@ -71,11 +82,8 @@ impl MemberQuery {
         });
         if let Some(peer) = peer.filter(|_| self.exchange.is_ready(wake)) {
             let group = &caller.identity.group;
-            self.exchange.begin(caller.call(
-                peer,
-                brokers.address(peer),
-                &Request::Members { group },
-            ));
+            self.exchange
+                .begin(caller.call(peer, brokers, &Request::Members { group }));
             self.is_outdated = false;
         }
     }
@@ -141,7 +149,7 @@ pub(super) fn clear_fences_of_departed<S: Storage>(
                     broker: topic.route.broker_name(brokers, broker).unwrap_or(""),
                     queue_ids: (first, count),
                 });
-                caller.unlock(peer, brokers.address(peer), &request);
+                caller.unlock(peer, brokers, &request);
                 position += count;
             }
         }

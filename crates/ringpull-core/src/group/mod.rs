@@ -59,13 +59,14 @@ use self::topic::Topic;
 use self::topic_route::{Attention, BrokerQueues, State as RouteState};
 use crate::assignment::{Assignment, Identity, Notice, QueueKey};
 pub use crate::call::Peer;
-use crate::call::{Call, Exchange, MASTER, Millis, NEVER, Replicas, Wake};
+use crate::call::{Call, Destination, Exchange, MASTER, Millis, NEVER, Replicas, Wake};
 use crate::cluster::{BrokerRoute, Lookup, Miss, Route};
 use crate::options::StartFrom;
 use crate::settings::{Exclusion, START_BOUND_MS, Settings};
 use crate::storage::{Full, List};
 use crate::tables::{MAX_TOPICS, Storage};
 use crate::wire::code::{request, response};
+use crate::wire::proxy;
 use crate::wire::{
     ConsumeFrom, Facts, Header, Reply, Request, Subscription, Subscriptions, TopicKind,
 };
@@ -94,6 +95,7 @@ macro_rules! caller {
             now: $now,
             settings: &$group.settings,
             identity: &$group.identity,
+            is_behind_proxy: $group.is_behind_proxy,
             sequence: &mut $group.sequence,
             effects: $effects,
         }
@@ -139,6 +141,10 @@ pub struct Group<S: Storage> {
     member_query: MemberQuery,
     comparison: Comparison,
     pace: Pace,
+    /// The last route came from a proxy.
+    is_behind_proxy: bool,
+    /// Behind a proxy, the replica that has the heartbeats.
+    speaker: Option<Peer>,
 }
 
 /// What the user, the servers and the queue machines tell the group.
@@ -168,6 +174,8 @@ impl<S: Storage> Group<S> {
             member_query: MemberQuery::default(),
             comparison: Comparison::default(),
             pace: Pace::default(),
+            is_behind_proxy: false,
+            speaker: None,
         }
     }
 
@@ -362,7 +370,10 @@ impl<S: Storage> Group<S> {
     }
 
     /// Sends a broker a heartbeat now, because it does not seem to know us.
-    pub fn handle_heartbeat_wanted(&mut self, broker: u16) {
+    pub fn handle_heartbeat_wanted(&mut self, mut broker: u16) {
+        if let Some(Peer::Broker(speaker, _)) = self.speaker {
+            broker = speaker;
+        }
         if let Some(broker) = self.brokers.get_mut(broker) {
             broker
                 .replicas_mut()
@@ -459,9 +470,15 @@ impl<S: Storage> Group<S> {
         Some((broker.name(), broker.replica_ids()))
     }
 
-    /// The address of a broker's replica.
-    pub fn address(&self, broker: u16, replica: u8) -> Option<&str> {
-        self.brokers.address(Peer::Broker(broker, replica))
+    /// The name of a broker, and the address of its replica.
+    pub fn destination(&self, broker: u16, replica: u8) -> Option<Destination<'_>> {
+        self.brokers.destination(Peer::Broker(broker, replica))
+    }
+
+    /// Whether the addresses that were given as name servers' are those of proxies. That is known before
+    /// any broker is.
+    pub fn is_behind_proxy(&self) -> bool {
+        self.is_behind_proxy
     }
 
     /// For each broker in the retry topic's route, how many of its queues the group reads.
@@ -572,11 +589,23 @@ impl<S: Storage> Group<S> {
         };
         if self.lookup.exchange.awaits(opaque) {
             let miss = match code {
-                Some(response::SUCCESS) => return Some(Content::Route(Default::default())),
+                Some(response::SUCCESS) => {
+                    self.is_behind_proxy = header.is_some_and(proxy::is_from_proxy);
+                    return Some(Content::Route(Default::default()));
+                }
                 Some(response::TOPIC_NOT_FOUND) => Miss::Unknown,
                 _ => Miss::NoAnswer,
             };
-            if matches!(miss, Miss::NoAnswer) && self.lookup.was_working() {
+            // Unlike a name server, a proxy checks who asks for a route.
+            let checked = header.filter(|it| S::IS_HOST && proxy::is_from_proxy(it));
+            if let Some(refusal) = checked.and_then(access::classify) {
+                let topic = self
+                    .lookup
+                    .topic()
+                    .and_then(|index| self.subscription(index));
+                let topic = topic.map(|it| it.topic);
+                effects.report(Event::Refused { refusal, topic });
+            } else if matches!(miss, Miss::NoAnswer) && self.lookup.was_working() {
                 effects.report(failure("route"));
             }
             self.route_missed(now, miss, effects);
@@ -757,7 +786,8 @@ impl<S: Storage> Group<S> {
 
     fn ask_route(&mut self, now: Millis, topic: u16, peer: Peer, effects: &mut impl Effects) {
         if let Some(topic) = self.topics.get(usize::from(topic)).map(Topic::name) {
-            let call = caller!(self, now, effects).call(peer, None, &Request::Route { topic });
+            let call =
+                caller!(self, now, effects).call(peer, &self.brokers, &Request::Route { topic });
             self.lookup.exchange.begin(call);
         }
     }
@@ -815,6 +845,9 @@ impl<S: Storage> Group<S> {
                 true => Attention::Troubled,
                 false => Attention::Watching,
             }
+        } else if is_retry && self.is_behind_proxy {
+            // No heartbeat makes the retry topic there, so it comes to each broker with the first retry.
+            Attention::Watching
         } else if is_retry {
             Attention::CoveredRetry
         } else {
@@ -918,7 +951,8 @@ impl<S: Storage> Group<S> {
     ) -> Result<(), Full> {
         while let Some(replica) = self.brokers.get_mut(broker).ok_or(Full)?.approach(listed)? {
             self.handle_disconnect(Peer::Broker(broker, replica));
-            effects.replica_moved(broker, replica, self.address(broker, replica));
+            let address = self.destination(broker, replica).map(|it| it.address);
+            effects.replica_moved(broker, replica, address);
         }
         Ok(())
     }
@@ -957,15 +991,34 @@ impl<S: Storage> Group<S> {
             },
         };
         let (caller, mut is_listed) = (caller!(self, wake.now, effects), false);
+        // The speaker stays for as long as it is in a route: its connection is the one that is listed.
+        self.speaker.take_if(|_| !self.is_behind_proxy);
+        let mut standing = self
+            .speaker
+            .and_then(|it| Some(self.brokers.replica_mut(it)?.standing()));
         for (index, broker) in (0..).zip(self.brokers.iter_mut()) {
             for (replica, address, heartbeat) in broker.replicas_mut() {
+                let peer = Peer::Broker(index, replica);
+                match standing {
+                    _ if !self.is_behind_proxy => {}
+                    None => (self.speaker, standing) = (Some(peer), Some(heartbeat.standing())),
+                    Some(standing) if self.speaker != Some(peer) => {
+                        if heartbeat.follow(standing) {
+                            wake.at(wake.now);
+                        }
+                        continue;
+                    }
+                    Some(_) => {}
+                }
                 is_listed |= heartbeat.is_joined();
                 if heartbeat.poll(is_leaving, wake) {
-                    heartbeat.exchange.begin(caller.call(
-                        Peer::Broker(index, replica),
-                        Some(address),
-                        &request,
-                    ));
+                    let to = Destination {
+                        broker: "",
+                        address,
+                    };
+                    heartbeat
+                        .exchange
+                        .begin(caller.call_at(peer, &to, &request));
                 }
             }
         }
@@ -981,7 +1034,7 @@ impl<S: Storage> Group<S> {
 
     /// The first heartbeat creates the retry topic on a broker, so its route is about to change.
     fn joined(&mut self, now: Millis, peer: Peer) {
-        self.rebalance_all();
+        self.member_query.hasten_round();
         if let Peer::Broker(broker, _) = peer
             && let Some(retry) = self
                 .topics
@@ -1094,7 +1147,7 @@ impl<S: Storage> Group<S> {
     }
 
     fn poll_rebalance(&mut self, wake: &mut Wake, effects: &mut impl Effects) {
-        if self.member_query.is_round_due(wake) {
+        if self.member_query.is_round_due(self.is_behind_proxy, wake) {
             self.rebalance_all();
         }
         for (index, topic) in self.topics.iter_mut().enumerate().rev() {

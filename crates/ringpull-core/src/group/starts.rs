@@ -6,7 +6,7 @@ use super::heartbeat::{Brokers, is_unreachable};
 use super::last::{Circumstances, Names, Readiness};
 use super::topic::Topic;
 use super::topic_route::State as RouteState;
-use crate::call::{Exchange, Peer, Wake};
+use crate::call::{Destination, Exchange, Peer, Wake};
 use crate::tables::Storage;
 use crate::wire::{Facts, Reply};
 
@@ -72,17 +72,20 @@ impl Starter {
         let request = topic.start.request(&topic.route, names);
         self.topic = index;
         if topic.start.is_unlocking() {
-            caller.unlock(peer, brokers.address(peer), &request);
+            caller.unlock(peer, brokers, &request);
             topic.start.unlocked();
         } else if matches!(peer, Peer::LocalStore) {
-            self.exchange.begin(caller.call(peer, Some(name), &request));
+            let to = Destination {
+                broker: name,
+                address: "",
+            };
+            self.exchange.begin(caller.call_at(peer, &to, &request));
         } else if is_unreachable(broker) {
             // Each topic would wait out the same silence.
             self.answered(caller, topic, None, None);
             wake.at(wake.now);
         } else {
-            self.exchange
-                .begin(caller.call(peer, brokers.address(peer), &request));
+            self.exchange.begin(caller.call(peer, brokers, &request));
         }
         Some(())
     }

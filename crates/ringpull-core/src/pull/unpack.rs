@@ -96,7 +96,7 @@ pub(super) fn offset_count(head: &RecordHead, properties: Properties<'_>) -> Opt
     if !head.is_inner_batch() {
         return Some(1);
     }
-    let count = Str::from(properties.get_str(property::INNER_NUM)?).number()?;
+    let count = Str::new(properties.get(property::INNER_NUM)?, false).number()?;
     u32::try_from(count)
         .ok()
         .filter(|&count| count > 0)

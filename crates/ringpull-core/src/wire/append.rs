@@ -1,4 +1,4 @@
-use super::{Digits, Error};
+use super::{Digits, Error, target::decimal};
 use crate::storage::List;
 
 /// Appends to a buffer, all or nothing.
@@ -64,7 +64,7 @@ impl<'b, B: List<u8>> Appender<'b, B> {
     }
 
     pub(super) fn put_number(&mut self, number: i64) {
-        self.put(Digits::new().format(number).as_bytes());
+        self.put(decimal(&mut Digits::new(), number));
     }
 
     /// Overwrites bytes that were written as a placeholder.

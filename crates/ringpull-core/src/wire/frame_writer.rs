@@ -3,6 +3,7 @@ use super::{
     append::Appender,
     header::{ONEWAY_FLAG, RESPONSE_FLAG},
     sign::SIGNATURE_FIELD,
+    target::decimal,
 };
 use crate::storage::List;
 
@@ -121,9 +122,14 @@ impl<'b, B: List<u8>> FrameWriter<'b, B> {
     /// Adds a field, unless `value` is empty: a broker would drop it and then refuse the signature.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn field(&mut self, name: &str, value: &str) -> &mut Self {
+        self.bytes(name, value.as_bytes())
+    }
+
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    fn bytes(&mut self, name: &str, value: &[u8]) -> &mut Self {
         if !value.is_empty() {
             let value_at = self.begin_field(name);
-            self.value(value.as_bytes());
+            self.value(value);
             self.end_field(value_at);
         }
         self
@@ -132,7 +138,7 @@ impl<'b, B: List<u8>> FrameWriter<'b, B> {
     /// Adds a field that holds an integer.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn number(&mut self, name: &str, value: i64) -> &mut Self {
-        self.field(name, Digits::new().format(value))
+        self.bytes(name, decimal(&mut Digits::new(), value))
     }
 
     /// Adds a field that holds an offset, which the protocol limits to 63 bits.

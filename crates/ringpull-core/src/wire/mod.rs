@@ -37,6 +37,7 @@ pub(crate) mod plain;
 pub(crate) mod prefix;
 mod properties;
 pub mod property;
+pub(crate) mod proxy;
 pub(crate) mod readers;
 pub(crate) mod record;
 pub(crate) mod record_writer;

@@ -105,7 +105,7 @@ impl<T: Text> RouteReader<T> {
                 ([Brokers, _, Addresses, _], Key(id)) => self.replica = id.required_number()?,
                 ([Brokers, _, Addresses, _], Value(address)) => {
                     let replica = self.replica;
-                    match address.as_str() {
+                    match address.borrowed() {
                         Some(address) => on(RouteItem::Address { replica, address })?,
                         None => on(RouteItem::Address {
                             replica,

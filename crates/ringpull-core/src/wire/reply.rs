@@ -1,4 +1,4 @@
-use super::{Header, code::response};
+use super::{Header, code::response, proxy};
 
 /// The version that 5.0.0 brokers give.
 const BROKER_5: i32 = 413;
@@ -10,7 +10,7 @@ const HOPELESS_SEND_BACKS: &[&str] = &["_ILLEGAL", "_SIZE_EXCEEDED", "by offset 
 /// A number that is missing, malformed, negative or too large is `None`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Reply {
-    /// The [response code](super::code::response).
+    /// The [response code](super::code::response), as a broker would have given it.
     pub code: i32,
     /// The server's release, as [`Header::version`] gives it.
     pub server_version: i32,
@@ -54,7 +54,7 @@ impl Reply {
             "forbiddenType",
         ];
         let mut reply = Self {
-            code: header.code(),
+            code: proxy::broker_code(header),
             server_version: header.version(),
             is_reset: header.remark().is("OFFSET_RESET"),
             refuses_message: match header.code() {

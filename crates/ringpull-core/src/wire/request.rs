@@ -9,6 +9,8 @@ use crate::storage::List;
 
 /// The topic whose settings a broker copies when it creates one.
 const TEMPLATE_TOPIC: &str = "TBW102";
+/// Names the broker in any request but a send.
+pub const BROKER_FIELD: &str = "bname";
 /// A pull's flag: wait for a message if there is none.
 const PULL_HOLDS: i64 = 2;
 /// A pull's flag: filter by the request's own expression, so that no heartbeat is needed.
@@ -25,6 +27,9 @@ pub struct Envelope<'a> {
     pub signer: Option<&'a dyn Signer>,
     /// A cloud instance's `namespaceV2`, or empty text. Firmware sends none.
     pub namespace: &'a str,
+    /// The name of the broker that the request is for, or empty text. A proxy needs it to pass the
+    /// request on, and a broker ignores it.
+    pub broker: &'a str,
 }
 
 impl<'a> Envelope<'a> {
@@ -166,7 +171,21 @@ pub enum Request<'a> {
     },
 }
 
-impl Request<'_> {
+impl<'a> Request<'a> {
+    /// What serves as [`Request::CheckAccess`] behind a proxy, which would give that a filter and so make
+    /// it a real pull. This one names no queue, so the broker stops before it reads or tells of a reset.
+    /// By then it has created the group, which it needs to know before it stores an offset.
+    pub fn knock(group: &'a str, subscription: Subscription<'a>) -> Self {
+        Self::Pull {
+            group,
+            subscription,
+            queue_id: -1,
+            offset: 0,
+            max_messages: 1,
+            hold_ms: 0,
+        }
+    }
+
     /// The [request code](super::code::request).
     pub fn code(&self) -> i32 {
         match self {
@@ -197,9 +216,12 @@ impl Request<'_> {
 
     /// Appends the request as one frame with a binary header, or leaves `out` as it was.
     pub fn encode(&self, envelope: Envelope<'_>, out: &mut impl List<u8>) -> Result<(), Error> {
-        let head = Head::request(Format::Binary, self.code(), envelope.opaque);
+        let code = self.code();
+        let head = Head::request(Format::Binary, code, envelope.opaque);
         let mut frame = FrameWriter::new(out, head.oneway(envelope.oneway));
         self.write_fields(&mut frame);
+        let is_send = matches!(code, code::SEND | code::SEND_BATCH);
+        frame.field(if is_send { "n" } else { BROKER_FIELD }, envelope.broker);
         envelope.seal(&mut frame);
         frame.body_with(|out| self.write_body(out));
         frame.finish()

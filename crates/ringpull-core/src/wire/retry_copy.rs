@@ -1,6 +1,7 @@
 //! The copy of a failed message that the client itself sends to the retry or dead-letter topic.
 
 use super::properties::{NAME_END, VALUE_END};
+use super::target::decimal;
 use super::{Digits, Error, FrameWriter, Properties, Record, property, sys_flag};
 use crate::name::{DLQ_PREFIX, RETRY_PREFIX};
 use crate::storage::List;
@@ -60,7 +61,7 @@ impl Origin<'_> {
         put(self.broker.as_bytes());
         for number in &[self.queue_id.into(), self.offset.cast_signed()] {
             put(b" ");
-            put(Digits::new().format(*number).as_bytes());
+            put(decimal(&mut Digits::new(), *number));
         }
     }
 }
@@ -173,7 +174,7 @@ impl<'a> RetryCopy<'a> {
         }
         if let Some(level) = self.delay_level {
             let mut digits = Digits::new();
-            add(property::DELAY, digits.format(i64::from(level)).as_bytes());
+            add(property::DELAY, decimal(&mut digits, level.into()));
         }
         for (name, value) in properties {
             if !STALE.split(|&byte| byte == b' ').any(|stale| stale == name) {

@@ -1,7 +1,7 @@
 use core::fmt::{self, Write};
 
-use super::Error;
 use super::cursor::Cursor;
+use super::{Error, HAS_OS};
 use crate::text::Text;
 
 /// Text from the wire, which may still hold JSON escapes.
@@ -15,7 +15,7 @@ pub struct Str<'a> {
 
 impl<'a> Str<'a> {
     #[inline]
-    pub(super) const fn new(raw: &'a [u8], escaped: bool) -> Self {
+    pub(crate) const fn new(raw: &'a [u8], escaped: bool) -> Self {
         Self { raw, escaped }
     }
 
@@ -55,10 +55,16 @@ impl<'a> Str<'a> {
         str::from_utf8(self.as_bytes()?).ok()
     }
 
+    /// The text, where that spares a copy. Firmware always copies, character by character, and so needs
+    /// no `str::from_utf8`, which takes 600 bytes of flash with its table.
+    pub(super) fn borrowed(&self) -> Option<&'a str> {
+        HAS_OS.then(|| self.as_str())?
+    }
+
     /// Copies the text, with escapes resolved. Fails with [`Error::Full`] if it does not fit.
     pub(crate) fn to_text<T: Text>(self) -> Result<T, Error> {
         let mut text = T::default();
-        match self.as_str() {
+        match self.borrowed() {
             Some(plain) => text.try_push_str(plain)?,
             None => {
                 for char in self.chars() {
@@ -168,6 +174,7 @@ impl Iterator for Chars<'_> {
         let char = match rest.array()? {
             [b'\\'] if self.0.escaped => unescape(&mut rest),
             [ascii @ ..0x80] => Some(ascii.into()),
+            [first] if !HAS_OS => plain_char(first, &mut rest),
             [first] => {
                 // The first byte of a character has as many leading ones as the character has bytes.
                 let bytes = raw.get(..first.leading_ones() as usize).unwrap_or(raw);
@@ -180,6 +187,19 @@ impl Iterator for Chars<'_> {
         self.0.raw = rest.0;
         Some(char.unwrap_or(char::REPLACEMENT_CHARACTER))
     }
+}
+
+/// Reads the rest of a character of several bytes, without `str::from_utf8`.
+fn plain_char(first: u8, rest: &mut Cursor<'_>) -> Option<char> {
+    let len = first.leading_ones();
+    let mut code = u32::from(first) & (0xFF >> len);
+    for _ in 1..len.min(4) {
+        let [next @ 0x80..0xC0, tail @ ..] = rest.0 else {
+            return None;
+        };
+        (code, rest.0) = (code << 6 | u32::from(next & 0x3F), tail);
+    }
+    char::from_u32(code).filter(|char| len > 1 && char.len_utf8() as u32 == len)
 }
 
 /// Reads what follows a backslash, joining a surrogate pair.
@@ -221,4 +241,26 @@ pub(super) fn escape_unit(rest: &mut Cursor<'_>) -> Result<Option<u32>, Error> {
         _ => return Err(Error::JsonEscape),
     };
     Ok(Some(byte.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn firmware_reads_the_same_characters_as_a_host() {
+        let edges = [0x00, 0x7F, 0x80, 0x8F, 0x90, 0x9F, 0xA0, 0xBF, 0xC0];
+        for first in 0x80..=0xFF {
+            for (second, third) in edges.iter().flat_map(|&it| edges.map(|next| (it, next))) {
+                let bytes = [first, second, third, 0xBF];
+                let chunk = bytes.utf8_chunks().next();
+                let wanted = chunk.and_then(|it| it.valid().chars().next());
+                assert_eq!(
+                    plain_char(first, &mut Cursor(&bytes[1..])),
+                    wanted,
+                    "{bytes:x?}"
+                );
+            }
+        }
+    }
 }

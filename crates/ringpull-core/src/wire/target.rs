@@ -49,6 +49,15 @@ pub(crate) type Digits = itoa::Buffer;
 #[cfg(target_os = "none")]
 pub(crate) type Digits = PlainDigits;
 
+/// `number` in decimal, for a caller that needs no `str`. Firmware would have to check one.
+#[inline(always)]
+pub(crate) fn decimal(room: &mut Digits, number: i64) -> &[u8] {
+    #[cfg(not(target_os = "none"))]
+    return room.format(number).as_bytes();
+    #[cfg(target_os = "none")]
+    return room.bytes(number);
+}
+
 /// `itoa` takes 400 bytes of flash, to write two digits at a time.
 #[cfg(any(test, target_os = "none"))]
 pub(crate) struct PlainDigits([u8; 20]);
@@ -59,8 +68,12 @@ impl PlainDigits {
         Self([0; 20])
     }
 
-    #[inline(never)]
     pub(crate) fn format(&mut self, number: i64) -> &str {
+        str::from_utf8(self.bytes(number)).unwrap_or_default()
+    }
+
+    #[inline(never)]
+    fn bytes(&mut self, number: i64) -> &[u8] {
         let (mut rest, mut start) = (number.unsigned_abs(), self.0.len());
         for place in self.0.iter_mut().rev() {
             if rest == 0 && start < 20 {
@@ -70,7 +83,7 @@ impl PlainDigits {
             }
             (*place, rest, start) = (b'0' + (rest % 10) as u8, rest / 10, start - 1);
         }
-        str::from_utf8(self.0.get(start..).unwrap_or_default()).unwrap_or_default()
+        self.0.get(start..).unwrap_or_default()
     }
 }
 

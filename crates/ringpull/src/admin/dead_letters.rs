@@ -12,6 +12,7 @@ use super::requests::{Admin, PAGE_RECORDS};
 use super::route::Queue;
 use super::unpack::{Stored, Unpacker, Unreadable, id_of};
 use crate::transport::blocking::access::TOOLS_GROUP;
+use crate::transport::blocking::endpoint::Endpoint;
 use crate::transport::blocking::error::Result;
 use crate::transport::blocking::route::Broker;
 
@@ -19,7 +20,7 @@ use crate::transport::blocking::route::Broker;
 #[derive(Debug)]
 pub struct DeadQueue {
     queue: Queue,
-    address: String,
+    address: Endpoint,
     held: Range<u64>,
     marks: Marks,
 }
@@ -79,7 +80,7 @@ impl DeadQueue {
     }
 
     /// The address of its broker.
-    pub fn address(&self) -> &str {
+    pub fn address(&self) -> &Endpoint {
         &self.address
     }
 

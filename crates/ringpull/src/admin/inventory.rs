@@ -13,6 +13,7 @@ use super::code;
 use super::json::{entries, items, text};
 use super::requests::{Admin, json_of};
 use crate::transport::blocking::client::Response;
+use crate::transport::blocking::endpoint::Endpoint;
 use crate::transport::blocking::error::{Error, Result};
 
 /// What 5.x gives at most by default.
@@ -86,7 +87,7 @@ impl Listing {
     fn fetch<T>(
         &self,
         admin: &mut Admin,
-        broker: &str,
+        broker: &Endpoint,
         read: impl Fn(&Value, &str, &Value) -> T,
     ) -> Result<BTreeMap<String, T>> {
         let (mut found, mut version, mut restarts) = (BTreeMap::new(), String::new(), 0);
@@ -123,19 +124,22 @@ impl Listing {
 }
 
 /// Every topic of a broker.
-pub fn topic_names(admin: &mut Admin, broker: &str) -> Result<Vec<String>> {
+pub fn topic_names(admin: &mut Admin, broker: &Endpoint) -> Result<Vec<String>> {
     let table = TOPICS.fetch(admin, broker, |_, _, _| ())?;
     Ok(table.into_keys().collect())
 }
 
 /// The topics that a broker made for itself, some of which are named after it or its cluster.
-pub fn system_topics(admin: &mut Admin, broker: &str) -> Result<BTreeSet<String>> {
+pub fn system_topics(admin: &mut Admin, broker: &Endpoint) -> Result<BTreeSet<String>> {
     let json = json_of(admin.call_raw(broker, code::SYSTEM_TOPICS, &[])?)?;
     Ok((items(&json["topicList"]).map(|name| text(name).to_owned())).collect())
 }
 
 /// Every group of a broker. 5.x can be asked for just one, but creates it if it is missing.
-pub fn group_configs(admin: &mut Admin, broker: &str) -> Result<BTreeMap<String, GroupConfig>> {
+pub fn group_configs(
+    admin: &mut Admin,
+    broker: &Endpoint,
+) -> Result<BTreeMap<String, GroupConfig>> {
     GROUPS.fetch(admin, broker, |page, name, entry| {
         let bans = entries(&page["forbiddenTable"][name]);
         let bans = bans.filter(|(_, bits)| bits.as_u64().unwrap_or(0) & FORBIDS_READING != 0);
@@ -151,7 +155,7 @@ pub fn group_configs(admin: &mut Admin, broker: &str) -> Result<BTreeMap<String,
 
 /// Every stored offset. Asked for one group's, a broker searches all of them, so asking for each
 /// group in turn would take it quadratic time.
-pub fn all_offsets(admin: &mut Admin, broker: &str) -> Result<StoredOffsets> {
+pub fn all_offsets(admin: &mut Admin, broker: &Endpoint) -> Result<StoredOffsets> {
     let json = json_of(admin.call_raw(broker, code::ALL_OFFSETS, &[])?)?;
     let mut offsets = StoredOffsets::new();
     for (key, queues) in entries(&json["offsetTable"]) {
@@ -168,7 +172,7 @@ pub fn all_offsets(admin: &mut Admin, broker: &str) -> Result<StoredOffsets> {
 /// `tick` is called for each answer.
 pub fn holdings(
     admin: &mut Admin,
-    broker: &str,
+    broker: &Endpoint,
     topics: &[&str],
     tick: impl Fn(),
 ) -> Vec<Result<Vec<Holding>>> {

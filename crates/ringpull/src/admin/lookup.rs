@@ -16,6 +16,7 @@ use super::requests::{Admin, PAGE_RECORDS, records_of};
 use super::route::Queue;
 use super::unpack::{Stored, Unpacker, Unreadable};
 use crate::transport::blocking::client::Response;
+use crate::transport::blocking::endpoint::Endpoint;
 use crate::transport::blocking::error::Result;
 use crate::transport::blocking::route::Broker;
 
@@ -106,9 +107,9 @@ impl<F: FnMut(Result<Stored<'_>, Unreadable>) -> ControlFlow<()>> Search<'_, F> 
         let Some((host, log_offset)) = parse_offset_id(id) else {
             return Ok(());
         };
-        let is_host = |(_, address): &(u8, String)| match address.parse::<SocketAddr>() {
+        let is_host = |(_, at): &(u8, Endpoint)| match at.address().parse::<SocketAddr>() {
             Ok(known) => known == host,
-            Err(_) => address.ends_with(&format!(":{}", host.port())),
+            Err(_) => at.address().ends_with(&format!(":{}", host.port())),
         };
         if !self.broker.replicas.iter().any(is_host) {
             return Ok(());
@@ -209,7 +210,7 @@ impl<F: FnMut(Result<Stored<'_>, Unreadable>) -> ControlFlow<()>> Search<'_, F> 
 /// What lies at an offset of the commit log, if anything does. `topic` is only for access control.
 pub(super) fn view(
     admin: &mut Admin,
-    broker: &str,
+    broker: &Endpoint,
     topic: &str,
     log_offset: u64,
 ) -> Result<Option<Response>> {

@@ -19,6 +19,7 @@ use std::ops::Range;
 use super::requests::Admin;
 use super::route::Queue;
 use crate::transport::blocking::access::TOOLS_GROUP;
+use crate::transport::blocking::endpoint::Endpoint;
 use crate::transport::blocking::error::{Error, ErrorKind, Result};
 
 const FIRST_SLOT_ID: u32 = 1_000_000;
@@ -26,7 +27,7 @@ const SLOTS: u32 = 1000;
 
 #[derive(Debug)]
 pub(super) struct Marks {
-    broker: String,
+    broker: Endpoint,
     queue: Queue,
     below: u64,
     stamp_ms: u64,
@@ -38,7 +39,7 @@ pub(super) struct Marks {
 
 impl Marks {
     /// For a queue whose letters begin at `oldest`, and that has no marks.
-    pub(super) fn none(broker: &str, queue: &Queue, oldest: u64) -> Self {
+    pub(super) fn none(broker: &Endpoint, queue: &Queue, oldest: u64) -> Self {
         Self {
             broker: broker.to_owned(),
             queue: queue.clone(),
@@ -52,7 +53,7 @@ impl Marks {
     /// For a queue that holds these offsets, and at least one.
     pub(super) fn load(
         admin: &mut Admin,
-        broker: &str,
+        broker: &Endpoint,
         queue: &Queue,
         held: &Range<u64>,
     ) -> Result<Self> {

@@ -37,6 +37,7 @@ pub use self::unpack::{Stored, Unreadable};
 pub use crate::reactor::uring::check_support as io_uring_support;
 pub use crate::transport::blocking::access::{Access, TOOLS_GROUP};
 pub use crate::transport::blocking::client::Response;
+pub use crate::transport::blocking::endpoint::Endpoint;
 pub use crate::transport::blocking::error::{Error, ErrorKind, Result};
 pub use crate::transport::blocking::producer::{Outgoing, Producer};
 pub use crate::transport::blocking::route::Broker;

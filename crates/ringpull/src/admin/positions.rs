@@ -23,7 +23,7 @@ pub fn count_positions(
         .and_then(|root| OffsetDirectory::open(&root, &group, instance, access.name_servers()))
         .map_err(failed)?;
     let replicas = route.brokers.iter().flat_map(|broker| &broker.replicas);
-    let addresses = Vec::from_iter(replicas.map(|(_, address)| address.clone()));
+    let addresses = Vec::from_iter(replicas.map(|(_, at)| at.address().to_owned()));
     let file = directory.file(&addresses).map_err(failed)?;
 
     let queues = || route.queues(&topic).map(|(_, queue)| queue);

@@ -11,6 +11,7 @@ use ringpull_core::unstable::wire::code::response;
 use super::json::items;
 use super::requests::{Admin, json_of};
 use super::route::Queue;
+use crate::transport::blocking::endpoint::Endpoint;
 use crate::transport::blocking::error::{Error, Result};
 
 /// 31 years. A broker computes a delay from the time of the next message, which is -1 for a queue
@@ -72,7 +73,7 @@ impl Progress {
 /// A group's offsets on one broker, in `topic` or else in every topic where it has any.
 pub fn progress(
     admin: &mut Admin,
-    broker: &str,
+    broker: &Endpoint,
     group: &str,
     topic: Option<&str>,
 ) -> Result<Vec<Progress>> {
@@ -108,7 +109,7 @@ pub fn progress(
 /// Finds the age of the oldest waiting message in each writable queue of one broker that has any.
 pub fn add_ages(
     admin: &mut Admin,
-    broker: &str,
+    broker: &Endpoint,
     group: &str,
     queues: &mut [Progress],
 ) -> Result<()> {
@@ -134,7 +135,7 @@ pub fn add_ages(
 
 fn statistics(
     admin: &mut Admin,
-    broker: &str,
+    broker: &Endpoint,
     group: &str,
     topic: Option<&str>,
 ) -> Result<Vec<Progress>> {
@@ -169,7 +170,7 @@ struct TimeSpan {
 /// By queue id. The broker lists only writable queues.
 fn time_spans(
     admin: &mut Admin,
-    broker: &str,
+    broker: &Endpoint,
     group: &str,
     topic: &str,
 ) -> Result<BTreeMap<u32, TimeSpan>> {

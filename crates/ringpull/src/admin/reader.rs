@@ -10,6 +10,7 @@ use super::unpack::{Stored, Unpacker, Unreadable};
 use crate::base::sql;
 use crate::transport::blocking::access::Access;
 use crate::transport::blocking::client::{Client, REPLY_TIMEOUT, Response};
+use crate::transport::blocking::endpoint::Endpoint;
 use crate::transport::blocking::error::{Error, Result};
 
 const MESSAGES_PER_PULL: u32 = 32;
@@ -58,7 +59,7 @@ impl Reader {
     /// With `follow`, a queue that has been read to its end waits for more.
     pub fn open(
         access: &Access,
-        broker: &str,
+        broker: &Endpoint,
         (group, topic): (&str, &str),
         filter: Filter,
         follow: bool,

@@ -23,6 +23,7 @@ use super::route::Queue;
 use super::unpack::id_of;
 use crate::transport::blocking::access::{Access, TOOLS_GROUP};
 use crate::transport::blocking::client::Response;
+use crate::transport::blocking::endpoint::Endpoint;
 use crate::transport::blocking::error::{Error, ErrorKind, Result};
 
 /// With the doubling pause, a busy broker gets about 10 s.
@@ -49,8 +50,8 @@ pub enum Redriven {
 pub struct Redrive<'a> {
     /// The group.
     pub group: &'a str,
-    /// The address of a master on which the group reads its retry topic.
-    pub target: &'a str,
+    /// A master on which the group reads its retry topic.
+    pub target: &'a Endpoint,
     /// Whether letters that are marked are sent too.
     pub again: bool,
     /// Asked before each letter.

@@ -15,6 +15,7 @@ use super::route::{Queue, Route};
 use super::unpack::id_of;
 use crate::transport::blocking::access::{Access, TOOLS_GROUP};
 use crate::transport::blocking::client::{Client, REPLY_TIMEOUT, Response};
+use crate::transport::blocking::endpoint::Endpoint;
 use crate::transport::blocking::error::{Error, ErrorKind, Result};
 use crate::transport::blocking::route::{ask, look_up};
 
@@ -24,11 +25,10 @@ pub(super) const PAGE_RECORDS: u32 = 32;
 /// The index answers with whole records, however large, and each may have 4 MiB.
 const REPLY_BYTES_MAX: usize = PAGE_RECORDS as usize * (5 << 20);
 
-/// Questions about a cluster, one at a time. `broker` is always an address from a [`Route`].
+/// Questions about a cluster, one at a time. `broker` always comes from a [`Route`].
 pub struct Admin {
     access: Access,
-    /// By address.
-    clients: HashMap<String, Client>,
+    clients: HashMap<Endpoint, Client>,
 }
 
 /// The answer to one pull.
@@ -75,14 +75,14 @@ impl Admin {
 
     /// Checks that a broker answers and takes our credentials. Leaving no group needs valid
     /// credentials but no permission, and changes nothing.
-    pub fn probe(&mut self, broker: &str) -> Result<()> {
+    pub fn probe(&mut self, broker: &Endpoint) -> Result<()> {
         let (client, fields) = (self.client(broker), [("clientID", "ringpull-doctor")]);
         let answer = client.call_raw(request::UNREGISTER, &fields, PROBE_TIMEOUT)?;
         answer.success().map(drop)
     }
 
     /// The client ids among which a group shares its queues. Any member may ask.
-    pub fn members(&mut self, broker: &str, group: &str) -> Result<Vec<String>> {
+    pub fn members(&mut self, broker: &Endpoint, group: &str) -> Result<Vec<String>> {
         let group = &self.access.group(group)?;
         let json = json_of(self.call(broker, Request::Members { group })?)?;
         Ok(items(&json["consumerIdList"])
@@ -91,14 +91,19 @@ impl Admin {
     }
 
     /// The connections and subscriptions of a group. It is empty if no member is live.
-    pub fn group(&mut self, broker: &str, group: &str) -> Result<Group> {
+    pub fn group(&mut self, broker: &Endpoint, group: &str) -> Result<Group> {
         let group = &self.access.group(group)?;
         let answer = self.call(broker, Request::Connections { group })?;
         read_group(&self.access, answer)
     }
 
     /// Likewise for many groups, named as the broker names them. `tick` is called for each answer.
-    pub fn groups(&mut self, broker: &str, groups: &[&str], tick: impl Fn()) -> Vec<Result<Group>> {
+    pub fn groups(
+        &mut self,
+        broker: &Endpoint,
+        groups: &[&str],
+        tick: impl Fn(),
+    ) -> Vec<Result<Group>> {
         let requests = Vec::from_iter(groups.iter().map(|&group| [("consumerGroup", group)]));
         self.ask_each(broker, request::CONNECTIONS, &requests, |access, answer| {
             tick();
@@ -110,7 +115,7 @@ impl Admin {
     /// is silent, so they are asked side by side.
     pub fn member_reports(
         &mut self,
-        broker: &str,
+        broker: &Endpoint,
         group: &str,
         ids: &[&str],
     ) -> Result<Vec<Result<MemberReport>>> {
@@ -128,7 +133,7 @@ impl Admin {
 
     /// Fails if the broker would refuse the group's pulls from the topic. It reads nothing, but
     /// creates a missing group where brokers do that.
-    pub fn check_access(&mut self, broker: &str, group: &str, topic: &str) -> Result<()> {
+    pub fn check_access(&mut self, broker: &Endpoint, group: &str, topic: &str) -> Result<()> {
         let (group, topic) = (&self.access.group(group)?, &self.access.topic(topic)?);
         let answer = self.call(broker, Request::CheckAccess { group, topic })?;
         match answer.reply.code {
@@ -138,7 +143,7 @@ impl Admin {
     }
 
     /// The value of one of the broker's switches, if it has that one.
-    pub fn switch(&mut self, broker: &str, name: &str) -> Result<Option<bool>> {
+    pub fn switch(&mut self, broker: &Endpoint, name: &str) -> Result<Option<bool>> {
         let answer = self.call_raw(broker, code::BROKER_CONFIG, &[])?.success()?;
         let settings = String::from_utf8_lossy(&answer.body);
         let mut pairs = settings.lines().filter_map(|line| line.split_once('='));
@@ -146,14 +151,14 @@ impl Admin {
     }
 
     /// Whether the broker that has this queue is older than 5.0.
-    pub fn is_4x(&mut self, broker: &str, queue: &Queue) -> Result<bool> {
+    pub fn is_4x(&mut self, broker: &Endpoint, queue: &Queue) -> Result<bool> {
         let (topic, queue_id) = (&self.access.topic(&queue.topic)?, queue.id);
         let answer = self.call(broker, Request::MaxOffset { topic, queue_id })?;
         Ok(answer.reply.is_from_4x())
     }
 
     /// The groups that subscribe to a topic on one broker, or have offsets in it.
-    pub fn readers(&mut self, broker: &str, topic: &str) -> Result<Vec<String>> {
+    pub fn readers(&mut self, broker: &Endpoint, topic: &str) -> Result<Vec<String>> {
         let topic = self.access.topic(topic)?;
         let answer = self.call_raw(broker, code::READERS_OF_TOPIC, &[("topic", &topic)])?;
         let json = json_of(answer)?;
@@ -164,7 +169,7 @@ impl Admin {
     /// A group's stored offset. For a young queue 4.9 answers 0 even if none is stored.
     pub fn stored_offset(
         &mut self,
-        broker: &str,
+        broker: &Endpoint,
         group: &str,
         queue: &Queue,
     ) -> Result<Option<u64>> {
@@ -181,7 +186,13 @@ impl Admin {
     }
 
     /// Stores an offset, as a member would.
-    pub fn commit(&mut self, broker: &str, group: &str, queue: &Queue, offset: u64) -> Result<()> {
+    pub fn commit(
+        &mut self,
+        broker: &Endpoint,
+        group: &str,
+        queue: &Queue,
+        offset: u64,
+    ) -> Result<()> {
         let request = Request::Commit {
             group: &self.access.group(group)?,
             topic: &self.access.topic(&queue.topic)?,
@@ -192,7 +203,7 @@ impl Admin {
     }
 
     /// The offsets that a queue holds.
-    pub fn held(&mut self, broker: &str, queue: &Queue) -> Result<Range<u64>> {
+    pub fn held(&mut self, broker: &Endpoint, queue: &Queue) -> Result<Range<u64>> {
         let (start, end) = (
             self.min_offset(broker, queue)?,
             self.max_offset(broker, queue)?,
@@ -201,7 +212,7 @@ impl Admin {
     }
 
     /// The oldest offset that a queue still holds.
-    pub fn min_offset(&mut self, broker: &str, queue: &Queue) -> Result<u64> {
+    pub fn min_offset(&mut self, broker: &Endpoint, queue: &Queue) -> Result<u64> {
         let (topic, queue_id) = (&self.access.topic(&queue.topic)?, queue.id);
         let answer = self.call(broker, Request::MinOffset { topic, queue_id })?;
         match answer.field("offset") {
@@ -212,7 +223,7 @@ impl Admin {
     }
 
     /// The next offset to be written to a queue.
-    pub fn max_offset(&mut self, broker: &str, queue: &Queue) -> Result<u64> {
+    pub fn max_offset(&mut self, broker: &Endpoint, queue: &Queue) -> Result<u64> {
         let (topic, queue_id) = (&self.access.topic(&queue.topic)?, queue.id);
         offset_of(self.call(broker, Request::MaxOffset { topic, queue_id })?)
     }
@@ -221,7 +232,7 @@ impl Admin {
     ///
     /// Brokers answer with any one of the messages of a millisecond, or with the nearest, so this
     /// searches for the millisecond before. The caller drops the older messages.
-    pub fn offset_before(&mut self, broker: &str, queue: &Queue, time_ms: i64) -> Result<u64> {
+    pub fn offset_before(&mut self, broker: &Endpoint, queue: &Queue, time_ms: i64) -> Result<u64> {
         let request = Request::SearchOffset {
             topic: &self.access.topic(&queue.topic)?,
             queue_id: queue.id,
@@ -236,7 +247,7 @@ impl Admin {
     /// It pulls in the name of `group`.
     pub fn offset_at(
         &mut self,
-        broker: &str,
+        broker: &Endpoint,
         group: &str,
         queue: &Queue,
         held: Range<u64>,
@@ -260,7 +271,12 @@ impl Admin {
     }
 
     /// The id of the message at an offset, unless it is gone or lies in a batch.
-    pub fn id_at(&mut self, broker: &str, queue: &Queue, offset: u64) -> Result<Option<String>> {
+    pub fn id_at(
+        &mut self,
+        broker: &Endpoint,
+        queue: &Queue,
+        offset: u64,
+    ) -> Result<Option<String>> {
         let page = self.pull(broker, TOOLS_GROUP, queue, offset, 1)?;
         let is_it = |it: &Record<'_>| it.queue_offset() == offset && !it.is_inner_batch();
         let found = page.records()?.into_iter().find(is_it);
@@ -289,14 +305,14 @@ impl Admin {
     }
 
     /// Sends any request, whose names already carry their namespace.
-    pub fn call(&mut self, broker: &str, request: Request<'_>) -> Result<Response> {
+    pub fn call(&mut self, broker: &Endpoint, request: Request<'_>) -> Result<Response> {
         self.client(broker).call(request, REPLY_TIMEOUT)
     }
 
     /// Sends a request that [`Request`] has no form for.
     pub(super) fn call_raw(
         &mut self,
-        broker: &str,
+        broker: &Endpoint,
         code: i32,
         fields: &[(&str, &str)],
     ) -> Result<Response> {
@@ -306,7 +322,7 @@ impl Admin {
     /// Sends many such requests, and gives what `read` makes of each answer, in their order.
     pub(super) fn ask_each<T, const N: usize>(
         &mut self,
-        broker: &str,
+        broker: &Endpoint,
         code: i32,
         requests: &[[(&str, &str); N]],
         mut read: impl FnMut(&Access, Response) -> Result<T>,
@@ -328,7 +344,7 @@ impl Admin {
     /// Reads up to `most` records, unfiltered, from an offset below the queue's end.
     pub(super) fn pull(
         &mut self,
-        broker: &str,
+        broker: &Endpoint,
         group: &str,
         queue: &Queue,
         offset: u64,
@@ -366,7 +382,7 @@ impl Admin {
         }
     }
 
-    fn client(&mut self, broker: &str) -> &mut Client {
+    fn client(&mut self, broker: &Endpoint) -> &mut Client {
         let known = self.clients.entry(broker.to_owned());
         known.or_insert_with(|| Client::new(&self.access, broker).with_reply_limit(REPLY_BYTES_MAX))
     }

@@ -12,6 +12,7 @@ use super::requests::{Admin, json_of};
 use super::route::Queue;
 use crate::transport::blocking::access::TOOLS_GROUP;
 use crate::transport::blocking::client::Response;
+use crate::transport::blocking::endpoint::Endpoint;
 use crate::transport::blocking::error::{Error, ErrorKind, Result};
 use crate::transport::blocking::route::Broker;
 
@@ -78,7 +79,7 @@ impl Move {
 /// A reset of one group in one topic, on one broker.
 #[derive(Debug)]
 pub struct Reset {
-    address: String,
+    address: Endpoint,
     group: String,
     topic: String,
     method: Method,
@@ -214,7 +215,7 @@ impl Reset {
     }
 
     fn commit(&mut self, admin: &mut Admin) -> Result<()> {
-        let (address, group) = (&*self.address, &*self.group);
+        let (address, group) = (&self.address, &*self.group);
         for change in &mut self.moves {
             let mut committed = admin.commit(address, group, &change.queue, change.to);
             if matches!(&committed, Err(error) if error.kind() == ErrorKind::NotFound) {
@@ -277,7 +278,7 @@ impl Reset {
 
 /// A broker that does not would ignore the queue and the offset in our request, and move every queue
 /// to the request's time. The other methods work on either kind, so they serve if we may not ask.
-fn resets_on_broker(admin: &mut Admin, broker: &str) -> Result<bool> {
+fn resets_on_broker(admin: &mut Admin, broker: &Endpoint) -> Result<bool> {
     match admin.switch(broker, "useServerSideResetOffset") {
         Err(error) if error.kind() == ErrorKind::Denied => Ok(false),
         answer => Ok(answer? == Some(true)),

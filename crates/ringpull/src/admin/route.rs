@@ -5,6 +5,7 @@ use std::fmt;
 use serde_json::Value;
 
 use crate::transport::blocking::access::Access;
+use crate::transport::blocking::endpoint::Endpoint;
 use crate::transport::blocking::route::Broker;
 
 /// Where a topic lives, or all brokers of a cluster.
@@ -48,7 +49,7 @@ impl fmt::Display for Queue {
 
 impl Route {
     /// The readable queues of `topic`, whose route this is, each with its broker's address.
-    pub fn queues<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = (&'a str, Queue)> {
+    pub fn queues<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = (&'a Endpoint, Queue)> {
         self.brokers.iter().flat_map(move |broker| {
             let queue = move |id| (broker.address(), Queue::new(topic, &broker.name, id));
             (0..broker.read_queues).map(queue)
@@ -71,7 +72,7 @@ mod tests {
 
     #[test]
     fn permissions_and_missing_masters_are_heeded() {
-        let brokers = parse("ns:1", route(2).as_bytes()).unwrap();
+        let brokers = parse("ns:1", route(2).as_bytes(), false).unwrap();
         assert_eq!((brokers[0].master(), brokers[0].write_queues), (None, 0));
         let route = Route { brokers };
         let queues = route.queues("T").map(|(at, queue)| format!("{queue} {at}"));
@@ -80,7 +81,7 @@ mod tests {
 
     #[test]
     fn absurd_and_truncated_routes_are_refused() {
-        let refusal = |body| parse("ns:1", body).err().unwrap().to_string();
+        let refusal = |body| parse("ns:1", body, false).err().unwrap().to_string();
         let (absurd, whole) = (route(1 << 30), route(2));
         assert!(refusal(absurd.as_bytes()).contains("queues"));
         assert!(refusal(&whole.as_bytes()[..90]).contains("cut short"));

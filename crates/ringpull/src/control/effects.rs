@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ringpull_core::allocation::{AllocationError, Share, Strategy};
 use ringpull_core::unstable::group::{Effects, Event, Peer};
 use ringpull_core::unstable::wire::{Request, Subscription};
-use ringpull_core::unstable::{Assignment, Millis, Notice, Unsent};
+use ringpull_core::unstable::{Assignment, Destination, Millis, Notice, Unsent};
 
 use super::links::Links;
 use super::placement::Placement;
@@ -55,12 +55,12 @@ impl Effects for GroupEffects {
     fn send(
         &mut self,
         peer: Peer,
-        address: &str,
+        to: &Destination<'_>,
         opaque: Option<i32>,
         request: &Request<'_>,
     ) -> Result<(), Unsent> {
         if peer != Peer::LocalStore {
-            return self.links.send(peer, opaque, request);
+            return self.links.send(peer, to.broker, opaque, request);
         }
         let (topic, id) = match *request {
             Request::Commit {
@@ -69,8 +69,7 @@ impl Effects for GroupEffects {
             Request::ConsumeTimeSpan { topic, .. } => (topic, 0),
             _ => return Err(Unsent),
         };
-        // The offset store has no address, so the machine gives the broker's name in its place.
-        let queue = MessageQueue::new(&self.config.namespace, topic, address, id);
+        let queue = MessageQueue::new(&self.config.namespace, topic, to.broker, id);
         let (store, opaque) = self.offset_store.as_ref().zip(opaque).ok_or(Unsent)?;
         let asker = Asker::Control(self.mail.control.clone());
         store.ask(&queue, opaque, request, asker)

@@ -29,7 +29,7 @@ pub(super) enum BodyReader {
 
 pub(super) struct PeerLink {
     pub(super) link: Link,
-    /// Why this name server's last answer on the connection was of no use.
+    /// Why the last answer of this name server or proxy was of no use.
     pub(super) refusal: Option<String>,
     /// The reader of the present body, and the bytes that it has not taken yet.
     pub(super) body: Option<(BodyReader, Vec<u8>)>,
@@ -110,11 +110,13 @@ impl Links {
     pub(super) fn send(
         &mut self,
         peer: Peer,
+        broker: &str,
         opaque: Option<i32>,
         request: &Request<'_>,
     ) -> Result<(), Unsent> {
         let link = &mut self.links.get_mut(&peer).ok_or(Unsent)?.link;
-        link.send(&self.dialer, opaque, request).map(drop)
+        link.send_for(broker, &self.dialer, opaque, request)
+            .map(drop)
     }
 
     /// A request that was sent at `since` has timed out.

@@ -4,15 +4,15 @@
 use std::io;
 
 use ringpull_core::unstable::group::Peer;
-use ringpull_core::unstable::wire::Header;
 use ringpull_core::unstable::wire::code::response;
+use ringpull_core::unstable::wire::{Header, proxy};
 use ringpull_core::unstable::{Group, Host};
 
 use super::effects::GroupEffects;
 use super::links::BodyReader;
 use super::operator::Operators;
 use crate::reactor::SocketId;
-use crate::transport::address::explain_route_refusal;
+use crate::transport::address::{explain_route_refusal, explain_stray};
 use crate::transport::codec::{Headers, Piece};
 
 /// The longest JSON token that is waited for.
@@ -86,9 +86,18 @@ impl Reception<'_> {
         }
         let printable = |c: char| if c.is_control() { ' ' } else { c };
         let mut remark: String = header.remark().chars().take(300).map(printable).collect();
-        if let (Peer::NameServer(_), Some(link)) = (peer, links.get(peer)) {
+        if let (Peer::Broker(..), Some(link)) = (peer, links.get(peer)) {
+            // The request that it was meant for times out, and this is then given as the cause. The
+            // connection stays, since it may be the one that the proxy lists.
+            if proxy::is_stray(header) {
+                link.refusal = Some(explain_stray(&remark));
+                return None;
+            }
+            link.refusal = None;
+        } else if let Some(link) = links.get(peer) {
             link.refusal = match header.code() {
                 response::SUCCESS | response::TOPIC_NOT_FOUND => None,
+                _ if proxy::is_from_proxy(header) => Some(remark),
                 code => Some(explain_route_refusal(code, &remark)),
             };
             remark = link.refusal.clone().unwrap_or_default();

@@ -96,7 +96,12 @@ pub(super) struct QueueEffects<'a> {
 impl Effects for QueueEffects<'_> {
     fn send(&mut self, replica: u8, opaque: i32, request: &Request<'_>) -> Result<(), Unsent> {
         let outer = &mut *self.outer;
-        let (link, _) = (outer.links).send((self.spec.key.broker, replica), opaque, request)?;
+        let (link, _) = (outer.links).send(
+            (self.spec.key.broker, replica),
+            self.spec.queue.broker(),
+            opaque,
+            request,
+        )?;
         if let Request::Pull {
             hold_ms, offset, ..
         } = *request
@@ -163,7 +168,7 @@ impl Effects for QueueEffects<'_> {
             sys_flag,
         });
         let request = Request::RetryCopy(&RetryCopy { content, ..*copy });
-        let sent = links.send((broker, MASTER), opaque, &request);
+        let sent = links.send((broker, MASTER), self.spec.queue.broker(), opaque, &request);
         let (link, bytes) = sent.map_err(|Unsent| Uncopied::Unsent)?;
         (link.uploads).add(opaque, bytes, now + self.config.machine.request_timeout_ms);
         Ok(())

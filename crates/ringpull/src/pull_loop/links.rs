@@ -142,12 +142,15 @@ impl Links {
     pub(super) fn send(
         &mut self,
         (broker, replica): (u16, u8),
+        name: &str,
         opaque: i32,
         request: &Request<'_>,
     ) -> Result<(&mut BrokerLink, usize), Unsent> {
         let lanes = self.of_replica(broker, replica);
         let link = (self.links[lanes].get_mut(Lane::of(request) as usize)).ok_or(Unsent)?;
-        let bytes = link.link.send(&self.dialer, Some(opaque), request)?;
+        let bytes = link
+            .link
+            .send_for(name, &self.dialer, Some(opaque), request)?;
         Ok((link, bytes))
     }
 

@@ -112,7 +112,7 @@ pub(crate) fn namespace_in(list: &str) -> Option<&str> {
 }
 
 /// A server's remark, without the stack frame or the line with a link that Java appends.
-pub(super) fn without_java_trace(remark: &str) -> &str {
+pub(crate) fn without_java_trace(remark: &str) -> &str {
     let line = remark.lines().next().unwrap_or_default();
     line.split(", org.apache.").next().unwrap_or_default()
 }
@@ -131,6 +131,12 @@ pub(crate) fn explain_route_refusal(code: i32, remark: &str) -> String {
     } else {
         format!("it refuses with code {code}: {remark}")
     }
+}
+
+/// Words for a proxy's error about its own call to a broker.
+pub(crate) fn explain_stray(remark: &str) -> String {
+    let cause = without_java_trace(remark);
+    format!("the proxy gets no answer from the broker ({cause})")
 }
 
 #[cfg(test)]

@@ -59,6 +59,7 @@ impl Dialer {
     /// Calls `encode` with an envelope that signs. Without an `opaque` the request is one-way.
     pub(super) fn with_envelope<T>(
         &self,
+        broker: &str,
         opaque: Option<i32>,
         encode: impl FnOnce(Envelope<'_>) -> T,
     ) -> T {
@@ -68,6 +69,7 @@ impl Dialer {
             oneway: opaque.is_none(),
             signer: signer.as_ref().map(|signer| signer as &dyn Signer),
             namespace: &self.namespace_v2,
+            broker,
         })
     }
 }
@@ -167,9 +169,21 @@ impl Link {
         opaque: Option<i32>,
         request: &Request<'_>,
     ) -> Result<usize, Unsent> {
+        self.send_for("", dialer, opaque, request)
+    }
+
+    /// Likewise for a request about a queue, which must name its `broker` in case this is a proxy.
+    pub(crate) fn send_for(
+        &mut self,
+        broker: &str,
+        dialer: &Dialer,
+        opaque: Option<i32>,
+        request: &Request<'_>,
+    ) -> Result<usize, Unsent> {
         let output = self.output().ok_or(Unsent)?;
         let before = output.len();
-        let encoded = dialer.with_envelope(opaque, |envelope| request.encode(envelope, output));
+        let encoded =
+            dialer.with_envelope(broker, opaque, |envelope| request.encode(envelope, output));
         encoded.map(|()| output.len() - before).map_err(|_| Unsent)
     }
 

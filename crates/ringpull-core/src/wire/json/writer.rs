@@ -1,3 +1,4 @@
+use crate::wire::target::decimal;
 use crate::{
     storage::List,
     wire::{Digits, Error, append::Appender},
@@ -74,7 +75,7 @@ impl<'b, B: List<u8>> Writer<'b, B> {
 
     /// Writes an integer.
     pub fn number(&mut self, number: i64) -> &mut Self {
-        self.raw(Digits::new().format(number))
+        self.begin(decimal(&mut Digits::new(), number), true)
     }
 
     /// Writes `true` or `false`.

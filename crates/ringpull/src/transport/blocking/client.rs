@@ -6,12 +6,15 @@ use std::{io, thread};
 
 use ringpull_core::unstable::NEVER;
 use ringpull_core::unstable::wire::code::response;
-use ringpull_core::unstable::wire::{self, Envelope, Format, FrameWriter, Head, Reply, Request};
+use ringpull_core::unstable::wire::{
+    self, BROKER_FIELD, Envelope, Format, FrameWriter, Head, Reply, Request, proxy,
+};
 
 use super::access::Access;
+use super::endpoint::Endpoint;
 use super::error::{Error, ErrorKind, Result};
 use crate::reactor::blocking::Blocking;
-use crate::transport::address::without_java_trace;
+use crate::transport::address::{explain_stray, without_java_trace};
 use crate::transport::codec::{Headers, Piece, Security};
 use crate::transport::connection::{Dialer, Link};
 
@@ -30,8 +33,10 @@ const SERIES_WINDOW: usize = 64;
 pub struct Response {
     /// The id of its request.
     pub opaque: i32,
-    /// The server's address.
+    /// Who gave it.
     pub server: String,
+    /// Whether that is a proxy. The answer to a send does not tell.
+    pub is_from_proxy: bool,
     /// The code and the fields.
     pub reply: Reply,
     /// The server's comment.
@@ -69,6 +74,7 @@ impl Response {
 /// Any number of requests may be in flight. An error other than a bad request closes the
 /// connection and forgets them all. The next request opens a new one.
 pub(crate) struct Client {
+    server: Endpoint,
     link: Link,
     dialer: Dialer,
     socket: Blocking,
@@ -83,9 +89,11 @@ pub(crate) struct Client {
 
 impl Client {
     /// Connects only when there is something to send.
-    pub(crate) fn new(access: &Access, server: &str) -> Self {
+    pub(crate) fn new(access: &Access, server: impl Into<Endpoint>) -> Self {
+        let server = server.into();
         Self {
-            link: Link::new(server),
+            link: Link::new(server.address()),
+            server,
             dialer: access.dialer().clone(),
             socket: Blocking::new(),
             last_opaque: 0,
@@ -153,6 +161,7 @@ impl Client {
             for (name, value) in fields {
                 frame.field(name, value);
             }
+            frame.field(BROKER_FIELD, envelope.broker);
             envelope.seal(&mut frame);
             frame.finish()
         })
@@ -197,7 +206,7 @@ impl Client {
         let was_handshaking = self.link.codec().security() == Security::Handshaking;
         self.link.close(&mut self.socket, &cause, 0);
         (self.arriving, self.arrived) = Default::default();
-        let (kind, server) = (cause.kind(), self.link.address());
+        let (kind, server) = (cause.kind(), &self.server);
         let text = match cause.downcast::<wire::Error>() {
             Ok(cause) => return Error::malformed(server, cause),
             Err(_) if kind == io::ErrorKind::UnexpectedEof && !was_handshaking => {
@@ -220,7 +229,9 @@ impl Client {
         let out = self.link.output().expect("a flush has made room");
         (self
             .dialer
-            .with_envelope(Some(self.last_opaque), |it| encode(it, out)))
+            .with_envelope(self.server.broker(), Some(self.last_opaque), |it| {
+                encode(it, out)
+            }))
         .map_err(|cause| Error::caused(ErrorKind::Invalid, "cannot encode a request", cause))?;
         Ok(self.last_opaque)
     }
@@ -277,10 +288,17 @@ impl Client {
                     let bytes = len as u32;
                     return Err(io::Error::other(wire::Error::FrameTooLarge { bytes }));
                 }
+                (Piece::Header(header, _), _)
+                    if self.server.is_proxy() && proxy::is_stray(header) =>
+                {
+                    let cause = explain_stray(&header.remark().to_string());
+                    return Err(io::Error::other(cause));
+                }
                 (Piece::Header(header, len), arriving) if header.is_response() => {
                     *arriving = Some(Response {
                         opaque: header.opaque(),
-                        server: self.link.address().to_owned(),
+                        server: self.server.to_string(),
+                        is_from_proxy: proxy::is_from_proxy(header),
                         reply: Reply::from_header(header),
                         remark: header.remark().to_string(),
                         body: Vec::with_capacity(len.min(wire::MAX_FRAME_BYTES)),
@@ -329,7 +347,7 @@ mod tests {
     fn a_silent_server_is_given_up_and_gets_a_new_connection() {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap().to_string();
-        let mut client = Client::new(&Access::new(&address).unwrap(), &address);
+        let mut client = Client::new(&Access::new(&address).unwrap(), &*address);
         for _ in 0..2 {
             client.send(Request::ClusterInfo).unwrap();
             client.flush().unwrap();

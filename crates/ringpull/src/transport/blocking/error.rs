@@ -53,7 +53,7 @@ impl Error {
         Self::caused(ErrorKind::Invalid, format!("bad {what} {value:?}"), cause)
     }
 
-    pub(crate) fn malformed(server: &str, cause: impl Into<Box<AnyError>>) -> Self {
+    pub(crate) fn malformed(server: impl Display, cause: impl Into<Box<AnyError>>) -> Self {
         let what = format!("{server} sent a malformed reply");
         Self::caused(ErrorKind::Other, what, cause)
     }

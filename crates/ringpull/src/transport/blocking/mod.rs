@@ -4,6 +4,7 @@
 
 pub(crate) mod access;
 pub(crate) mod client;
+pub(crate) mod endpoint;
 pub(crate) mod error;
 pub(crate) mod producer;
 pub(crate) mod route;

@@ -5,18 +5,42 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use ringpull_core::unstable::wire::{self, Request};
-use ringpull_core::unstable::{Host, cluster};
+use ringpull_core::unstable::{Host, MASTER, cluster};
 
 use super::access::Access;
 use super::client::Client;
+use super::endpoint::Endpoint;
 use super::error::{Error, ErrorKind, Result};
-use crate::transport::address::explain_route_refusal;
+use crate::transport::address::{explain_route_refusal, without_java_trace};
 
 /// Leaves time to report the failure within 5 s.
 const TIMEOUT: Duration = Duration::from_millis(4500);
 
 /// The replicas that share a name, and a topic's queues on them. It has at least one address.
-pub type Broker = cluster::BrokerRoute<Host>;
+#[derive(Clone, Debug)]
+pub struct Broker {
+    /// The name.
+    pub name: String,
+    /// In the order of their ids.
+    pub replicas: Vec<(u8, Endpoint)>,
+    /// How many of the topic's queues can be read here.
+    pub read_queues: u32,
+    /// How many can be written.
+    pub write_queues: u32,
+}
+
+impl Broker {
+    /// Where its master is.
+    pub fn master(&self) -> Option<&Endpoint> {
+        let (id, endpoint) = self.replicas.first()?;
+        (*id == MASTER).then_some(endpoint)
+    }
+
+    /// Where its master is, or else its first slave.
+    pub fn address(&self) -> &Endpoint {
+        &self.replicas[0].1
+    }
+}
 
 /// The brokers of a topic, or without a topic all brokers, in the order of their names.
 ///
@@ -53,9 +77,12 @@ pub(crate) fn ask(access: &Access, server: &str, topic: Option<&str>) -> Result<
     let topic = topic.map(|topic| access.topic(topic)).transpose()?;
     let request = (topic.as_deref()).map_or(Request::ClusterInfo, |topic| Request::Route { topic });
     let answer = Client::new(access, server).call(request, TIMEOUT)?;
-    let refusal = explain_route_refusal(answer.reply.code, &answer.remark);
+    let refusal = match answer.is_from_proxy {
+        true => format!("the proxy refuses: {}", without_java_trace(&answer.remark)),
+        false => explain_route_refusal(answer.reply.code, &answer.remark),
+    };
     match (answer.success(), topic) {
-        (Ok(answer), _) => parse(server, &answer.body),
+        (Ok(answer), _) => parse(server, &answer.body, answer.is_from_proxy),
         (Err(error), Some(topic)) if error.kind() == ErrorKind::NotFound => {
             let text = format!("the topic {topic:?} does not exist");
             Err(Error::new(ErrorKind::NotFound, text))
@@ -64,16 +91,19 @@ pub(crate) fn ask(access: &Access, server: &str, topic: Option<&str>) -> Result<
     }
 }
 
-pub(crate) fn parse(server: &str, body: &[u8]) -> Result<Vec<Broker>> {
+pub(crate) fn parse(server: &str, body: &[u8], is_proxy: bool) -> Result<Vec<Broker>> {
     let route = cluster::Route::<Host>::parse(body).map_err(|cause| match cause {
         wire::Error::Full => Error::malformed(server, "the route has too many brokers or queues"),
         wire::Error::JsonTruncated => Error::malformed(server, "the route is cut short"),
         cause => Error::malformed(server, cause),
     })?;
-    let owned = |broker: &Broker| Broker {
+    let owned = |broker: &cluster::BrokerRoute<Host>| Broker {
         name: broker.name.clone(),
-        replicas: broker.replicas.clone(),
-        ..*broker
+        replicas: (broker.replicas.iter())
+            .map(|(id, address)| (*id, Endpoint::of_broker(&broker.name, address, is_proxy)))
+            .collect(),
+        read_queues: broker.read_queues,
+        write_queues: broker.write_queues,
     };
     Ok(route.brokers().map(owned).collect())
 }
