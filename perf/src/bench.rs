@@ -1,12 +1,13 @@
 //! What the workloads share: the servers, and the taking of turns.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use crate::launcher::{Builds, Launcher, Seat};
-use crate::results::{Case, Metric, Round, Standing};
+use crate::results::{Case, Metric, Round, Sheet, Standing};
 use crate::roster::{Aim, Client, Contestant};
 use crate::selection::{Plan, Selection};
 use crate::servers::broker::Broker;
@@ -20,6 +21,7 @@ const MAX_FAILURES: usize = 2;
 const WARM_JIT_PERCENT: f64 = 10.0;
 
 /// One case, before it is run.
+#[derive(Clone, Copy)]
 pub(crate) struct Heat<'a> {
     pub(crate) name: &'a str,
     /// Who runs unless the user says otherwise, separated by spaces.
@@ -30,11 +32,21 @@ pub(crate) struct Heat<'a> {
     pub(crate) paced: bool,
 }
 
+/// One contestant's place in a contest.
+struct Lane {
+    heat: usize,
+    contestant: Contestant,
+    standing: Standing,
+    rate: Option<f64>,
+    cold_runs_left: usize,
+}
+
 pub(crate) struct Bench<'a> {
     selection: &'a Selection,
     pub(crate) plan: Plan,
     pub(crate) launcher: Launcher,
     pub(crate) replay: Replay,
+    server_cpu: usize,
     pub(crate) network: Option<OwnNetwork>,
     broker: Option<Broker>,
     workload: &'static str,
@@ -55,6 +67,7 @@ impl<'a> Bench<'a> {
             plan: selection.plan(),
             launcher: Launcher::new(builds, logs, client_cpu),
             replay: Replay::start(server_cpu)?,
+            server_cpu,
             network,
             broker: None,
             workload: "",
@@ -63,31 +76,45 @@ impl<'a> Bench<'a> {
         })
     }
 
-    /// Runs a workload, and gives the cases that it held.
+    /// Runs a workload. If it fails, the sheet has the cause and the cases that were finished.
     pub(crate) fn run(
         &mut self,
         name: &'static str,
         needs_broker: bool,
         workload: fn(&mut Self) -> Result<()>,
-    ) -> Result<Vec<Case>> {
+    ) -> Sheet {
+        let since = Instant::now();
         (self.workload, self.plan) = (name, self.selection.plan());
-        if !needs_broker {
-            // Even at rest, a broker takes CPU time from the replay server and the contestant.
-            self.broker = None;
+        // Even at rest, a broker takes CPU time from the replay server and the contestant.
+        self.broker.take_if(|_| !needs_broker);
+        let outcome = despite_panic(|| {
+            // No workload inherits another's topics, or a server that a contestant has broken.
+            self.replay = Replay::start(self.server_cpu)?;
+            workload(self)
+        });
+        Sheet {
+            workload: name.into(),
+            cases: std::mem::take(&mut self.cases),
+            seconds: since.elapsed().as_secs(),
+            failure: outcome.err().map(|error| format!("{error:#}")),
+            ..Sheet::default()
         }
-        workload(self)?;
-        Ok(std::mem::take(&mut self.cases))
     }
 
-    /// For the rest of this workload, runs at most so many rounds by default, and discards no run.
+    /// From here on in this workload, runs at most so many rounds, and discards no run.
     pub(crate) fn be_brief(&mut self, most_rounds: usize) {
         self.plan = self.selection.brief_plan(most_rounds);
     }
 
-    /// The real broker, which starts when first needed.
+    /// From here on in this workload, runs so many times the usual rounds.
+    pub(crate) fn repeat(&mut self, times: usize) {
+        self.plan = self.selection.repeated_plan(times);
+    }
+
+    /// The real broker, which starts when first needed, and again if it has died.
     pub(crate) fn broker(&mut self) -> Result<&mut Broker> {
-        let broker = self.broker.take().map_or_else(Broker::start, Ok)?;
-        Ok(self.broker.insert(broker))
+        let running = self.broker.take().filter(Broker::is_alive);
+        Ok(self.broker.insert(running.map_or_else(Broker::start, Ok)?))
     }
 
     fn broker_jit_time(&self) -> Duration {
@@ -136,46 +163,84 @@ impl<'a> Bench<'a> {
         heat: &Heat<'_>,
         mut trial: impl FnMut(&mut Self, &Contestant, Option<f64>) -> Result<Round>,
     ) {
-        let entrants = self.entrants(heat);
-        let mut standings = self.open(heat, &entrants);
-        let mut cold_runs_left = vec![self.plan.cold_runs; entrants.len()];
+        self.contests(&[*heat], |bench, _, contestant, rate| {
+            trial(bench, contestant, rate)
+        });
+    }
+
+    /// Runs cases that are compared with each other. Each round has all of them, so that the machine's
+    /// drift does not enter their ratio. `trial` also gets the index of the case.
+    pub(crate) fn contests(
+        &mut self,
+        heats: &[Heat<'_>],
+        mut trial: impl FnMut(&mut Self, usize, &Contestant, Option<f64>) -> Result<Round>,
+    ) {
+        let mut lanes = Vec::new();
+        for (index, heat) in heats.iter().enumerate() {
+            let entrants = self.entrants(heat);
+            let standings = self.open(heat, &entrants);
+            let pairs = entrants.into_iter().zip(standings);
+            lanes.extend(pairs.map(|(contestant, standing)| Lane {
+                heat: index,
+                contestant,
+                standing,
+                rate: None,
+                cold_runs_left: self.plan.cold_runs,
+            }));
+        }
+        // A contestant's cases follow each other at once.
+        let mut order: Vec<_> = (0..lanes.len()).collect();
+        order.sort_by_key(|&lane| {
+            let name = &lanes[lane].contestant.name;
+            lanes.iter().position(|it| &it.contestant.name == name)
+        });
         let mut broker_runs_left = self.plan.cold_runs;
-        let mut rates = vec![None; entrants.len()];
         for round in 0..self.plan.rounds {
             // Each round begins with another contestant, so that none always follows the same one.
-            for index in (0..entrants.len()).map(|turn| (turn + round) % entrants.len()) {
-                let (contestant, standing) = (&entrants[index], &mut standings[index]);
-                while standing.failures.len() < MAX_FAILURES {
-                    let (since, compiled) = (Instant::now(), self.broker_jit_time());
-                    let outcome = trial(self, contestant, rates[index]);
-                    let compiling = self.broker_jit_time().saturating_sub(compiled);
-                    let broker_is_cold =
-                        compiling.div_duration_f64(since.elapsed()) * 100.0 > WARM_JIT_PERCENT;
-                    let figure = |metric| outcome.as_ref().ok()?.figures.get(&metric).copied();
-                    let found_pace = heat.paced && rates[index].is_none() && outcome.is_ok();
-                    rates[index] = outcome
-                        .as_ref()
-                        .ok()
-                        .and_then(|round| round.pace)
-                        .or(rates[index]);
-                    if found_pace {
-                        continue;
-                    }
-                    if broker_is_cold && broker_runs_left > 0 && outcome.is_ok() {
-                        broker_runs_left -= 1;
-                        continue;
-                    }
-                    let cold = heat.seat != Seat::Fresh
-                        && figure(Metric::JitPercent) > Some(WARM_JIT_PERCENT);
-                    if !cold || cold_runs_left[index] == 0 {
-                        standing.add(outcome);
-                        break;
-                    }
-                    cold_runs_left[index] -= 1;
-                }
+            for &index in order.iter().cycle().skip(round).take(order.len()) {
+                let lane = &mut lanes[index];
+                self.take_turn(&heats[lane.heat], lane, &mut broker_runs_left, &mut trial);
             }
         }
-        self.close(heat, standings);
+        for (index, heat) in heats.iter().enumerate() {
+            let own = lanes.extract_if(.., |lane| lane.heat == index);
+            self.close(heat, own.map(|lane| lane.standing).collect());
+        }
+    }
+
+    /// Runs a contestant until a run counts or fails.
+    fn take_turn(
+        &mut self,
+        heat: &Heat<'_>,
+        lane: &mut Lane,
+        broker_runs_left: &mut usize,
+        trial: &mut impl FnMut(&mut Self, usize, &Contestant, Option<f64>) -> Result<Round>,
+    ) {
+        while lane.standing.failures.len() < MAX_FAILURES {
+            let (since, compiled) = (Instant::now(), self.broker_jit_time());
+            let round = match despite_panic(|| trial(self, lane.heat, &lane.contestant, lane.rate))
+            {
+                Ok(round) => round,
+                Err(error) => return lane.standing.fail(&error),
+            };
+            let compiling = self.broker_jit_time().saturating_sub(compiled);
+            let broker_is_cold =
+                compiling.div_duration_f64(since.elapsed()) * 100.0 > WARM_JIT_PERCENT;
+            let is_cold = heat.seat != Seat::Fresh
+                && round.figures.get(&Metric::JitPercent) > Some(&WARM_JIT_PERCENT);
+            let found_pace = heat.paced && lane.rate.is_none() && round.pace.is_some();
+            lane.rate = round.pace.or(lane.rate);
+            if found_pace {
+                continue;
+            }
+            if broker_is_cold && *broker_runs_left > 0 {
+                *broker_runs_left -= 1;
+            } else if is_cold && lane.cold_runs_left > 0 {
+                lane.cold_runs_left -= 1;
+            } else {
+                return lane.standing.add(Ok(round));
+            }
+        }
     }
 
     /// Announces a case, and gives each entrant an empty standing.
@@ -207,5 +272,67 @@ impl<'a> Bench<'a> {
             print!("{}", tables::table(&case));
             self.cases.push(case);
         }
+    }
+}
+
+/// What a contestant reports goes into sums and indexes, and must not end a run of half an hour.
+fn despite_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(anyhow!("the harness panicked")))
+}
+
+#[cfg(test)]
+mod tests {
+    use anyhow::bail;
+    use clap::Parser;
+
+    use super::*;
+    use crate::Options;
+
+    const HEAT: Heat<'_> = Heat {
+        name: "case",
+        lineup: "ringpull go floor",
+        aim: Aim::Latency,
+        seat: Seat::Pinned,
+        paced: false,
+    };
+
+    fn with_bench(test: impl FnOnce(&mut Bench<'_>)) {
+        let options = Options::parse_from(["run", "--rounds=3"]);
+        test(&mut Bench::new(&options.selection, Builds::new(), PathBuf::new(), None).unwrap());
+    }
+
+    #[test]
+    fn a_failure_costs_only_the_contestant_or_the_workload() {
+        with_bench(|bench| {
+            let sheet = bench.run("test", false, |bench| {
+                bench.contest(&HEAT, |_, contestant, _| match contestant.client {
+                    Client::Go => bail!("stalled"),
+                    Client::Floor => panic!("overflow"),
+                    _ => Ok(Round::default()),
+                });
+                bail!("no broker")
+            });
+            let counts = sheet
+                .standings()
+                .map(|it| (it.rounds.len(), it.failures.len()));
+            assert_eq!(counts.collect::<Vec<_>>(), [(3, 0), (0, 2), (0, 2)]);
+            assert_eq!(sheet.failure.as_deref(), Some("no broker"));
+        });
+    }
+
+    #[test]
+    fn cases_that_are_compared_share_each_round() {
+        with_bench(|bench| {
+            let heat = Heat {
+                lineup: "ringpull",
+                ..HEAT
+            };
+            let mut order = Vec::new();
+            bench.contests(&[heat; 3], |_, case, _, _| {
+                order.push(case);
+                Ok(Round::default())
+            });
+            assert_eq!(order, [0, 1, 2, 1, 2, 0, 2, 0, 1]);
+        });
     }
 }

@@ -5,10 +5,52 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 
 use crate::contestant::contribution;
+use crate::documents;
 
 /// What a Java producer attaches to the plainest message.
 pub(crate) const PROPERTIES: &[u8] =
     b"UNIQ_KEY\x017F000001000118B4AAC2000000000000\x02WAIT\x01true\x02";
+
+/// What the messages of a topic are like.
+#[derive(Clone, Copy)]
+pub(crate) enum Content {
+    Plain,
+    /// Every tenth message of a queue has [`TAG`]. Only those have a sequence number, and count.
+    Tagged,
+    /// JSON documents, which only the replay server serves.
+    Compressed {
+        sys_flag: i32,
+        bodies: &'static [Vec<u8>],
+    },
+}
+
+pub(crate) const TAG: &str = "wanted";
+
+impl Content {
+    /// How many offsets there are for each message that counts. It has the last of them.
+    pub(crate) fn stride(self) -> u32 {
+        match self {
+            Self::Tagged => 10,
+            Self::Plain | Self::Compressed { .. } => 1,
+        }
+    }
+
+    pub(crate) fn properties(self, counts: bool) -> Vec<u8> {
+        let tag = match self {
+            Self::Tagged => format!("TAGS\x01{}\x02", if counts { TAG } else { "other" }),
+            Self::Plain | Self::Compressed { .. } => String::new(),
+        };
+        [PROPERTIES, tag.as_bytes()].concat()
+    }
+
+    /// The first eight bytes that a handler sees of a message.
+    fn start(self, sequence: u32) -> [u8; 8] {
+        match self {
+            Self::Plain | Self::Tagged => digits(sequence),
+            Self::Compressed { .. } => documents::start(sequence),
+        }
+    }
+}
 
 /// The first eight bytes of a body. They are text, so that a body also serves as a line of a file.
 pub(crate) fn digits(sequence: u32) -> [u8; 8] {
@@ -32,13 +74,18 @@ pub(crate) fn checksum(starts: impl Iterator<Item = [u8; 8]>) -> u32 {
 }
 
 /// Fails unless a handler with this count and checksum saw each of `expected` once.
-pub(crate) fn verify(expected: &Range<u32>, count: u32, sum: Option<u32>) -> Result<()> {
+pub(crate) fn verify(
+    expected: &Range<u32>,
+    content: Content,
+    count: u32,
+    sum: Option<u32>,
+) -> Result<()> {
     let wanted = expected.len();
     ensure!(
         count as usize == wanted,
         "saw {count} messages, not {wanted}"
     );
-    let right = checksum(expected.clone().map(digits));
+    let right = checksum(expected.clone().map(|sequence| content.start(sequence)));
     ensure!(
         sum.is_none_or(|sum| sum == right),
         "saw the right number of messages, but not each of them once"
@@ -54,7 +101,7 @@ mod tests {
     fn order_is_free_but_repeats_cannot_stand_in_for_losses() {
         let check = |seen: &[u32]| {
             let sum = checksum(seen.iter().copied().map(digits));
-            verify(&(1..5), seen.len() as u32, Some(sum))
+            verify(&(1..5), Content::Plain, seen.len() as u32, Some(sum))
         };
         assert!(check(&[4, 2, 3, 1]).is_ok());
         assert!(check(&[1, 2, 3]).is_err());

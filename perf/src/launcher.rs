@@ -34,7 +34,7 @@ pub(crate) fn build_peer(peer: &str) -> Result<String> {
 pub(crate) enum Seat {
     /// On one CPU, opposite the replay server. A JVM is reused.
     Pinned,
-    /// On any CPU, beside the real broker. A JVM is reused.
+    /// On any CPU, beside the server. A JVM is reused.
     Shared,
     /// On any CPU, and always a new process: for figures of memory and start-up.
     Fresh,
@@ -97,8 +97,21 @@ impl Launcher {
                 Err(reason) => bail!("cannot be built: {reason}"),
             },
             None if client == Client::Floor => sibling("contestant-floor"),
+            None if client == Client::Decompressor => sibling("contestant-decompressor"),
             None => sibling("contestant-ringpull"),
         }
+    }
+
+    /// The start of a command line that runs a class of `perf/peers/java`.
+    pub(crate) fn java(&self, flags: Vec<String>, class: &str) -> Result<Vec<String>> {
+        let home = format!("-Duser.home={}", self.logs.display());
+        let hosts = self.write_hosts_file()?;
+        let hosts = format!("-Djdk.net.hosts.file={}", hosts.display());
+        let classes = self.program(Client::Java)?.display().to_string();
+        let mut words = vec!["java".into(), home, hosts];
+        words.extend(flags);
+        words.extend(["-cp".into(), classes, class.into()]);
+        Ok(words)
     }
 
     fn jvm_key(contestant: &Contestant, seat: Seat) -> Option<JvmKey> {
@@ -107,7 +120,18 @@ impl Launcher {
     }
 
     pub(crate) fn start(&mut self, contestant: &Contestant, seat: Seat, job: &Job) -> Result<Turn> {
-        let (flags, mut arguments) = contestant.flags_and_arguments();
+        self.start_under(Vec::new(), contestant, seat, job)
+    }
+
+    /// `wrapper` is a command that replaces itself with the contestant.
+    pub(crate) fn start_under(
+        &mut self,
+        wrapper: Vec<String>,
+        contestant: &Contestant,
+        seat: Seat,
+        job: &Job,
+    ) -> Result<Turn> {
+        let (mut flags, mut arguments) = contestant.flags_and_arguments();
         arguments.extend(job.arguments());
         let jvm = Self::jvm_key(contestant, seat);
         if let Some(mut process) = jvm.as_ref().and_then(|key| self.resting.remove(key)) {
@@ -119,19 +143,12 @@ impl Launcher {
         if seat == Seat::Pinned {
             words.extend(["taskset".into(), "-c".into(), self.client_cpu.to_string()]);
         }
-        let program = self.program(contestant.client)?.display().to_string();
+        words.extend(wrapper);
         if contestant.client == Client::Java {
-            let home = format!("-Duser.home={}", self.logs.display());
-            let name_server = format!("-Drocketmq.namesrv.addr={}", job.name_server);
-            let hosts = format!(
-                "-Djdk.net.hosts.file={}",
-                self.write_hosts_file()?.display()
-            );
-            words.extend(["java".into(), home, name_server, hosts]);
-            words.extend(flags);
-            words.extend(["-cp".into(), program, "Peer".into()]);
+            flags.push(format!("-Drocketmq.namesrv.addr={}", job.name_server));
+            words.extend(self.java(flags, "Peer")?);
         } else {
-            words.push(program);
+            words.push(self.program(contestant.client)?.display().to_string());
         }
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).args(arguments);

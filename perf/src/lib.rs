@@ -4,6 +4,7 @@ mod bench;
 mod body;
 pub mod connection;
 pub mod contestant;
+pub mod documents;
 mod launcher;
 mod options;
 mod process;
@@ -12,6 +13,7 @@ mod results;
 mod roster;
 mod selection;
 mod servers;
+mod spread;
 mod system;
 mod tables;
 mod workloads;
@@ -19,19 +21,20 @@ mod workloads;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use bench::Bench;
 use launcher::Builds;
 pub use options::Options;
-use results::Sheet;
 use servers::shaper::OwnNetwork;
+use workloads::Needs;
 
 /// Carries the peers' builds into the network namespace, where nothing can be downloaded.
 const BUILDS_VARIABLE: &str = "RINGPULL_PERF_BUILDS";
 
 /// Runs the chosen workloads, and writes the report. A missed target is no error; a run of ringpull
-/// or the floor that does not count is, and with `--ci` so is a peer's.
+/// or the floor that does not count is, and with `--ci` so is a peer's. Neither keeps
+/// the rest from running.
 pub fn run(options: &Options) -> Result<()> {
     let folder = options.folder();
     std::fs::create_dir_all(folder.join("logs"))?;
@@ -50,17 +53,14 @@ pub fn run(options: &Options) -> Result<()> {
         let mut bench = Bench::new(&options.selection, builds, folder.join("logs"), network)?;
         for workload in options.workloads() {
             let name = workload.name;
-            let cases = bench
-                .run(name, workload.needs_broker, workload.run)
-                .with_context(|| format!("workload {name}"))?;
-            if cases.is_empty() {
+            let mut sheet = bench.run(name, workload.needs_broker(), workload.run);
+            if let Some(cause) = &sheet.failure {
+                eprintln!("{name} ended early: {cause}");
+                failed.push(name.to_owned());
+            } else if sheet.cases.is_empty() {
                 continue;
             }
-            let mut sheet = Sheet {
-                workload: name.into(),
-                provenance: provenance.clone(),
-                cases,
-            };
+            sheet.provenance.clone_from(&provenance);
             sheet.save(&folder)?;
             let ours = sheet
                 .standings()
@@ -80,16 +80,16 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// Does everything that may need the network.
 fn prepare(options: &Options) -> Result<Builds> {
-    if options.workloads().any(|workload| workload.needs_broker) {
+    if options.workloads().any(|workload| workload.needs_broker()) {
         servers::broker::fetch_jars()?;
     }
     let mut builds = Builds::new();
-    for peer in options
-        .selection
-        .entries()
-        .iter()
-        .filter_map(|entry| entry.client.peer())
-    {
+    let entries = options.selection.entries();
+    let peers = entries.iter().filter_map(|entry| entry.client.peer());
+    let tools = options
+        .workloads()
+        .filter(|it| it.needs == Needs::JavaTools);
+    for peer in peers.chain(tools.map(|_| "java")) {
         let build = || launcher::build_peer(peer).map_err(|error| format!("{error:#}"));
         builds.entry(peer.to_owned()).or_insert_with(build);
     }

@@ -28,7 +28,7 @@ pub struct Options {
 
 fn workload_names() -> PossibleValuesParser {
     let names = WORKLOADS.iter().map(|workload| workload.name);
-    PossibleValuesParser::new(names.chain(["latency"]))
+    PossibleValuesParser::new(names.chain(["latency", "tls", "filter"]))
 }
 
 impl Options {

@@ -12,12 +12,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail};
 use serde::Deserialize;
 
+use crate::body::Content;
 use crate::results::{Metric, Round};
 use crate::roster::Client;
 use crate::{body, system};
 
 /// How long a contestant may take to reach its next mark before it counts as stalled.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(15);
+/// How often a contestant that should be busy is looked at. It has stalled if it used next to no CPU.
+const IDLE_PERIOD: Duration = Duration::from_secs(2);
+const IDLE_CPU: Duration = Duration::from_millis(4);
 
 /// What a contestant is asked to consume.
 #[derive(Clone)]
@@ -27,6 +31,7 @@ pub(crate) struct Job {
     pub(crate) group: String,
     /// The sequence numbers that the handler must see.
     pub(crate) messages: Range<u32>,
+    pub(crate) content: Content,
     /// How many of them are warm-up.
     pub(crate) warm: u32,
     /// Further `key=value` arguments.
@@ -40,6 +45,7 @@ impl Job {
         topic: String,
         group: String,
         messages: Range<u32>,
+        content: Content,
     ) -> Self {
         let warm = messages.len() as u32 / 4;
         Self {
@@ -47,6 +53,7 @@ impl Job {
             topic,
             group,
             messages,
+            content,
             warm,
             extra: Vec::new(),
         }
@@ -61,6 +68,10 @@ impl Job {
         self
     }
 
+    pub(crate) fn with_all(self, arguments: &[&str]) -> Self {
+        arguments.iter().copied().fold(self, Self::with)
+    }
+
     pub(crate) fn arguments(&self) -> Vec<String> {
         let mut arguments = vec![
             format!("name-server={}", self.name_server),
@@ -69,6 +80,9 @@ impl Job {
             format!("count={}", self.count()),
             format!("warm={}", self.warm),
         ];
+        if matches!(self.content, Content::Tagged) {
+            arguments.push(format!("tags={}", body::TAG));
+        }
         arguments.extend_from_slice(&self.extra);
         arguments
     }
@@ -96,6 +110,7 @@ impl Totals {
         let has_checksum = client != Client::Floor || !self.latencies_ns.is_empty();
         body::verify(
             &job.messages,
+            job.content,
             self.count,
             has_checksum.then_some(self.checksum),
         )
@@ -225,20 +240,36 @@ impl Process {
 
     /// Waits until the handler has seen `wanted` messages: 0, 1, the warm-up's or all.
     pub(crate) fn reach(&mut self, wanted: u32) -> Result<Reading> {
-        let mut deadline = Instant::now() + PATIENCE;
+        self.await_mark(wanted, PATIENCE, false)
+    }
+
+    /// As `reach`, where the server leaves the contestant no cause to rest once it has begun. A stall
+    /// then shows sooner, and a contestant that is at work may take `longer`.
+    pub(crate) fn reach_busily(&mut self, wanted: u32, longer: Duration) -> Result<Reading> {
+        self.reach(1)?;
+        self.await_mark(wanted, PATIENCE + longer, true)
+    }
+
+    fn await_mark(&mut self, wanted: u32, patience: Duration, is_busy: bool) -> Result<Reading> {
+        let mut since = Instant::now();
         loop {
             if let Some(&reading) = self.marks.get(&wanted) {
                 return Ok(reading);
             }
-            match self.next_event(deadline)? {
+            let before = system::cpu_time(self.pid())?;
+            match self.next_event((Instant::now() + IDLE_PERIOD).min(since + patience))? {
                 Some(Heard::Mark(seen, reading)) => {
                     self.marks.insert(seen, reading);
-                    deadline = Instant::now() + PATIENCE;
+                    since = Instant::now();
                 }
                 Some(Heard::Totals(_)) => bail!("gave its totals unasked"),
                 None => {
-                    let seen = self.totals().context("stalled")?.count;
-                    bail!("stalled: {seen} of {wanted} messages after {PATIENCE:?}");
+                    let waited = since.elapsed();
+                    let rests = system::cpu_time(self.pid())? < before + IDLE_CPU;
+                    if waited >= patience || (is_busy && rests) {
+                        let seen = self.totals().context("stalled")?.count;
+                        bail!("stalled: {seen} of {wanted} messages after {waited:.0?}");
+                    }
                 }
             }
         }

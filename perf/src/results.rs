@@ -12,6 +12,7 @@ use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 use serde::{Deserialize, Serialize};
 
 use crate::roster::Client;
+use crate::spread::Spread;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -23,6 +24,7 @@ pub(crate) enum Metric {
     KibPerSecond,
     CpuNsPerMessage,
     CpuMs,
+    SystemCalls,
     P50Us,
     P99Us,
     P999Us,
@@ -50,6 +52,7 @@ impl Metric {
             Self::RequestsPerSecond => "requests/s",
             Self::KibPerSecond => "KiB/s, both ways",
             Self::CpuMs => "CPU ms",
+            Self::SystemCalls => "system calls a message",
             Self::P50Us => "p50 µs",
             Self::P99Us => "p99 µs",
             Self::P999Us => "p99.9 µs",
@@ -68,6 +71,9 @@ impl Metric {
 /// One contestant's figures from one round.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Round {
+    /// Figures of one round were taken at about the same time, so ratios pair them.
+    #[serde(default)]
+    pub(crate) number: usize,
     #[serde(flatten)]
     pub(crate) figures: BTreeMap<Metric, f64>,
     /// The rate by which to size the contestant's next run.
@@ -78,8 +84,11 @@ pub(crate) struct Round {
 }
 
 impl Round {
+    /// Leaves out a figure that came from a division by zero, which JSON could not hold.
     pub(crate) fn with(mut self, metric: Metric, value: f64) -> Self {
-        self.figures.insert(metric, value);
+        if value.is_finite() {
+            self.figures.insert(metric, value);
+        }
         self
     }
 
@@ -112,14 +121,6 @@ impl Round {
     }
 }
 
-/// The median of some rounds, and their range.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Spread {
-    pub(crate) min: f64,
-    pub(crate) median: f64,
-    pub(crate) max: f64,
-}
-
 /// One contestant in one case.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Standing {
@@ -139,25 +140,22 @@ impl Standing {
             .is_some()
     }
 
-    pub(crate) fn values(&self, metric: Metric) -> Vec<f64> {
-        let figures = self
-            .rounds
-            .iter()
-            .filter_map(|round| round.figures.get(&metric));
-        figures.copied().collect()
+    /// The figure of each round that has it, by the round's number.
+    pub(crate) fn values(&self, metric: Metric) -> BTreeMap<usize, f64> {
+        let figure = |round: &Round| Some((round.number, *round.figures.get(&metric)?));
+        self.rounds.iter().filter_map(figure).collect()
     }
 
     pub(crate) fn spread(&self, metric: Metric) -> Option<Spread> {
-        let mut values = self.values(metric);
-        values.sort_by(f64::total_cmp);
-        let (&min, &max) = values.first().zip(values.last())?;
-        let median = values[(values.len() - 1) / 2].midpoint(values[values.len() / 2]);
-        Some(Spread { min, median, max })
+        Spread::range(self.values(metric).into_values())
     }
 
     pub(crate) fn add(&mut self, outcome: Result<Round>) {
         match outcome {
-            Ok(round) => self.rounds.push(round),
+            Ok(round) => {
+                let number = self.rounds.len() + self.failures.len();
+                self.rounds.push(Round { number, ..round });
+            }
             Err(error) => self.fail(&error),
         }
     }
@@ -201,11 +199,16 @@ impl Case {
 }
 
 /// One run of one workload.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Sheet {
     pub(crate) workload: String,
     pub(crate) provenance: String,
     pub(crate) cases: Vec<Case>,
+    /// How long it took.
+    #[serde(default)]
+    pub(crate) seconds: u64,
+    /// Why it ended before its last case.
+    pub(crate) failure: Option<String>,
 }
 
 impl Sheet {

@@ -8,6 +8,7 @@ use std::str::FromStr;
 pub(crate) enum Client {
     Ringpull,
     Floor,
+    Decompressor,
     Java,
     Go,
     Rust,
@@ -19,6 +20,7 @@ impl Client {
         match name.split(['-', ':']).next()? {
             "ringpull" => Some(Self::Ringpull),
             "floor" => Some(Self::Floor),
+            "decompressor" => Some(Self::Decompressor),
             "java" => Some(Self::Java),
             "go" => Some(Self::Go),
             "rust" => Some(Self::Rust),
@@ -32,7 +34,7 @@ impl Client {
             Self::Java => Some("java"),
             Self::Go => Some("go"),
             Self::Rust => Some("rust"),
-            Self::Ringpull | Self::Floor => None,
+            Self::Ringpull | Self::Floor | Self::Decompressor => None,
         }
     }
 }
@@ -44,17 +46,22 @@ pub(crate) enum Aim {
     Throughput {
         cap: u32,
     },
+    /// As `Throughput` at the default cap, with work enough for two CPUs.
+    TwoCpus,
     Latency,
     /// Sixteen handlers at once, each of which sleeps 10 ms.
     SlowHandler,
 }
 
-pub(crate) const NAMES: [&str; 14] = [
+pub(crate) const NAMES: [&str; 18] = [
     "ringpull",
     "ringpull-inline",
     "ringpull-spin",
     "ringpull-epoll",
+    "ringpull-inline-epoll",
     "ringpull-stream",
+    "ringpull-two-loops",
+    "ringpull-two-workers",
     "ringpull-per-key",
     "ringpull-orderly",
     "java",
@@ -64,21 +71,27 @@ pub(crate) const NAMES: [&str; 14] = [
     "rust",
     "rust-default",
     "floor",
+    "decompressor",
 ];
 
 /// `perf/README.md` explains each setting.
 fn settings(name: &str, aim: Aim) -> String {
-    use Aim::{Latency, SlowHandler, Throughput};
+    use Aim::{Latency, SlowHandler, Throughput, TwoCpus};
     let bulk = |cap: u32| format!("pull-batch={cap} consume-batch={cap} threads=1");
     match (name, aim) {
         ("ringpull", SlowHandler) => "threads=16".into(),
         ("ringpull-inline", _) => "inline=true".into(),
         ("ringpull-spin", _) => "inline=true spin-us=5000".into(),
         ("ringpull-epoll", _) => "epoll=true".into(),
+        ("ringpull-inline-epoll", _) => "inline=true epoll=true".into(),
+        ("ringpull-two-loops", _) => "inline=true loops=2".into(),
+        ("ringpull-two-workers", _) => "threads=2".into(),
         ("ringpull-stream", _) => "stream=true".into(),
         ("ringpull-per-key", _) => "threads=16 keys=1000".into(),
         ("ringpull-orderly", _) => "threads=16 orderly=true".into(),
         ("floor", Throughput { cap }) => format!("pull-batch={cap}"),
+        ("java" | "go", TwoCpus) => settings(name, Throughput { cap: 32 }),
+        ("rust", TwoCpus) => settings(name, Throughput { cap: 32 }) + " io-threads=2",
         ("java", Latency) => settings(name, Throughput { cap: 32 }) + " callback-threads=1",
         ("go", Latency) => settings(name, Throughput { cap: 32 }) + " gc-percent=-1",
         ("rust", Latency) => settings(name, Throughput { cap: 32 }),

@@ -20,7 +20,7 @@ pub(crate) struct Selection {
     /// Who runs, in every case; `java:threads=2:gc=G1` changes settings
     #[arg(long, value_name = "NAME,..", value_delimiter = ',')]
     pub(crate) contestants: Vec<Entry>,
-    /// Rounds for each case [default: up to 5, or 1 with --quick or --ci]
+    /// Rounds for each case [default: 5, or 1 with --quick or --ci]; long runs get fewer, and short ones more
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..))]
     rounds: Option<u8>,
 }
@@ -41,7 +41,7 @@ impl Selection {
         let (name, rounds, steady_ms, cold_runs) = match (self.ci, self.quick) {
             (true, _) => ("ci", 1, 150, 0),
             (_, true) => ("quick", 1, 500, 3),
-            _ => ("full", 5, 1000, 14),
+            _ => ("full", 5, 1000, 8),
         };
         Plan {
             name,
@@ -55,10 +55,17 @@ impl Selection {
     pub(crate) fn brief_plan(&self, most_rounds: usize) -> Plan {
         let plan = self.plan();
         Plan {
-            rounds: self
-                .rounds
-                .map_or(plan.rounds.min(most_rounds), usize::from),
+            rounds: plan.rounds.min(most_rounds),
             cold_runs: 0,
+            ..plan
+        }
+    }
+
+    /// For a workload whose runs are short and differ much. A single round stays one.
+    pub(crate) fn repeated_plan(&self, times: usize) -> Plan {
+        let plan = self.plan();
+        Plan {
+            rounds: plan.rounds * if plan.rounds > 1 { times } else { 1 },
             ..plan
         }
     }
@@ -68,7 +75,9 @@ impl Selection {
         if !self.contestants.is_empty() {
             return self.contestants.clone();
         }
-        let in_ci = |name: &str| name.starts_with("ringpull") || ["java", "floor"].contains(&name);
+        let in_ci = |name: &str| {
+            name.starts_with("ringpull") || ["java", "floor", "decompressor"].contains(&name)
+        };
         let names = NAMES.into_iter().filter(|name| !self.ci || in_ci(name));
         names.filter_map(|name| name.parse().ok()).collect()
     }

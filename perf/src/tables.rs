@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::results::{Case, Spread, Standing};
+use crate::results::{Case, Standing};
+use crate::spread::Spread;
 
 pub(crate) fn table(case: &Case) -> String {
     let rounds = case.standings.iter().flat_map(|standing| &standing.rounds);
@@ -59,6 +60,10 @@ pub(crate) fn number(value: f64) -> String {
         999_500.0.. => format!("{:.2}M", value / 1e6),
         99_950.0.. => format!("{:.0}k", value / 1e3),
         10_000.0.. => format!("{:.1}k", value / 1e3),
+        999.5.. => {
+            let whole = value.round() as u32;
+            format!("{},{:03}", whole / 1000, whole % 1000)
+        }
         100.0.. => format!("{value:.0}"),
         10.0.. => format!("{value:.1}"),
         _ => format!("{value:.2}"),

@@ -27,6 +27,8 @@ var (
 	warm       = flag.Uint("warm", 0, "")
 	timed      = flag.Bool("timed", false, "")
 	sleepMs    = flag.Int("sleep-ms", 0, "")
+	tags       = flag.String("tags", "*", "")
+	useTLS     = flag.Bool("tls", false, "")
 
 	// Zero leaves the client's default in place.
 	threads      = flag.Int("threads", 0, "")
@@ -75,6 +77,7 @@ func options() []consumer.Option {
 		// Without a resolver the client looks its name server up over HTTP.
 		consumer.WithNsResolver(primitive.NewPassthroughResolver([]string{*nameServer})),
 		consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset),
+		consumer.WithTls(*useTLS),
 	}
 	if *threads > 0 {
 		chosen = append(chosen, consumer.WithConsumeGoroutineNums(*threads))
@@ -114,7 +117,7 @@ func main() {
 	if *timed {
 		latenciesNs = make([]int64, *count)
 	}
-	if *gcPercent > 0 {
+	if *gcPercent != 0 {
 		debug.SetGCPercent(*gcPercent)
 	}
 	rlog.SetLogLevel("error")
@@ -122,7 +125,7 @@ func main() {
 	mark(0)
 	client, err := consumer.NewPushConsumer(options()...)
 	check(err)
-	check(client.Subscribe(*topic, consumer.MessageSelector{}, listen))
+	check(client.Subscribe(*topic, consumer.MessageSelector{Type: consumer.TAG, Expression: *tags}, listen))
 	check(client.Start())
 
 	bufio.NewScanner(os.Stdin).Scan()

@@ -68,8 +68,8 @@ public final class Peer implements MessageListenerConcurrently {
         DefaultMQPushConsumer consumer = configure();
         consumer.start();
         // On a busy machine the first rebalance may itself come later than a second.
-        for (int seconds : new int[] {1, 2, 4}) {
-            CompletableFuture.delayedExecutor(seconds, TimeUnit.SECONDS)
+        for (int ms : new int[] {250, 500, 1000, 2000, 4000}) {
+            CompletableFuture.delayedExecutor(ms, TimeUnit.MILLISECONDS)
                 .execute(() -> repeatHeartbeatIfStuck(consumer));
         }
         input.readLine();
@@ -99,7 +99,8 @@ public final class Peer implements MessageListenerConcurrently {
         DefaultMQPushConsumer consumer = new DefaultMQPushConsumer(require("group"));
         consumer.setNamesrvAddr(require("name-server"));
         consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
-        consumer.subscribe(require("topic"), "*");
+        consumer.subscribe(require("topic"), Objects.requireNonNullElse(job.remove("tags"), "*"));
+        consumer.setUseTLS(Boolean.parseBoolean(job.remove("tls")));
         consumer.registerMessageListener(this);
         apply("threads", threads -> {
             consumer.setConsumeThreadMin(threads);

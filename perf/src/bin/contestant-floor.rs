@@ -2,10 +2,10 @@
 //!
 //! In a timed job it keeps one pull parked on each queue instead, and reads the bodies.
 
-use std::collections::VecDeque;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::fd::AsRawFd;
+use std::time::{Duration, Instant};
 
 use ringpull_core::unstable::wire::{
     Envelope, FrameReader, MAX_FRAME_BYTES, Part, Records, Reply, Request, Subscription, code,
@@ -13,9 +13,14 @@ use ringpull_core::unstable::wire::{
 use ringpull_perf::connection::Connection;
 use ringpull_perf::contestant::{Failure, Job, Tally};
 
-const PULLS_PER_QUEUE: usize = 4;
+const PULLS_PER_QUEUE: usize = 16;
 /// Keeps the requests within a socket's buffer, so that a write never waits for a read.
 const MAX_PULLS: usize = 64;
+/// A larger reply has left the CPU's cache by the time that it is read.
+const REPLY_BYTES: usize = 256 << 10;
+/// More than this would not fit the receive window.
+const BYTES_IN_FLIGHT: usize = 8 << 20;
+const LONGEST_PAUSE: Duration = Duration::from_millis(1);
 
 /// One pull in flight. Its place in the table is its `opaque`.
 #[derive(Clone, Copy)]
@@ -25,64 +30,68 @@ struct Pull {
     to: u64,
 }
 
+/// The pulls that are not sent yet, taking the queues in turn.
+fn plan(starts: Vec<u64>, batch: u64, tally: &Tally) -> Box<dyn Iterator<Item = Pull> + Send> {
+    if tally.is_timed() {
+        let endless = |(queue, from)| Pull {
+            queue,
+            from,
+            to: u64::MAX,
+        };
+        return Box::new(starts.into_iter().enumerate().map(endless));
+    }
+    let queues = starts.len() as u64;
+    let depth = u64::from(tally.count()) / queues;
+    Box::new((0..depth.div_ceil(batch) * queues).map(move |number| {
+        let (queue, step) = ((number % queues) as usize, number / queues * batch);
+        Pull {
+            queue,
+            from: starts[queue] + step,
+            to: starts[queue] + depth.min(step + batch),
+        }
+    }))
+}
+
+/// Lets replies gather, so that one read and one write serve many pulls.
+struct Gather {
+    /// A pause is meant to last until this many replies have come.
+    wanted: u32,
+    since: Instant,
+    replies: u32,
+}
+
+impl Gather {
+    /// Judges by the pace of replies since the last pause.
+    fn pause(&mut self) {
+        if self.wanted > 0 && self.replies > 0 {
+            let now = Instant::now();
+            let elapsed = now - std::mem::replace(&mut self.since, now);
+            let interval = elapsed / std::mem::take(&mut self.replies);
+            std::thread::sleep((interval * self.wanted).min(LONGEST_PAUSE));
+        }
+    }
+}
+
 struct Floor {
     topic: String,
     group: String,
     batch: u64,
     tally: &'static Tally,
-    /// Pulls that are not sent yet, taking the queues in turn.
-    waiting: VecDeque<Pull>,
+    waiting: Box<dyn Iterator<Item = Pull> + Send>,
     in_flight: Vec<Pull>,
     requests: Vec<u8>,
+    gather: Gather,
 }
 
 impl Floor {
-    fn plan(&mut self, starts: &[u64], count: u64) -> Result<(), Failure> {
-        let timed = self.tally.is_timed();
-        let depth = if timed {
-            1
-        } else {
-            count / starts.len() as u64
-        };
-        for step in (0..depth).step_by(self.batch as usize) {
-            self.waiting
-                .extend(starts.iter().enumerate().map(|(queue, start)| {
-                    let to = if timed {
-                        u64::MAX
-                    } else {
-                        start + depth.min(step + self.batch)
-                    };
-                    Pull {
-                        queue,
-                        from: start + step,
-                        to,
-                    }
-                }));
-        }
-        let slots = self
-            .waiting
-            .len()
-            .min(starts.len() * PULLS_PER_QUEUE)
-            .min(MAX_PULLS);
-        self.in_flight = self.waiting.drain(..slots).collect();
-        (0..slots).try_for_each(|slot| self.send(slot))
-    }
-
     fn send(&mut self, slot: usize) -> Result<(), Failure> {
         let Pull { queue, from, to } = self.in_flight[slot];
-        let request = Request::Pull {
-            group: &self.group,
-            subscription: Subscription {
-                topic: &self.topic,
-                expression: "*",
-                sql: false,
-                version: 0,
-            },
-            queue_id: queue as i32,
-            offset: from,
-            max_messages: (to - from).min(self.batch) as u32,
-            hold_ms: if self.tally.is_timed() { 15_000 } else { 0 },
-        };
+        let request = pull(
+            (&self.group, &self.topic),
+            (queue, from),
+            (to - from).min(self.batch) as u32,
+            if self.tally.is_timed() { 15_000 } else { 0 },
+        );
         let envelope = Envelope {
             opaque: slot as i32,
             ..Envelope::default()
@@ -101,9 +110,10 @@ impl Floor {
             self.tally
                 .skip(next_offset.saturating_sub(pull.from) as u32);
         }
+        self.gather.replies += 1;
         pull.from = next_offset;
         if pull.from >= pull.to {
-            let Some(next) = self.waiting.pop_front() else {
+            let Some(next) = self.waiting.next() else {
                 return Ok(());
             };
             *pull = next;
@@ -116,13 +126,19 @@ impl Floor {
         let mut reader = FrameReader::new(MAX_FRAME_BYTES);
         let (mut buffer, mut kept) = (vec![0; 256 << 10], 0);
         let (mut slot, mut next_offset, mut body) = (0, 0, Vec::new());
+        (0..self.in_flight.len()).try_for_each(|slot| self.send(slot))?;
+        let mut has_more = false;
         loop {
             socket.write_all(&self.requests)?;
             self.requests.clear();
+            if !has_more {
+                self.gather.pause();
+            }
             let filled = match socket.read(&mut buffer[kept..])? {
                 0 => return Err("the broker closed the connection".into()),
                 length => kept + length,
             };
+            has_more = filled == buffer.len();
             let mut input = &buffer[..filled];
             loop {
                 let head = match reader.next_found(&mut input) {
@@ -157,6 +173,27 @@ impl Floor {
     }
 }
 
+fn pull<'a>(
+    (group, topic): (&'a str, &'a str),
+    (queue, offset): (usize, u64),
+    max_messages: u32,
+    hold_ms: u32,
+) -> Request<'a> {
+    Request::Pull {
+        group,
+        subscription: Subscription {
+            topic,
+            expression: "*",
+            sql: false,
+            version: 0,
+        },
+        queue_id: queue as i32,
+        offset,
+        max_messages,
+        hold_ms,
+    }
+}
+
 /// Gives the floor the receive window that ringpull has, by way of the low-water mark.
 fn widen_window(socket: &TcpStream) -> Result<(), Failure> {
     for bytes in [16 << 20, 1] {
@@ -174,7 +211,9 @@ fn main() -> Result<(), Failure> {
     let mut job = Job::from_args()?;
     let tally = &*Box::leak(Box::new(Tally::begin(&mut job)?));
     let (topic, group): (String, String) = (job.require("topic")?, job.require("group")?);
-    let batch = job.take("pull-batch")?.unwrap_or(32).max(1);
+    let cap: usize = job.take("pull-batch")?.unwrap_or(32);
+    let most_pulls = job.take("pulls")?.unwrap_or(MAX_PULLS);
+    let share: usize = job.take("gather-share")?.unwrap_or(8);
     let mut name_server = Connection::open(job.require("name-server")?)?;
     job.finish()?;
 
@@ -199,17 +238,29 @@ fn main() -> Result<(), Failure> {
         starts.push(stored.reply.offset.unwrap_or(0));
     }
 
-    let (waiting, in_flight, requests) = Default::default();
-    let mut floor = Floor {
+    let sample = broker.call(pull((&group, &topic), (0, starts[0]), 1, 0))?;
+    let record_bytes = sample.body.len().max(1);
+    let batch = cap.min(REPLY_BYTES / record_bytes).max(1);
+    let pulls = (starts.len() * PULLS_PER_QUEUE)
+        .min(most_pulls)
+        .min(BYTES_IN_FLIGHT / (batch * record_bytes));
+    // With few queues, too few pulls are in flight to keep the server busy during a pause.
+    let pauses = !tally.is_timed() && starts.len() >= 4;
+    let mut waiting = plan(starts, batch as u64, tally);
+    let floor = Floor {
         topic,
         group,
-        batch,
+        batch: batch as u64,
         tally,
+        in_flight: waiting.by_ref().take(pulls).collect(),
         waiting,
-        in_flight,
-        requests,
+        requests: Vec::new(),
+        gather: Gather {
+            wanted: pulls.checked_div(share).filter(|_| pauses).unwrap_or(0) as u32,
+            since: Instant::now(),
+            replies: 0,
+        },
     };
-    floor.plan(&starts, tally.count().into())?;
     std::thread::spawn(move || {
         if let Err(error) = floor.run(broker.into_stream()) {
             eprintln!("{error}");

@@ -3,8 +3,9 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use ringpull::{Builder, Consumer, Driver, Message, Order, Outcome, StartFrom};
+use ringpull::{Builder, Consumer, Driver, Message, Order, Outcome, StartFrom, Tls};
 use ringpull_perf::contestant::{Failure, Job, Tally, contribution};
+use rustix::thread::{CpuSet, sched_getaffinity};
 
 fn main() -> Result<(), Failure> {
     let mut job = Job::from_args()?;
@@ -12,7 +13,10 @@ fn main() -> Result<(), Failure> {
     let topic: String = job.require("topic")?;
     let mut builder = Consumer::builder(job.require::<String>("group")?)
         .name_server(job.require::<String>("name-server")?)
-        .subscribe(&topic, "*")
+        .subscribe(
+            &topic,
+            job.take::<String>("tags")?.as_deref().unwrap_or("*"),
+        )
         .start_from(StartFrom::First);
     for number in 1..job.take("topics")?.unwrap_or(1u32) {
         builder = builder.subscribe(&format!("{topic}-{number}"), "*");
@@ -26,6 +30,15 @@ fn main() -> Result<(), Failure> {
     }
     if let Some(count) = job.take("threads")? {
         builder = builder.workers(count);
+    }
+    if let Some(count) = job.take("loops")? {
+        let allowed = sched_getaffinity(None)?;
+        let cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
+        builder = builder.cores(cpus.take(count));
+    }
+    if job.take("tls")? == Some(true) {
+        // No peer verifies the server either, and the handshake is not measured.
+        builder = builder.tls(Tls::dangerous_without_verification()?);
     }
     if job.take("inline")? == Some(true) {
         builder = builder.inline();

@@ -81,8 +81,8 @@ pub(crate) struct Broker {
     pub(crate) address: SocketAddr,
     pub(crate) pid: u32,
     cap: u32,
-    /// The topics that runs share, by queues and body size.
-    backlogs: HashMap<(u32, usize), String>,
+    /// The topics that runs share, by queues, body size and stride.
+    backlogs: HashMap<(u32, usize, u32), String>,
     names_given: u32,
 }
 
@@ -99,7 +99,10 @@ impl Broker {
         eprintln!("starting the broker");
         let folder = tempfile::tempdir()?;
         let owner = format!("--owner={}", std::process::id());
-        cluster(Some(folder.path()), &["up", "--bench", &owner])?;
+        cluster(
+            Some(folder.path()),
+            &["up", "--bench", "--tls=permissive", &owner],
+        )?;
         let status = cluster(Some(folder.path()), &["status"])?;
         let find = |server: &str| -> Option<(SocketAddr, u32)> {
             let line = status.lines().find_map(|line| line.strip_prefix(server))?;
@@ -120,6 +123,15 @@ impl Broker {
         })
     }
 
+    pub(crate) fn is_alive(&self) -> bool {
+        Connection::open(self.address).is_ok()
+    }
+
+    /// Its CPU time, less its compiler's.
+    pub(crate) fn serving_time(&self) -> Result<Duration> {
+        Ok(system::cpu_time(self.pid)?.saturating_sub(system::jit_time(self.pid)))
+    }
+
     fn new_name(&mut self, kind: &str) -> String {
         self.names_given += 1;
         format!("{kind}{:05}", self.names_given)
@@ -137,7 +149,7 @@ impl Broker {
 
     /// A job for the last `messages` of a backlog, which is filled only the first time.
     pub(crate) fn tail(&mut self, shape: Shape, messages: u32) -> Result<Job> {
-        let key = (shape.queues, shape.body);
+        let key = (shape.queues, shape.body, shape.content.stride());
         if !self.backlogs.contains_key(&key) {
             let topic = self.fill(shape)?;
             self.backlogs.insert(key, topic);
@@ -171,7 +183,7 @@ impl Broker {
             &format!(r#"{{"groupName":"{group}"}}"#),
         )?;
         let mut broker = Connection::open(self.address)?;
-        let offset = (messages.start / shape.queues).into();
+        let offset = (messages.start / shape.queues * shape.content.stride()).into();
         for queue_id in 0..shape.queues {
             broker
                 .call(Request::Commit {
@@ -187,6 +199,7 @@ impl Broker {
             topic.to_owned(),
             group,
             messages,
+            shape.content,
         ))
     }
 
@@ -255,22 +268,26 @@ impl Broker {
         );
 
         // One batch in flight for each queue keeps the messages in order.
-        let step = (64 << 10) / shape.body as u32;
+        let step = ((64 << 10) / shape.body as u32).max(1);
+        let stride = shape.content.stride();
+        let end = shape.depth() * stride;
+        let properties = [false, true].map(|counts| shape.content.properties(counts));
         let (mut entries, mut frames) = (Vec::new(), Vec::new());
-        for first in (0..shape.depth()).step_by(step as usize) {
+        for first in (0..end).step_by(step as usize) {
             frames.clear();
             for queue in 0..shape.queues {
                 entries.clear();
-                for offset in first..shape.depth().min(first + step) {
-                    let body = body(offset * shape.queues + queue, shape.body, None);
-                    encode_batch_entry(&mut entries, 0, &body, PROPERTIES)?;
+                for offset in first..end.min(first + step) {
+                    let body = body(offset / stride * shape.queues + queue, shape.body, None);
+                    let counts = (offset + 1).is_multiple_of(stride);
+                    encode_batch_entry(&mut entries, 0, &body, &properties[usize::from(counts)])?;
                 }
                 send(&topic, queue, &entries, true).encode(Envelope::default(), &mut frames)?;
             }
             broker.send(&frames)?;
             (0..shape.queues).try_for_each(|_| broker.receive()?.success().map(drop))?;
         }
-        self.await_stored(&topic, shape.queues, shape.depth() * shape.queues)?;
+        self.await_stored(&topic, shape.queues, end * shape.queues)?;
         if shape.messages > 10_000 {
             // Otherwise the kernel would write the backlog out during somebody's turn.
             rustix::fs::syncfs(std::fs::File::open(self.folder.path())?)?;

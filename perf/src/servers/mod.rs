@@ -5,13 +5,15 @@ pub(crate) mod proxy;
 pub(crate) mod replay;
 pub(crate) mod shaper;
 
+use crate::body::Content;
+
 /// The most messages that Apache's broker gives to one pull, unless its settings say otherwise.
 pub(crate) const DEFAULT_CAP: u32 = 32;
 
 /// What `tests/rocketmq/cluster` calls its broker. The replay server takes the same name.
 const BROKER_NAME: &str = "broker-a";
 
-/// A topic and its backlog. Message `n` is in queue `n % queues`, at offset `n / queues`.
+/// A topic and its backlog. Message `n` is in queue `n % queues`, where `n / queues` come before it.
 #[derive(Clone, Copy)]
 pub(crate) struct Shape {
     pub(crate) queues: u32,
@@ -21,9 +23,21 @@ pub(crate) struct Shape {
     pub(crate) cap: u32,
     /// Over all queues; rounded down to the same number in each.
     pub(crate) messages: u32,
+    pub(crate) content: Content,
 }
 
 impl Shape {
+    /// Plain bodies of 128 bytes, at the default cap.
+    pub(crate) const fn of(queues: u32, messages: u32) -> Self {
+        Self {
+            queues,
+            body: 128,
+            cap: DEFAULT_CAP,
+            messages,
+            content: Content::Plain,
+        }
+    }
+
     fn depth(self) -> u32 {
         self.messages / self.queues
     }
@@ -42,6 +56,11 @@ impl Schedule {
             start_ns: crate::contestant::now_ns(),
             rate,
         }
+    }
+
+    /// Makes message `index` due one interval from now, and moves the later ones with it.
+    fn postpone(&mut self, index: u32, now_ns: i64) {
+        self.start_ns += now_ns - self.due_ns(index) + 1_000_000_000 / i64::from(self.rate);
     }
 
     fn due_ns(self, index: u32) -> i64 {

@@ -101,6 +101,7 @@ fn verify_lines(file: &Path, job: &Job) -> Result<()> {
     }
     body::verify(
         &job.messages,
+        job.content,
         starts.len() as u32,
         Some(body::checksum(starts.into_iter())),
     )

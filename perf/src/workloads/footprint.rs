@@ -11,7 +11,7 @@ use crate::contestant::now_ns;
 use crate::launcher::{Seat, Turn};
 use crate::process::Job;
 use crate::results::{Metric, Round};
-use crate::roster::Aim;
+use crate::roster::{Aim, Client};
 use crate::servers::{DEFAULT_CAP, Shape};
 use crate::system;
 
@@ -34,6 +34,8 @@ const fn fresh<'a>(name: &'a str, lineup: &'a str) -> Heat<'a> {
 }
 
 pub(super) fn memory(bench: &mut Bench<'_>) -> Result<()> {
+    // A peak hardly differs between rounds.
+    bench.be_brief(1);
     for (name, body) in [("drain at 128 B × 32", 128), ("drain at 1 KiB × 32", 1024)] {
         let lineup = if body == 128 {
             DEFAULTS
@@ -46,7 +48,13 @@ pub(super) fn memory(bench: &mut Bench<'_>) -> Result<()> {
         };
         bench.contest(&heat, |bench, contestant, rate| {
             let shape = backlog(bench.plan, body, DEFAULT_CAP);
-            let messages = sized(bench.plan, rate.unwrap_or(30_000.0));
+            // Only the Rust client is too slow at its defaults for a longer first run.
+            let guess = if contestant.client == Client::Rust {
+                1500.0
+            } else {
+                30_000.0
+            };
+            let messages = sized(bench.plan, rate.unwrap_or(guess));
             let broker = bench.broker()?;
             let (job, pid) = (broker.tail(shape, messages)?, broker.pid);
             consume(bench, contestant, Seat::Fresh, &job, pid)
@@ -55,10 +63,9 @@ pub(super) fn memory(bench: &mut Bench<'_>) -> Result<()> {
     bench.contest(&fresh(STALLED, "ringpull"), |bench, contestant, _| {
         // Sixty-four queues of large replies offer far more than the budget.
         let shape = Shape {
-            queues: 64,
             body: 1024,
             cap: 1024,
-            messages: 4 << 20,
+            ..Shape::of(64, 4 << 20)
         };
         let job = bench.replay.backlog(shape)?.with("sleep-ms=3600000");
         let mut turn = bench.launcher.start(contestant, Seat::Fresh, &job)?;
@@ -70,7 +77,9 @@ pub(super) fn memory(bench: &mut Bench<'_>) -> Result<()> {
 }
 
 pub(super) fn start(bench: &mut Bench<'_>) -> Result<()> {
-    bench.contest(&fresh("16 queues", DEFAULTS), |bench, contestant, _| {
+    bench.repeat(3);
+    let lineup = format!("{DEFAULTS} ringpull-epoll");
+    bench.contest(&fresh("16 queues", &lineup), |bench, contestant, _| {
         let shape = backlog(bench.plan, 128, DEFAULT_CAP);
         let job = bench.broker()?.tail(shape, shape.queues)?;
         let launched_ns = now_ns();
@@ -120,12 +129,7 @@ pub(super) fn idle(bench: &mut Bench<'_>) -> Result<()> {
         return Ok(());
     }
     let mut standings = bench.open(&heat, &entrants);
-    let shape = Shape {
-        queues: 64,
-        body: 128,
-        cap: DEFAULT_CAP,
-        messages: 0,
-    };
+    let shape = Shape::of(64, 0);
     let empty = bench.broker()?.fresh_backlog(shape)?;
     let join = |contestant| {
         let job = bench
@@ -156,7 +160,7 @@ pub(super) fn idle(bench: &mut Bench<'_>) -> Result<()> {
             Ok(rounds)
         });
         match rounds {
-            Ok(rounds) => standing.rounds = rounds,
+            Ok(rounds) => rounds.into_iter().for_each(|round| standing.add(Ok(round))),
             Err(error) => standing.fail(&error),
         }
     }

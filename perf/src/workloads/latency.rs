@@ -10,26 +10,20 @@ use crate::launcher::{Seat, Turn};
 use crate::process::Job;
 use crate::results::{Metric, Round};
 use crate::roster::{Aim, Contestant};
-use crate::servers::{DEFAULT_CAP, Shape};
+use crate::servers::Shape;
 
-const TUNED: &str = "ringpull ringpull-spin java go rust floor";
-const EVERYONE: &str = "ringpull ringpull-inline ringpull-spin ringpull-epoll ringpull-stream \
-                        java java-default go go-default rust rust-default floor";
+/// Fewer would not do for a p99.
+const LEAST_SAMPLES: f64 = 10_000.0;
 
 /// Each queue starts with one message, whose arrival shows that the contestant is listening there.
 const fn primed(queues: u32) -> Shape {
-    Shape {
-        queues,
-        body: 128,
-        cap: DEFAULT_CAP,
-        messages: queues,
-    }
+    Shape::of(queues, queues)
 }
 
-const SHAPE: Shape = primed(4);
+pub(super) const SHAPE: Shape = primed(4);
 
 /// Makes a job on primed queues expect `more` timed messages.
-fn expecting(mut job: Job, more: u32) -> Job {
+pub(super) fn expecting(mut job: Job, more: u32) -> Job {
     job.warm = job.count();
     job.messages.end += more;
     job.with("timed=true")
@@ -44,8 +38,10 @@ fn open_loop(bench: &mut Bench<'_>, seat: Seat, rate: u32, lineup: &str) {
         seat,
         paced: false,
     };
-    let measured = (f64::from(rate) * bench.plan.steady.as_secs_f64() * 1.5) as u32;
-    let messages = measured + measured / 6;
+    // A full plan's steady part is a second. Shorter plans take as much less.
+    let measured = (f64::from(rate).max(LEAST_SAMPLES) * bench.plan.steady.as_secs_f64()) as u32;
+    let messages = measured + rate / 4;
+    let length = Duration::from_secs_f64(f64::from(messages) / f64::from(rate));
     bench.contest(&heat, |bench, contestant, _| {
         let primed = match seat {
             Seat::Pinned => bench.replay.backlog(SHAPE)?,
@@ -54,13 +50,17 @@ fn open_loop(bench: &mut Bench<'_>, seat: Seat, rate: u32, lineup: &str) {
         let job = expecting(primed, messages);
         let mut turn = bench.launcher.start(contestant, seat, &job)?;
         let listening = turn.reach(job.warm)?;
-        match seat {
-            Seat::Pinned => bench.replay.feed(&job.topic, messages, rate)?,
-            _ => bench
-                .broker()?
-                .feed(&job.topic, SHAPE, job.warm..job.count(), rate)?,
-        }
-        let load = turn.reach(job.count())?.load_since(listening);
+        let done = if seat == Seat::Pinned {
+            bench.replay.feed(&job.topic, messages, rate)?;
+            turn.reach_busily(job.count(), length)?
+        } else {
+            let broker = bench.broker()?;
+            broker.feed(&job.topic, SHAPE, job.warm..job.count(), rate)?;
+            turn.reach(job.count())?
+        };
+        let cpu_ns = done.cpu.saturating_sub(listening.cpu).as_nanos() as f64;
+        let load = (done.load_since(listening))
+            .with(Metric::CpuNsPerMessage, cpu_ns / f64::from(messages));
         load.with_latencies(&latencies(bench, contestant, turn, &job, measured)?)
     });
 }
@@ -79,10 +79,21 @@ fn latencies(
     Ok(totals.latencies_ns[warm_up..].to_vec())
 }
 
-// The higher rate goes first, so that the JVMs' paths for single messages are hot for the lower.
+/// The higher rate goes first, so that the JVMs' paths for single messages are hot for the lower,
+/// whose rounds are too long to be repeated.
+fn open_loops(bench: &mut Bench<'_>, seat: Seat, cases: [(u32, &str); 2]) {
+    const ALWAYS: &str = "ringpull ringpull-epoll java go rust floor";
+    let [high, low] = cases.map(|(rate, more)| (rate, format!("{ALWAYS} {more}")));
+    bench.repeat(if seat == Seat::Pinned { 2 } else { 1 });
+    open_loop(bench, seat, high.0, &high.1);
+    bench.be_brief(usize::MAX);
+    open_loop(bench, seat, low.0, &low.1);
+}
+
 pub(super) fn replayed(bench: &mut Bench<'_>) -> Result<()> {
-    open_loop(bench, Seat::Pinned, 20_000, EVERYONE);
-    open_loop(bench, Seat::Pinned, 1000, TUNED);
+    let variants = "ringpull-inline ringpull-spin ringpull-stream go-default";
+    let cases = [(20_000, variants), (1000, "ringpull-inline")];
+    open_loops(bench, Seat::Pinned, cases);
     Ok(())
 }
 
@@ -92,14 +103,7 @@ pub(super) fn real(bench: &mut Bench<'_>) -> Result<()> {
     let broker = bench.broker()?;
     let primed = broker.fresh_backlog(SHAPE)?;
     broker.feed(&primed.topic, SHAPE, primed.count()..messages, 20_000)?;
-    for rate in [20_000, 1000] {
-        open_loop(
-            bench,
-            Seat::Shared,
-            rate,
-            "ringpull ringpull-spin java go rust",
-        );
-    }
+    open_loops(bench, Seat::Shared, [(20_000, ""), (2000, "")]);
     Ok(())
 }
 
@@ -109,10 +113,8 @@ pub(crate) const ALONE: &str = "alone";
 pub(super) fn failing_topic(bench: &mut Bench<'_>) -> Result<()> {
     const RATE: u32 = 200;
     let failing = Shape {
-        queues: 64,
         body: 4 << 10,
-        cap: DEFAULT_CAP,
-        messages: 1 << 20,
+        ..Shape::of(64, 1 << 20)
     };
     bench.be_brief(3);
     let messages = (f64::from(RATE) * bench.plan.steady.as_secs_f64() * 2.0) as u32;
@@ -134,8 +136,10 @@ pub(super) fn failing_topic(bench: &mut Bench<'_>) -> Result<()> {
             }
             let mut turn = bench.launcher.start(contestant, heat.seat, &job)?;
             turn.reach(job.warm)?;
-            // The failing queues take what memory they can.
-            sleep(bench.plan.steady);
+            if name != ALONE {
+                // The failing queues take what memory they can.
+                sleep(bench.plan.steady);
+            }
             bench.replay.feed(&job.topic, messages, RATE)?;
             turn.reach(job.count())?;
             Round::default().with_latencies(&latencies(bench, contestant, turn, &job, messages)?)

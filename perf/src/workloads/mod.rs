@@ -1,25 +1,43 @@
 //! The workloads, in the order in which they run.
 
 mod command;
+mod compressed;
 mod footprint;
 mod latency;
 mod network;
 mod scaling;
+mod system_calls;
 mod throughput;
 
 use anyhow::Result;
 
 use crate::bench::Bench;
+pub(crate) use compressed::TWO_CPUS;
 pub(crate) use footprint::{BUDGET_MIB, STALLED};
 pub(crate) use latency::ALONE;
 pub(crate) use scaling::smaller_case;
 pub(crate) use throughput::IDEAL_SLOW_RATE;
 
+/// What a workload uses beside the replay server.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Needs {
+    Nothing,
+    /// The classes of `perf/peers/java`, even if Java is no contestant.
+    JavaTools,
+    Broker,
+}
+
 pub(crate) struct Workload {
     pub(crate) name: &'static str,
     pub(crate) about: &'static str,
-    pub(crate) needs_broker: bool,
+    pub(crate) needs: Needs,
     pub(crate) run: fn(&mut Bench<'_>) -> Result<()>,
+}
+
+impl Workload {
+    pub(crate) fn needs_broker(&self) -> bool {
+        self.needs == Needs::Broker
+    }
 }
 
 const fn real(
@@ -30,7 +48,7 @@ const fn real(
     Workload {
         name,
         about,
-        needs_broker: true,
+        needs: Needs::Broker,
         run,
     }
 }
@@ -41,13 +59,13 @@ const fn replayed(
     about: &'static str,
 ) -> Workload {
     Workload {
-        needs_broker: false,
+        needs: Needs::Nothing,
         ..real(name, run, about)
     }
 }
 
 /// Those on the replay server come first, so that the real broker is started only once.
-pub(crate) static WORKLOADS: [Workload; 17] = [
+pub(crate) static WORKLOADS: &[Workload] = &[
     replayed(
         "ceiling",
         throughput::ceiling,
@@ -57,6 +75,29 @@ pub(crate) static WORKLOADS: [Workload; 17] = [
         "growth",
         throughput::growth,
         "As ceiling at 128 B × 32, with more and more queues.",
+    ),
+    Workload {
+        needs: Needs::JavaTools,
+        ..replayed(
+            "compressed",
+            compressed::compressed,
+            "As ceiling, with JSON bodies of 16 KiB that Java's producer has compressed.",
+        )
+    },
+    replayed(
+        "tls-replay",
+        throughput::tls_on_replay,
+        "As ceiling, over TLS.",
+    ),
+    replayed(
+        "filter-replay",
+        throughput::filter_on_replay,
+        "As ceiling, with a tag filter that passes a tenth. Only the messages that pass are counted.",
+    ),
+    replayed(
+        "system-calls",
+        system_calls::lone_message,
+        "The system calls of all threads, routine work included, while messages come one by one.",
     ),
     replayed(
         "latency-replay",
@@ -84,6 +125,17 @@ pub(crate) static WORKLOADS: [Workload; 17] = [
         "far",
         throughput::far,
         "A backlog on one queue of the real broker, behind a delay.",
+    ),
+    real(
+        "tls-real",
+        throughput::tls_on_broker,
+        "As drain at 128 B × 32 and as far, over TLS.",
+    ),
+    real(
+        "filter-real",
+        throughput::filter_on_broker,
+        "As drain at 128 B × 32 and as far, with a tag filter that passes a tenth. \
+         Only the messages that pass are counted.",
     ),
     real(
         "thin-link",

@@ -13,7 +13,6 @@ use crate::roster::{Aim, Contestant};
 use crate::servers::proxy::Proxy;
 use crate::servers::shaper::Shaper;
 use crate::servers::{DEFAULT_CAP, Shape};
-use crate::system;
 
 #[derive(Clone, Copy)]
 struct Link {
@@ -57,7 +56,7 @@ const LARGE_BODIES: Link = Link {
 pub(super) fn thin_link(bench: &mut Bench<'_>) -> Result<()> {
     const EVERYONE: &str = "ringpull java go rust";
     // The link sets the rate, so rounds hardly differ.
-    bench.be_brief(3);
+    bench.be_brief(1);
     let links = [(100, 2), (100, 50), (10, 2), (10, 50)];
     for (megabits, round_trip_ms) in links {
         let name = format!("{megabits} Mbit/s, {round_trip_ms} ms");
@@ -84,10 +83,8 @@ fn behind(
         paced: false,
     };
     let shape = Shape {
-        queues: 8,
         body: link.body,
-        cap: DEFAULT_CAP,
-        messages: fastest.messages(bench),
+        ..Shape::of(8, fastest.messages(bench))
     };
     let round_trip = Duration::from_millis(link.round_trip_ms);
     let proxy = Proxy::start(bench.broker()?.address, round_trip)?;
@@ -125,29 +122,27 @@ pub(super) fn broker_load(bench: &mut Bench<'_>) -> Result<()> {
     bench.be_brief(1);
     let proxy = Proxy::start(bench.broker()?.address, Duration::ZERO)?;
     let mut is_warm = false;
-    // A slow rate's window outlasts the time for which Java's pulls stay parked.
-    for (rate, length) in [(5000, 8), (100, 20), (1, 20)] {
-        for queues in [16, 256] {
-            let heat = Heat {
-                name: &format!("{rate} a second, {queues} queues"),
-                lineup: "ringpull java",
-                aim: Aim::Latency,
-                seat: Seat::Shared,
-                paced: false,
-            };
-            let steady = bench.plan.steady;
-            if !is_warm {
-                // The broker's JIT must have seen each client's requests.
-                for contestant in bench.entrants(&heat) {
-                    // A failure will show again in the run that counts.
-                    let _ = load(bench, &contestant, &proxy, queues, 5000, steady * 5);
-                    is_warm = true;
-                }
+    // The slowest rate's window outlasts the time for which Java's pulls stay parked.
+    for (rate, queues, length) in [(5000, 16, 4), (100, 16, 8), (100, 256, 8), (1, 16, 20)] {
+        let heat = Heat {
+            name: &format!("{rate} a second, {queues} queues"),
+            lineup: "ringpull java",
+            aim: Aim::Latency,
+            seat: Seat::Shared,
+            paced: false,
+        };
+        let steady = bench.plan.steady;
+        if !is_warm {
+            // The broker's JIT must have seen each client's requests.
+            for contestant in bench.entrants(&heat) {
+                // A failure will show again in the run that counts.
+                let _ = load(bench, &contestant, &proxy, queues, 5000, steady * 3);
+                is_warm = true;
             }
-            bench.contest(&heat, |bench, contestant, _| {
-                load(bench, contestant, &proxy, queues, rate, steady * length)
-            });
         }
+        bench.contest(&heat, |bench, contestant, _| {
+            load(bench, contestant, &proxy, queues, rate, steady * length)
+        });
     }
     Ok(())
 }
@@ -162,12 +157,7 @@ fn load(
     window: Duration,
 ) -> Result<Round> {
     // Each queue starts with one message, whose arrival shows that the contestant is listening there.
-    let shape = Shape {
-        queues,
-        body: 128,
-        cap: DEFAULT_CAP,
-        messages: queues,
-    };
+    let shape = Shape::of(queues, queues);
     let mut job = bench.broker()?.fresh_backlog(shape)?;
     job.name_server = bench.replay.redirect(&job.topic, shape, proxy.address())?;
     job.warm = queues;
@@ -177,12 +167,8 @@ fn load(
     sleep(bench.plan.steady);
 
     let broker = bench.broker()?;
-    let serving_time = || {
-        Ok::<_, anyhow::Error>(
-            system::cpu_time(broker.pid)?.saturating_sub(system::jit_time(broker.pid)),
-        )
-    };
-    let (since, traffic_before, time_before) = (Instant::now(), proxy.traffic(), serving_time()?);
+    let (since, traffic_before, time_before) =
+        (Instant::now(), proxy.traffic(), broker.serving_time()?);
     broker.feed(&job.topic, shape, job.warm..job.count(), rate)?;
     turn.reach(job.count())?;
     sleep(window.saturating_sub(since.elapsed()));
@@ -190,7 +176,10 @@ fn load(
         proxy.traffic().since(traffic_before),
         since.elapsed().as_secs_f64(),
     );
-    let busy = serving_time()?.saturating_sub(time_before).as_secs_f64();
+    let busy = broker
+        .serving_time()?
+        .saturating_sub(time_before)
+        .as_secs_f64();
     bench
         .launcher
         .finish(turn)?

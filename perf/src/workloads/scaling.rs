@@ -3,12 +3,13 @@
 use std::thread::sleep;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::bench::{Bench, Heat};
-use crate::launcher::Seat;
+use crate::launcher::{Seat, Turn};
+use crate::process::Job;
 use crate::results::{Metric, Round};
-use crate::roster::Aim;
+use crate::roster::{Aim, Contestant};
 use crate::servers::{DEFAULT_CAP, Shape};
 use crate::system;
 
@@ -51,20 +52,15 @@ pub(super) fn scaling(bench: &mut Bench<'_>) -> Result<()> {
             failing(bench, &name(messages, kind), messages, retries);
         }
     }
-    bench.be_brief(1);
-    for topics in TOPICS {
-        idle(bench, topics);
-    }
+    idle(bench);
     Ok(())
 }
 
 /// Every message fails once, and nothing but the broker limits how many are unfinished.
 fn failing(bench: &mut Bench<'_>, name: &str, messages: u32, retries: &str) {
     let shape = Shape {
-        queues: 1,
         body: 64,
-        cap: DEFAULT_CAP,
-        messages: FAILING[2],
+        ..Shape::of(1, FAILING[2])
     };
     bench.contest(&ringpull_alone(name), |bench, contestant, _| {
         let job = bench.broker()?.tail(shape, messages)?;
@@ -80,46 +76,66 @@ fn failing(bench: &mut Bench<'_>, name: &str, messages: u32, retries: &str) {
     });
 }
 
-/// On the replay server, since a real broker takes minutes to make so many topics.
-fn idle(bench: &mut Bench<'_>, topics: u32) {
-    // Each topic starts with one message, whose arrival shows that it is read.
-    let shape = Shape {
-        queues: 1,
-        body: 128,
-        cap: DEFAULT_CAP,
-        messages: 1,
+/// On the replay server, since a real broker takes minutes to make so many topics. The consumers only
+/// wait, so all of them share one window.
+fn idle(bench: &mut Bench<'_>) {
+    let names = TOPICS.map(|topics| name(topics, IDLE));
+    let heats = names.each_ref().map(|name| ringpull_alone(name));
+    let entrants = heats.map(|heat| bench.entrants(&heat));
+    if entrants.iter().all(Vec::is_empty) {
+        return;
+    }
+    let mut turns = Vec::new();
+    for (topics, entrants) in TOPICS.into_iter().zip(&entrants) {
+        turns.extend(entrants.iter().map(|it| subscribe(bench, it, topics)));
+    }
+    sleep(bench.plan.steady * 3);
+    let cpu_times = || -> Vec<_> {
+        let cpu = |turn: &Result<(Turn, Job)>| system::cpu_time(turn.as_ref().ok()?.0.pid()).ok();
+        turns.iter().map(cpu).collect()
     };
-    bench.contest(
-        &ringpull_alone(&name(topics, IDLE)),
-        |bench, contestant, _| {
-            let mut job = bench.replay.backlog(shape)?;
-            for number in 1..topics {
-                bench
-                    .replay
-                    .add_backlog(&format!("{}-{number}", job.topic), shape)?;
-            }
-            (job.warm, job.messages) = (topics, 0..topics + 1);
-            let job = job.with(format!("topics={topics}"));
-            let mut turn = bench.launcher.start(contestant, Seat::Fresh, &job)?;
-            turn.reach(job.warm)?;
-            sleep(bench.plan.steady * 3);
-            // The window holds the longest period of a member's routine work.
-            let (since, before) = (Instant::now(), system::cpu_time(turn.pid())?);
-            sleep(bench.plan.steady * 30);
-            let load = (system::cpu_time(turn.pid())? - before).div_duration_f64(since.elapsed());
+    // The window holds the longest period of a member's routine work.
+    let (since, before) = (Instant::now(), cpu_times());
+    sleep(bench.plan.steady * 30);
+    let (after, window) = (cpu_times(), since.elapsed());
 
-            // Rest is cheap for a client that has stopped listening.
-            bench.replay.feed(&job.topic, 1, 1)?;
-            turn.reach(job.count())?;
-            let count = turn.totals()?.count;
-            ensure!(
-                count == job.count(),
-                "saw {count} messages, not {}",
-                job.count()
-            );
-            Ok(Round::default().with(Metric::ClientCpuPercent, 100.0 * load))
-        },
-    );
+    let mut watched = turns.into_iter().zip(before.into_iter().zip(after));
+    for (heat, entrants) in heats.iter().zip(&entrants) {
+        let mut standings = bench.open(heat, entrants);
+        for (standing, (turn, (before, after))) in standings.iter_mut().zip(watched.by_ref()) {
+            standing.add(turn.and_then(|(turn, job)| {
+                prove_listening(bench, turn, &job)?;
+                let (before, after) = before.zip(after).context("has no CPU time")?;
+                let load = (after - before).div_duration_f64(window);
+                Ok(Round::default().with(Metric::ClientCpuPercent, 100.0 * load))
+            }));
+        }
+        bench.close(heat, standings);
+    }
+}
+
+fn subscribe(bench: &mut Bench<'_>, contestant: &Contestant, topics: u32) -> Result<(Turn, Job)> {
+    // Each topic starts with one message, whose arrival shows that it is read.
+    let shape = Shape::of(1, 1);
+    let mut job = bench.replay.backlog(shape)?;
+    for number in 1..topics {
+        let topic = format!("{}-{number}", job.topic);
+        bench.replay.add_backlog(&topic, shape)?;
+    }
+    (job.warm, job.messages) = (topics, 0..topics + 1);
+    let job = job.with(format!("topics={topics}"));
+    let mut turn = bench.launcher.start(contestant, Seat::Fresh, &job)?;
+    turn.reach(job.warm)?;
+    Ok((turn, job))
+}
+
+/// Rest is cheap for a client that has stopped listening.
+fn prove_listening(bench: &Bench<'_>, mut turn: Turn, job: &Job) -> Result<()> {
+    bench.replay.feed(&job.topic, 1, 1)?;
+    turn.reach(job.count())?;
+    let (count, wanted) = (turn.totals()?.count, job.count());
+    ensure!(count == wanted, "saw {count} messages, not {wanted}");
+    Ok(())
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use crate::bench::{Bench, Heat};
+use crate::body::Content;
 use crate::launcher::Seat;
 use crate::process::{Job, Reading};
 use crate::results::{Metric, Round};
@@ -17,15 +18,24 @@ use crate::system;
 /// Sixteen workers, at 10 ms a message.
 pub(crate) const IDEAL_SLOW_RATE: f64 = 1600.0;
 
-const EVERYONE: &str = "ringpull ringpull-inline ringpull-epoll ringpull-stream \
-                        java java-default go go-default rust rust-default floor";
-const TUNED: &str = "ringpull ringpull-inline java go rust floor";
+const OURS: &str = "ringpull ringpull-inline ringpull-epoll";
+pub(super) const PEERS: &str = "java go rust";
+/// Each case's name, body size and cap, and who runs beside ringpull and the floor. At the raised
+/// cap, the fastest peer stands for all.
 const CASES: [(&str, usize, u32, &str); 4] = [
-    ("128 B × 32", 128, DEFAULT_CAP, EVERYONE),
-    ("128 B × 1024", 128, 1024, TUNED),
-    ("1 KiB × 32", 1024, DEFAULT_CAP, TUNED),
-    ("1 KiB × 1024", 1024, 1024, TUNED),
+    (
+        "128 B × 32",
+        128,
+        DEFAULT_CAP,
+        "java go rust ringpull-stream",
+    ),
+    ("128 B × 1024", 128, 1024, "java"),
+    ("1 KiB × 32", 1024, DEFAULT_CAP, PEERS),
+    ("1 KiB × 1024", 1024, 1024, "java"),
 ];
+/// Who runs where a bare socket loop cannot.
+const CLIENTS: &str = "ringpull ringpull-epoll java go rust";
+const TLS: &[&str] = &["tls=true"];
 
 /// How many messages keep a contestant of this speed busy for a warm-up and a steady part.
 pub(super) fn sized(plan: Plan, rate: f64) -> u32 {
@@ -36,10 +46,9 @@ pub(super) fn sized(plan: Plan, rate: f64) -> u32 {
 pub(super) fn backlog(plan: Plan, body: usize, cap: u32) -> Shape {
     let messages = sized(plan, if body <= 128 { 2.4e6 } else { 1e6 });
     Shape {
-        queues: 16,
         body,
         cap,
-        messages,
+        ..Shape::of(16, messages)
     }
 }
 
@@ -67,9 +76,13 @@ pub(super) fn consume(
     server: u32,
 ) -> Result<Round> {
     let mut turn = bench.launcher.start(contestant, seat, job)?;
-    let warm = turn.reach(job.warm)?;
+    let mut reach = |messages| match seat {
+        Seat::Pinned => turn.reach_busily(messages, Duration::ZERO),
+        Seat::Shared | Seat::Fresh => turn.reach(messages),
+    };
+    let warm = reach(job.warm)?;
     let (since, server_before) = (Instant::now(), system::cpu_time(server)?);
-    let done = turn.reach(job.count())?;
+    let done = reach(job.count())?;
     let server_load = (system::cpu_time(server)? - server_before).div_duration_f64(since.elapsed());
     let mut round = steady_figures(job.count() - job.warm, warm, done)?
         .with(Metric::ServerCpuPercent, server_load * 100.0);
@@ -86,117 +99,140 @@ pub(super) fn consume(
     Ok(round)
 }
 
-/// The rate that sizes a contestant's first run.
-const GUESS: f64 = 60_000.0;
+/// A case whose runs are sized by each contestant's speed.
+pub(super) fn paced<'a>(name: &'a str, lineup: &'a str, cap: u32, seat: Seat) -> Heat<'a> {
+    Heat {
+        name,
+        lineup,
+        aim: Aim::Throughput { cap },
+        seat,
+        paced: true,
+    }
+}
 
-fn on_replay(bench: &mut Bench<'_>, name: &str, lineup: &str, shape: Shape) {
-    let (aim, seat) = (Aim::Throughput { cap: shape.cap }, Seat::Pinned);
-    bench.contest(
-        &Heat {
-            name,
-            lineup,
-            aim,
-            seat,
-            paced: true,
-        },
-        |bench, contestant, rate| {
-            let messages = sized(bench.plan, rate.unwrap_or(GUESS)).max(shape.messages);
-            let job = bench.replay.backlog(Shape { messages, ..shape })?;
-            consume(bench, contestant, seat, &job, std::process::id())
-        },
-    );
+/// A backlog for a contestant of this speed. The first run, which finds the speed, is a short one.
+pub(super) fn run_length(plan: Plan, shape: Shape, rate: Option<f64>) -> u32 {
+    let guess = (4e7 / shape.body as f64).min(4000.0 * f64::from(shape.queues.min(16)));
+    // Four full replies from each queue, or as many as large bodies allow.
+    let per_queue = (4 * shape.cap).min((4 << 20) / shape.body as u32);
+    sized(plan, rate.unwrap_or(guess)).max(shape.queues * per_queue)
+}
+
+/// A job for a new topic of the replay server. It has as many messages as the contestant needs.
+pub(super) fn replayed_job(bench: &mut Bench<'_>, shape: Shape, rate: Option<f64>) -> Result<Job> {
+    let messages = run_length(bench.plan, shape, rate);
+    bench.replay.backlog(Shape { messages, ..shape })
+}
+
+fn on_replay(bench: &mut Bench<'_>, name: &str, lineup: &str, shape: Shape, extra: &[&str]) {
+    let heat = paced(name, lineup, shape.cap, Seat::Pinned);
+    bench.contest(&heat, |bench, contestant, rate| {
+        let job = replayed_job(bench, shape, rate)?.with_all(extra);
+        consume(bench, contestant, heat.seat, &job, std::process::id())
+    });
+}
+
+/// With a `delay`, contestants reach the broker through it.
+fn on_broker(
+    bench: &mut Bench<'_>,
+    (name, lineup): (&str, &str),
+    shape: Shape,
+    delay: Option<&Proxy>,
+    extra: &[&str],
+) {
+    let heat = paced(name, lineup, shape.cap, Seat::Shared);
+    bench.contest(&heat, |bench, contestant, rate| {
+        // At its defaults the Rust client takes one message a millisecond.
+        let is_slow = contestant.name.starts_with("rust-default");
+        let messages = run_length(bench.plan, shape, rate.or(is_slow.then_some(1000.0)));
+        let broker = bench.broker()?;
+        let (mut job, pid) = (broker.tail(shape, messages)?.with_all(extra), broker.pid);
+        if let Some(proxy) = delay {
+            // The real name server would send the contestant straight to the broker.
+            job.name_server = bench.replay.redirect(&job.topic, shape, proxy.address())?;
+        }
+        consume(bench, contestant, heat.seat, &job, pid)
+    });
 }
 
 pub(super) fn ceiling(bench: &mut Bench<'_>) -> Result<()> {
-    for (name, body, cap, lineup) in CASES {
-        on_replay(
-            bench,
-            name,
-            lineup,
-            Shape {
-                queues: 16,
-                body,
-                cap,
-                messages: 16 * 4 * cap,
-            },
-        );
+    for (name, body, cap, others) in CASES {
+        let shape = Shape {
+            body,
+            cap,
+            ..Shape::of(16, 0)
+        };
+        on_replay(bench, name, &format!("{OURS} floor {others}"), shape, &[]);
     }
     Ok(())
 }
 
 pub(super) fn growth(bench: &mut Bench<'_>) -> Result<()> {
-    const OURS: &str = "ringpull ringpull-inline";
-    // The peers take long to start on so many queues, and no target depends on them.
-    let widest = if bench.plan.rounds > 1 { TUNED } else { OURS };
-    for (queues, lineup) in [(16, OURS), (160, OURS), (1600, widest)] {
-        let shape = Shape {
-            queues,
-            body: 128,
-            cap: DEFAULT_CAP,
-            messages: queues * 64,
-        };
-        on_replay(bench, &format!("{queues} queues"), lineup, shape);
+    let sizes = [16, 160, 1600];
+    let names = sizes.map(|queues| format!("{queues} queues"));
+    let heats = (names.each_ref())
+        .map(|name| paced(name, "ringpull ringpull-epoll", DEFAULT_CAP, Seat::Pinned));
+    bench.contests(&heats, |bench, case, contestant, rate| {
+        let job = replayed_job(bench, Shape::of(sizes[case], 0), rate)?;
+        consume(bench, contestant, Seat::Pinned, &job, std::process::id())
+    });
+    Ok(())
+}
+
+pub(super) fn tls_on_replay(bench: &mut Bench<'_>) -> Result<()> {
+    on_replay(bench, CASES[0].0, CLIENTS, Shape::of(16, 0), TLS);
+    Ok(())
+}
+
+fn tagged(queues: u32, messages: u32) -> Shape {
+    Shape {
+        content: Content::Tagged,
+        ..Shape::of(queues, messages)
     }
+}
+
+pub(super) fn filter_on_replay(bench: &mut Bench<'_>) -> Result<()> {
+    on_replay(bench, CASES[0].0, CLIENTS, tagged(16, 0), &[]);
     Ok(())
 }
 
 pub(super) fn drain(bench: &mut Bench<'_>) -> Result<()> {
-    for (name, body, cap, lineup) in CASES {
-        let (aim, seat) = (Aim::Throughput { cap }, Seat::Shared);
+    let mut untuned = "java-default go-default rust-default";
+    for (name, body, cap, others) in CASES {
+        let lineup = format!("{OURS} floor {others} {}", std::mem::take(&mut untuned));
         let shape = backlog(bench.plan, body, cap);
-        bench.contest(
-            &Heat {
-                name,
-                lineup,
-                aim,
-                seat,
-                paced: true,
-            },
-            |bench, contestant, rate| {
-                let messages = sized(bench.plan, rate.unwrap_or(GUESS)).max(16 * 4 * cap);
-                let broker = bench.broker()?;
-                let (job, pid) = (broker.tail(shape, messages)?, broker.pid);
-                consume(bench, contestant, seat, &job, pid)
-            },
-        );
+        on_broker(bench, (name, &lineup), shape, None, &[]);
     }
     Ok(())
 }
 
 fn one_queue(plan: Plan) -> Shape {
-    Shape {
-        queues: 1,
-        body: 128,
-        cap: DEFAULT_CAP,
-        messages: sized(plan, 150_000.0),
-    }
+    Shape::of(1, sized(plan, 200_000.0))
+}
+
+fn from_afar(bench: &mut Bench<'_>, lineup: &str, shape: Shape, extra: &[&str]) -> Result<()> {
+    let proxy = Proxy::start(bench.broker()?.address, Duration::from_millis(2))?;
+    let case = ("2 ms round trip", lineup);
+    on_broker(bench, case, shape, Some(&proxy), extra);
+    Ok(())
 }
 
 pub(super) fn far(bench: &mut Bench<'_>) -> Result<()> {
-    let (aim, seat) = (Aim::Throughput { cap: DEFAULT_CAP }, Seat::Shared);
-    let (name, lineup) = ("2 ms round trip", "ringpull java go rust floor");
-    let proxy = Proxy::start(bench.broker()?.address, Duration::from_millis(2))?.address();
-    bench.contest(
-        &Heat {
-            name,
-            lineup,
-            aim,
-            seat,
-            paced: true,
-        },
-        |bench, contestant, rate| {
-            let (shape, messages) = (
-                one_queue(bench.plan),
-                sized(bench.plan, rate.unwrap_or(6e3)),
-            );
-            let broker = bench.broker()?;
-            let (mut job, pid) = (broker.tail(shape, messages)?, broker.pid);
-            // The real name server would send the contestant straight to the broker.
-            job.name_server = bench.replay.redirect(&job.topic, shape, proxy)?;
-            consume(bench, contestant, seat, &job, pid)
-        },
-    );
-    Ok(())
+    let lineup = format!("{CLIENTS} floor");
+    from_afar(bench, &lineup, one_queue(bench.plan), &[])
+}
+
+pub(super) fn tls_on_broker(bench: &mut Bench<'_>) -> Result<()> {
+    let shape = backlog(bench.plan, 128, DEFAULT_CAP);
+    on_broker(bench, ("near", CLIENTS), shape, None, TLS);
+    from_afar(bench, CLIENTS, one_queue(bench.plan), TLS)
+}
+
+pub(super) fn filter_on_broker(bench: &mut Bench<'_>) -> Result<()> {
+    // The broker holds ten times as many.
+    let near = tagged(16, sized(bench.plan, 400_000.0));
+    on_broker(bench, ("near", CLIENTS), near, None, &[]);
+    from_afar(bench, CLIENTS, tagged(1, sized(bench.plan, 75_000.0)), &[])
 }
 
 pub(super) fn slow_handler(bench: &mut Bench<'_>) -> Result<()> {

@@ -7,7 +7,7 @@ mod contestant;
 
 use contestant::{Failure, Job, Tally};
 use rocketmq_client_rust::{
-    ClientResult, ClientRuntime, ClientRuntimeConfig, ConsumeConcurrentlyContext,
+    ClientConfig, ClientResult, ClientRuntime, ClientRuntimeConfig, ConsumeConcurrentlyContext,
     ConsumeConcurrentlyStatus, ConsumerTuningProfile, DefaultMQPushConsumer, MQPushConsumer,
     MessageListenerConcurrently, TelemetryHandle,
 };
@@ -54,7 +54,13 @@ fn main() -> Result<(), Failure> {
         TelemetryHandle::noop(),
     )?;
 
+    let mut config = ClientConfig::default();
+    if job.take("tls")? == Some(true) {
+        config.set_use_tls(true);
+        config.set_tls_test_mode_enable(true);
+    }
     let mut builder = DefaultMQPushConsumer::builder(runtime)
+        .client_config(config)
         .consumer_group(job.require::<String>("group")?)
         .name_server_addr(job.require::<String>("name-server")?)
         .consume_from_where(ConsumeFromWhere::ConsumeFromFirstOffset);
@@ -85,11 +91,12 @@ fn main() -> Result<(), Failure> {
             .consume_concurrently_max_span(65_535);
     }
     let topic: String = job.require("topic")?;
+    let tags = job.take("tags")?.unwrap_or_else(|| String::from("*"));
     job.finish()?;
 
     let _consumer = owner.block_on(async {
         let mut consumer = builder.build();
-        consumer.subscribe(topic.as_str(), "*").await?;
+        consumer.subscribe(topic.as_str(), tags.as_str()).await?;
         consumer.register_message_listener_concurrently(Listener(tally));
         consumer.start().await?;
         ClientResult::Ok(consumer)

@@ -1,8 +1,10 @@
 //! A name server and broker in one pinned thread, which answers from prebuilt bytes and stores nothing.
 
 mod frame;
+mod records;
 mod requests;
 mod sockets;
+mod stream;
 mod topic;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -85,6 +87,7 @@ impl Replay {
             topic,
             group,
             0..messages,
+            shape.content,
         ))
     }
 
@@ -96,6 +99,15 @@ impl Replay {
 
     /// Starts to add timed messages at `rate` a second, taking the queues in turn.
     pub(crate) fn feed(&self, topic: &str, messages: u32, rate: u32) -> Result<()> {
+        self.start_feed(topic, messages, rate, false)
+    }
+
+    /// As `feed`, but it waits for a client that is held up, so that no two messages come together.
+    pub(crate) fn feed_alone(&self, topic: &str, messages: u32, rate: u32) -> Result<()> {
+        self.start_feed(topic, messages, rate, true)
+    }
+
+    fn start_feed(&self, topic: &str, messages: u32, rate: u32, is_lone: bool) -> Result<()> {
         let topic = topic.to_owned();
         self.order(move |server| {
             let schedule = Schedule::starting_now(rate);
@@ -103,6 +115,7 @@ impl Replay {
                 topic,
                 schedule,
                 pending: 0..messages,
+                is_lone,
             });
         })
     }
@@ -123,19 +136,16 @@ mod tests {
     use ringpull_core::unstable::wire::{Records, Request, Subscription};
 
     use super::*;
-    use crate::body::digits;
+    use crate::body::{Content, digits};
     use crate::connection::{Answer, Connection};
 
     fn serve(messages: u32) -> (Replay, String, Connection) {
+        serve_shape(Shape::of(2, messages))
+    }
+
+    fn serve_shape(shape: Shape) -> (Replay, String, Connection) {
         let mut replay = Replay::start(system::client_and_server_cpus().unwrap().1).unwrap();
-        let job = replay
-            .backlog(Shape {
-                queues: 2,
-                body: 128,
-                cap: 32,
-                messages,
-            })
-            .unwrap();
+        let job = replay.backlog(shape).unwrap();
         let connection = Connection::open(replay.address).unwrap();
         (replay, job.topic, connection)
     }
@@ -177,6 +187,21 @@ mod tests {
             assert_eq!(record.body()[..8], digits(offset as u32 * 2 + 1));
             assert!(record.crc_is_valid());
         }
+    }
+
+    #[test]
+    fn a_tagged_topic_gives_every_tenth_offset() {
+        let (_replay, topic, mut connection) = serve_shape(Shape {
+            content: Content::Tagged,
+            ..Shape::of(2, 80)
+        });
+        let answer = pull(&mut connection, &topic, 1, 15, 0);
+        assert_eq!(answer.reply.next_offset, Some(330));
+        let offsets = Records::new(&answer.body).map(|record| record.unwrap().queue_offset());
+        assert!(offsets.eq((19..330).step_by(10)));
+        let rest = pull(&mut connection, &topic, 1, 330, 0);
+        assert_eq!(rest.reply.next_offset, Some(400));
+        assert_eq!(Records::new(&rest.body).count(), 7);
     }
 
     #[test]

@@ -3,15 +3,18 @@
 use std::collections::HashMap;
 use std::io::{self, ErrorKind, Read, Write};
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use mio::net::{TcpListener, TcpStream};
+use mio::net::TcpListener;
 use mio::{Events, Interest, Poll, Token};
 use ringpull_core::unstable::wire::{Frame, MAX_FRAME_BYTES};
+use rustls::ServerConfig;
 
 use super::requests::State;
+use super::stream::{Stream, tls_config};
 use crate::contestant::now_ns;
 use crate::servers::Schedule;
 
@@ -29,10 +32,12 @@ pub(super) struct Feed {
     pub(super) topic: String,
     pub(super) schedule: Schedule,
     pub(super) pending: Range<u32>,
+    /// Each message waits until the client has had a pull parked on every queue for one interval.
+    pub(super) is_lone: bool,
 }
 
 struct Client {
-    socket: TcpStream,
+    socket: Stream,
     input: Vec<u8>,
     output: Vec<u8>,
     written: usize,
@@ -57,7 +62,7 @@ impl Client {
         }
         self.output.clear();
         self.written = 0;
-        Ok(true)
+        Ok(unless_blocked(self.socket.flush())?.is_some())
     }
 
     /// Takes one step, and says whether another could follow without blocking.
@@ -90,6 +95,7 @@ impl Client {
 pub(super) struct Server {
     poll: Poll,
     listener: TcpListener,
+    tls: Arc<ServerConfig>,
     clients: HashMap<Token, Client>,
     last_token: Token,
     /// Clients that may have work left. They take steps in turn, so that none starves another.
@@ -106,6 +112,7 @@ impl Server {
         Ok(Self {
             poll,
             listener,
+            tls: tls_config()?,
             clients,
             last_token: LISTENER,
             busy,
@@ -165,7 +172,7 @@ impl Server {
                 .registry()
                 .register(&mut socket, self.last_token, both)?;
             let client = Client {
-                socket,
+                socket: Stream::new(socket, self.tls.clone()),
                 input: Vec::new(),
                 output: Vec::new(),
                 written: 0,
@@ -198,17 +205,24 @@ impl Server {
             topic,
             schedule,
             pending,
+            is_lone,
         }) = &mut self.feed
         else {
             return;
         };
         if let Some(topic) = self.state.topics.get_mut(topic) {
             let now_ns = now_ns();
+            if *is_lone && !topic.is_awaited() {
+                schedule.postpone(pending.start, now_ns);
+            }
             while schedule.due_ns(pending.start) <= now_ns
                 && let Some(index) = pending.next()
             {
                 let queue = (index % topic.shape.queues) as usize;
                 topic.append(queue, schedule.due_ns(index), &mut self.state.woken);
+                if *is_lone {
+                    schedule.postpone(pending.start, now_ns);
+                }
             }
             if pending.start < pending.end {
                 return;

@@ -1,4 +1,4 @@
-//! A topic whose records are copies of one template, patched as they are sent.
+//! A topic's queues, and the pulls that wait on them. A tagged topic takes every pull to have its filter.
 
 use std::io;
 use std::net::SocketAddr;
@@ -7,19 +7,12 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use mio::Token;
 use ringpull_core::unstable::wire::code::response::{OFFSET_MOVED, PULL_NOT_FOUND, SUCCESS};
-use ringpull_core::unstable::wire::{NewRecord, body_crc};
 
 use super::frame;
 use super::frame::{Head, RESPONSE};
-use crate::body::{PROPERTIES, body, digits};
+use super::records::Records;
 use crate::contestant::now_ns;
 use crate::servers::Shape;
-
-const CRC_AT: usize = 8;
-const QUEUE_AT: usize = 12;
-const OFFSET_AT: usize = 20;
-const LOG_OFFSET_AT: usize = 28;
-const BODY_AT: usize = 88;
 
 /// How long a message that woke nobody goes unnoticed.
 const SWEEP: Duration = Duration::from_secs(1);
@@ -49,44 +42,27 @@ pub(super) struct Topic {
     pub(super) broker: SocketAddr,
     pub(super) shape: Shape,
     queues: Vec<Queue>,
-    template: Vec<u8>,
-    template_crc: u32,
-    /// A CRC is linear, so each byte of the sequence number changes the template's by a fixed amount.
-    crc_changes: Box<[[u32; 256]; 4]>,
+    records: Records,
 }
 
 impl Topic {
     pub(super) fn new(name: &str, shape: Shape, broker: SocketAddr) -> Result<Self> {
-        let (first_body, now_ms) = (body(0, shape.body, None), now_ns() / 1_000_000);
-        let mut template = Vec::new();
-        let record = NewRecord {
-            topic: name,
-            born_ms: now_ms,
-            store_ms: now_ms,
-            store_host: broker,
-            body: &first_body,
-            properties: PROPERTIES,
-            ..NewRecord::default()
-        };
-        record.encode(&mut template)?;
-        let template_crc = body_crc(&first_body);
-        let change = |sequence| body_crc(&body(sequence, shape.body, None)) ^ template_crc;
-        let table = |byte: usize| std::array::from_fn(|value| change((value as u32) << (8 * byte)));
-        let queues = (0..shape.queues).map(|_| Queue::default()).collect();
-        let crc_changes = Box::new(std::array::from_fn(table));
         Ok(Self {
             broker,
             shape,
-            queues,
-            template,
-            template_crc,
-            crc_changes,
+            queues: (0..shape.queues).map(|_| Queue::default()).collect(),
+            records: Records::new(name, shape, broker)?,
         })
     }
 
     /// The offset after a queue's last message.
     pub(super) fn end(&self, queue: usize) -> u32 {
-        self.shape.depth() + self.queues[queue].stamps_ns.len() as u32
+        let messages = self.shape.depth() + self.queues[queue].stamps_ns.len() as u32;
+        messages * self.shape.content.stride()
+    }
+
+    pub(super) fn is_awaited(&self) -> bool {
+        self.queues.iter().all(|queue| !queue.parked.is_empty())
     }
 
     /// Answers a pull into `out`, or parks it for up to `hold`.
@@ -138,11 +114,11 @@ impl Topic {
     }
 
     fn answer(&self, pull: Pull, out: &mut Vec<u8>) -> io::Result<()> {
-        let end = self.end(pull.queue);
-        let next = end.min(
-            pull.offset
-                .saturating_add(pull.max_messages.min(self.shape.cap)),
-        );
+        let (end, stride) = (self.end(pull.queue), self.shape.content.stride());
+        let first = pull.offset / stride;
+        let most = pull.max_messages.min(self.shape.cap);
+        let indexes = first..first.saturating_add(most).min(end / stride);
+        let next = (indexes.end * stride).max(pull.offset).min(end);
         let (code, remark) = match pull.offset.cmp(&end) {
             std::cmp::Ordering::Less => (SUCCESS, "FOUND"),
             std::cmp::Ordering::Equal => (PULL_NOT_FOUND, "OFFSET_OVERFLOW_ONE"),
@@ -158,37 +134,12 @@ impl Topic {
             r#""minOffset":"0","suggestWhichBrokerId":"0","topicSysFlag":"0","groupSysFlag":"0""#;
         let fields = format_args!(r#""nextBeginOffset":"{next}","maxOffset":"{end}",{zeros}"#);
         frame::write(out, head, fields, |out| {
-            (pull.offset..next).for_each(|offset| self.write_record(pull.queue, offset, out));
+            let stamps_ns = &self.queues[pull.queue].stamps_ns;
+            for index in indexes {
+                let timed = index.checked_sub(self.shape.depth());
+                let stamp_ns = timed.map(|timed| stamps_ns[timed as usize]);
+                self.records.write(pull.queue as u32, index, stamp_ns, out);
+            }
         })
     }
-
-    fn write_record(&self, queue: usize, offset: u32, out: &mut Vec<u8>) {
-        let start = out.len();
-        out.extend_from_slice(&self.template);
-        let record = &mut out[start..];
-        let sequence = offset * self.shape.queues + queue as u32;
-        let log_offset = u64::from(sequence) * self.template.len() as u64;
-        put(record, QUEUE_AT, (queue as u32).to_be_bytes());
-        put(record, OFFSET_AT, u64::from(offset).to_be_bytes());
-        put(record, LOG_OFFSET_AT, log_offset.to_be_bytes());
-        put(record, BODY_AT, digits(sequence));
-        let crc = if let Some(index) = offset.checked_sub(self.shape.depth()) {
-            put(
-                record,
-                BODY_AT + 8,
-                self.queues[queue].stamps_ns[index as usize].to_be_bytes(),
-            );
-            body_crc(&record[BODY_AT..][..self.shape.body])
-        } else {
-            let changes = self.crc_changes.iter().zip(sequence.to_le_bytes());
-            changes.fold(self.template_crc, |crc, (table, byte)| {
-                crc ^ table[usize::from(byte)]
-            })
-        };
-        put(record, CRC_AT, crc.to_be_bytes());
-    }
-}
-
-fn put<const N: usize>(record: &mut [u8], at: usize, bytes: [u8; N]) {
-    record[at..at + N].copy_from_slice(&bytes);
 }
