@@ -69,7 +69,7 @@ fn a_denied_topic_has_its_own_error() {
 #[test]
 fn sql_that_is_switched_off_has_its_own_error() {
     let rig = Rig::new(1);
-    let error = refused(rig.builder().subscribe_sql(TOPIC, "price > 1"));
+    let error = refused(rig.member().subscribe_sql(TOPIC, "price > 1"));
     assert!(matches!(&error, Error::SqlDisabled(topic) if topic == TOPIC));
 }
 

@@ -43,7 +43,7 @@ fn subscribing_back_and_forth_under_load_repeats_nothing() {
 #[test]
 fn a_new_filter_applies_to_what_is_sent_after_it() {
     let rig = Rig::new(2);
-    let consumer = rig.record(rig.builder().subscribe(TOPIC, "paid"));
+    let consumer = rig.record(rig.member().subscribe(TOPIC, "paid"));
     for (wanted, other, sequences) in [("paid", "refunded", 0..10), ("refunded", "paid", 10..20)] {
         consumer.subscribe(TOPIC, wanted).unwrap();
         // Sends take turns between the two queues. Each must end with a wanted message, or the next

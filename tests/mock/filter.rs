@@ -14,7 +14,7 @@ fn sql_that_we_or_the_broker_refuse_fails_the_start_before_any_delivery() {
     let verdict = refusal(code::BAD_SUBSCRIPTION, "Invalid MessageSelector");
     rig.mock.intercept_once(code::CHECK_FILTER, verdict);
     for (filter, cause) in [("price >", "character 8"), ("price > 2", "MessageSelector")] {
-        let builder = rig.builder().subscribe_sql(TOPIC, filter);
+        let builder = rig.member().subscribe_sql(TOPIC, filter);
         let error = builder.start(|_| Outcome::Ack).unwrap_err();
         assert!(matches!(error, Error::FilterRefused { .. }), "{error}");
         let text = error.to_string();
@@ -22,7 +22,7 @@ fn sql_that_we_or_the_broker_refuse_fails_the_start_before_any_delivery() {
     }
     assert_eq!(rig.committed(), None);
 
-    let builder = rig.builder().subscribe_sql(TOPIC, "price > 1");
+    let builder = rig.member().subscribe_sql(TOPIC, "price > 1");
     rig.finish(rig.record(builder), 0..10);
 }
 
@@ -31,7 +31,7 @@ fn the_commit_reaches_the_end_of_100_000_messages_that_match_no_tag() {
     let rig = Rig::new(2);
     let other = numbered(0).with_tag("other");
     (0..100_000).for_each(|_| rig.send(&other));
-    let consumer = rig.record(rig.builder().subscribe(TOPIC, "paid"));
+    let consumer = rig.record(rig.member().subscribe(TOPIC, "paid"));
     rig.wait_until_committed();
     rig.finish(consumer, 0..0);
 }
@@ -45,7 +45,7 @@ fn only_the_named_tags_arrive_even_when_hashes_collide() {
         rig.send(&numbered(1001));
         rig.send(&numbered(sequence).with_tag(["Aa", "paid"][sequence as usize % 2]));
     }
-    let consumer = rig.record(rig.builder().subscribe(TOPIC, "Aa || paid"));
+    let consumer = rig.record(rig.member().subscribe(TOPIC, "Aa || paid"));
     rig.wait_until_committed();
     rig.finish(consumer, 0..100);
 }
@@ -53,7 +53,7 @@ fn only_the_named_tags_arrive_even_when_hashes_collide() {
 #[test]
 fn a_mistyped_change_of_filter_is_refused_and_a_padded_star_selects_all() {
     let rig = Rig::new(1);
-    let consumer = rig.record(rig.builder().subscribe(TOPIC, "* "));
+    let consumer = rig.record(rig.member().subscribe(TOPIC, "* "));
     let error = consumer.subscribe(TOPIC, "paid,refunded").unwrap_err();
     assert!(error.to_string().contains("`||`"), "{error}");
     rig.publish(0..10);

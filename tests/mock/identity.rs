@@ -53,6 +53,6 @@ fn each_queue_has_one_owner_among_two_to_seven_members() {
 fn members_that_subscribe_differently_are_warned() {
     let rig = Rig::logged(2);
     let _members =
-        ["paid", "refunded"].map(|tags| rig.record(rig.builder().subscribe(&rig.topic, tags)));
+        ["paid", "refunded"].map(|tags| rig.record(rig.member().subscribe(&rig.topic, tags)));
     rig.wait_for_log(&["subscribe differently", "\"paid\"", "\"refunded\""]);
 }

@@ -357,3 +357,32 @@ fn dead_letters_are_a_metric() {
         SERIES.get("ringpull_dead_lettered_total hopeless 0 orders") == Some(3)
     });
 }
+
+#[test]
+fn stats_can_be_serialized() {
+    let rig = Rig::new(1);
+    rig.publish(0..10);
+    let (hoard, consumer) = Hoard::start(rig.builder().workers(1).max_buffered(10));
+    wait_until("the tickets", PATIENCE, || {
+        hoard.0.lock().unwrap().len() == 10
+    });
+    hoard.0.lock().unwrap().drain(..3).for_each(Ticket::ack);
+    consumer.pause();
+    rig.wait_for_queue(&consumer, |queue| {
+        queue.acked == 3 && queue.stall == Some(Stall::Paused)
+    });
+    let stats = serde_json::to_value(consumer.stats()).unwrap();
+    let queue = stats["queues"].as_array().unwrap().last().unwrap();
+    let name = serde_json::json!({"topic": TOPIC, "broker": "broker-a", "id": 0});
+    assert_eq!((&queue["queue"], &queue["in_flight"]), (&name, &7.into()));
+    assert_eq!(
+        queue["stall"],
+        serde_json::json!({"kind": "Paused", "text": "paused"})
+    );
+    assert_eq!(queue["blocked_at"]["offset"], 3);
+    let wait = &stats["times"]["wait"];
+    assert!(
+        wait["count"].is_u64() && wait.get("p99").is_some(),
+        "{wait}"
+    );
+}

@@ -53,7 +53,12 @@ fn a_handler_that_hangs_is_reported_at_the_shutdown_deadline() {
         Outcome::Ack
     });
     latch.wait_for_arrivals(1);
+    let (monitor, handle) = (consumer.monitor(), consumer.handle());
     let error = consumer.shutdown(Duration::from_millis(100)).unwrap_err();
+    assert_eq!(
+        monitor.unclean_queues(),
+        [handle.queue(&rig.topic, "broker-a", 0)]
+    );
     let Error::UncleanShutdown(text) = &error else {
         panic!("{error}")
     };

@@ -110,15 +110,22 @@ fn it_waits_for_a_name_server_and_outlives_one() {
 }
 
 #[test]
-fn a_missing_topic_is_a_problem_until_it_appears() {
+fn a_missing_topic_is_reported_until_it_appears_and_is_no_reason_to_be_unready() {
     let rig = Rig::new(1);
     let consumer = rig.record(rig.builder().subscribe("refunds", "*"));
     assert_eq!(
         consumer.health().to_string(),
-        "degraded: topic \"refunds\" does not exist"
+        "ready: topic \"refunds\" does not exist"
     );
+    assert!(consumer.health().is_ready());
+    refuse_heartbeats(&rig);
+    rig.mock.cut_connections(rig.mock.broker("broker-a"));
+    wait_until("a real fault", PATIENCE, || !consumer.health().is_ready());
+    rig.mock.stop_intercepting();
     rig.mock.create_topic("refunds", 1).unwrap();
-    wait_until_ready(&consumer);
+    wait_until("no problem", PATIENCE, || {
+        matches!(consumer.health(), Health::Ready)
+    });
 }
 
 #[test]

@@ -156,7 +156,10 @@ impl World {
 
     pub(crate) fn set_paused(&mut self, process: usize, is_paused: bool) {
         let member = self.processes[process].member.as_ref().unwrap();
-        member.set_paused(is_paused);
+        match is_paused {
+            true => member.handle().pause(),
+            false => member.handle().resume(),
+        }
         self.rouse(process);
     }
 

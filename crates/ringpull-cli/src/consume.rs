@@ -259,7 +259,8 @@ fn start_commands(
 
 fn builder(args: &Args, access: &Access) -> anyhow::Result<Builder> {
     let mut builder = connect::consumer(access, &args.group);
-    for topic in &args.topic {
+    // A topic that is named twice has the same filter both times.
+    for topic in std::collections::BTreeSet::from_iter(&args.topic) {
         builder = match args.filter.filter() {
             Filter::Tags(tags) => builder.subscribe(topic, &tags),
             Filter::Sql(condition) => builder.subscribe_sql(topic, &condition),

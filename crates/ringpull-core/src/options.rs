@@ -30,6 +30,9 @@ pub enum StartFrom {
     Last,
     /// The first message stored at or after this time, in milliseconds since the Unix epoch.
     Timestamp(i64),
+    /// The message at this offset. Offsets belong to one queue, so this is for a seek: a consumer
+    /// that is to start from it is refused.
+    Offset(u64),
 }
 
 /// What happens to a record that cannot be handed to a handler. It is always reported.

@@ -131,7 +131,8 @@ impl Settings {
         }
     }
 
-    pub(crate) fn retries_in_place(&self) -> bool {
+    /// Whether a failed message waits where it is, and does not go through the retry topic.
+    pub fn retries_in_place(&self) -> bool {
         self.is_broadcast() || self.keeps_order()
     }
 

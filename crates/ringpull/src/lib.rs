@@ -30,12 +30,15 @@
 //! |---|---|
 //! | Choose settings | [`Builder`] |
 //! | Take batches, or keep state for each thread | [`Handler`] |
-//! | Answer later, or from another thread | [`Ticket`] |
+//! | Answer later, or from another thread | [`Ticket`], [`TicketHandler`] |
+//! | Pause a topic, or seek | [`Handle`] |
 //! | Consume in async code | [`Messages`] |
 //! | Keep messages in order | [`Order`], [`Builder::order_by_key`] |
+//! | Test a handler with no broker | [`TestMessage`] |
 //! | Supervise it | [`Monitor`], [`Health`], [`Stats`] |
 //!
-//! The features are `tls`, `toml` and `serde` (a [`Builder`] from a settings file), and `metrics`.
+//! The features are `tls`, `toml` and `serde` (a [`Builder`] from a settings file, and [`Stats`] to any
+//! format), and `metrics`.
 
 #[cfg(feature = "admin")]
 pub mod admin;
@@ -57,15 +60,19 @@ mod transport;
 
 pub use api::builder::Builder;
 pub use api::consumer::Consumer;
+pub use api::fixture::{TestBatch, TestMessage};
+pub use api::handle::{Handle, Seek};
 pub use api::monitor::Monitor;
 pub use api::stream::Messages;
 pub use base::config::Driver;
 pub use base::error::{Cause, Error};
 pub use base::offset_error::OffsetFileError;
 pub use base::queue::MessageQueue;
+pub use base::seek::SeekError;
 pub use control::placement::QueueEvent;
-pub use handoff::handler::{Batch, Handler, Outcome, Ticket};
+pub use handoff::handler::{Batch, BatchIter, Handler, Outcome, Ticket};
 pub use handoff::message::Message;
+pub use handoff::tickets::{TicketHandler, Tickets};
 pub use observe::health::{Health, Problem};
 pub use observe::stats::{QueueStats, Stats};
 pub use observe::timing::{Histogram, Times};

@@ -2,25 +2,30 @@
 //!
 //! This is all that one engine knows of another.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 
 use crossbeam_queue::SegQueue;
+use ringpull_core::StartFrom;
 use ringpull_core::unstable::wire::{Reply, TopicKind};
 use ringpull_core::unstable::{Assignment, Millis, Notice, QueueKey};
 
 use crate::base::error::Error;
 use crate::base::queue::MessageQueue;
+use crate::base::seek::SeekError;
 use crate::base::subscription::Subscription;
+use crate::base::wake::Alarm;
 use crate::handoff::doorbell::Urgency;
 use crate::handoff::inbox::Inbox;
 use crate::handoff::job::Job;
+use crate::handoff::pauses::{Hold, Pauses, Scope};
 use crate::handoff::pulse::Call;
 use crate::observe::stats::QueueMetrics;
 use crate::transport::credentials::Credentials;
 
 /// What the control thread is told by other threads.
 pub(crate) enum ControlCommand {
+    /// A loop has begun to give up the queue in this slot.
+    Revoking(u16),
     /// A loop has given up the queue in this slot.
     Released(QueueKey, u16),
     /// This broker has forgotten our subscription.
@@ -28,7 +33,7 @@ pub(crate) enum ControlCommand {
     /// This worker has been in this call for the consume time-out.
     WorkerStuck(u16, Call),
     /// A queue was given up with messages that will be repeated.
-    Unclean(String),
+    Unclean(MessageQueue, String),
     /// A broker refuses the handover fence, with this code and remark.
     FenceDenied(i32, String),
     Subscribe {
@@ -37,6 +42,7 @@ pub(crate) enum ControlCommand {
         verdict: mpsc::Sender<Result<(), Error>>,
     },
     Unsubscribe(String),
+    Seek(MessageQueue, SeekRequest),
     /// The local offset store's answer.
     Stored(i32, Reply),
     Credentials(Credentials),
@@ -72,8 +78,11 @@ pub(crate) enum LoopCommand {
     Credentials(Credentials),
     /// A message that an operator wants consumed, outside any queue.
     Run(Job),
-    /// The consumer was paused or resumed.
+    /// Something was paused or resumed.
     Reconsider,
+    /// The queue in this slot has an answer from the start hook.
+    Touch(u16),
+    Seek(u16, SeekRequest),
     /// Dropped once the commands before it are handled. The receiver waits for the last loop's.
     Receipt(mpsc::Sender<Result<(), Error>>),
     /// Give every queue up for good, by this time.
@@ -92,6 +101,39 @@ pub(crate) struct QueueSpec {
     pub(crate) version: i64,
     pub(crate) kind: TopicKind,
     pub(crate) metrics: Arc<QueueMetrics>,
+}
+
+/// A user's seek. Its queue delivers nothing until it ends.
+pub(crate) struct SeekRequest {
+    pub(crate) to: StartFrom,
+    hold: Hold,
+    outcome: mpsc::Sender<Result<u64, SeekError>>,
+    alarm: Alarm,
+}
+
+impl SeekRequest {
+    pub(crate) fn new(
+        to: StartFrom,
+        hold: Hold,
+        outcome: mpsc::Sender<Result<u64, SeekError>>,
+        alarm: Alarm,
+    ) -> Self {
+        Self {
+            to,
+            hold,
+            outcome,
+            alarm,
+        }
+    }
+
+    /// A failure that nobody waits for is logged.
+    pub(crate) fn end(self, outcome: Result<u64, SeekError>) {
+        drop(self.hold);
+        match self.outcome.send(outcome) {
+            Ok(()) | Err(mpsc::SendError(Ok(_) | Err(SeekError::Superseded))) => self.alarm.ring(),
+            Err(mpsc::SendError(Err(error))) => tracing::warn!("{error}"),
+        }
+    }
 }
 
 /// One engine's commands. Any thread posts, and only the engine takes.
@@ -131,9 +173,8 @@ impl<T> Mailbox<T> {
 pub(crate) struct Mail {
     pub(crate) control: Arc<Mailbox<ControlCommand>>,
     pub(crate) loops: Vec<Arc<Mailbox<LoopCommand>>>,
-    /// Written by the user's thread. It is no command, so that a loop in the middle of a turn sees it
-    /// too. The command that follows it makes it visible at the latest, so it is `Relaxed`.
-    is_paused: AtomicBool,
+    /// A pause is no command, so that it holds at once for workers, and for a loop in its turn.
+    pub(crate) pauses: Arc<Pauses>,
 }
 
 impl Mail {
@@ -141,7 +182,7 @@ impl Mail {
         Self {
             control: Mailbox::new(),
             loops: (0..loops).map(|_| Mailbox::new()).collect(),
-            is_paused: AtomicBool::new(false),
+            pauses: Arc::default(),
         }
     }
 
@@ -149,12 +190,9 @@ impl Mail {
         self.loops.iter().for_each(|it| it.post(command()));
     }
 
-    pub(crate) fn is_paused(&self) -> bool {
-        self.is_paused.load(Ordering::Relaxed)
-    }
-
-    pub(crate) fn set_paused(&self, is_paused: bool) {
-        self.is_paused.store(is_paused, Ordering::Relaxed);
+    pub(crate) fn set_paused(&self, scope: Scope, is_paused: bool) {
+        self.pauses.set(scope, is_paused);
+        // Each queue concerned is announced too, but a loop's inbox has room for only so many.
         self.tell_loops(|| LoopCommand::Reconsider);
     }
 }

@@ -84,6 +84,12 @@ impl Rig {
         self.builder_at(&self.mock.name_server())
     }
 
+    /// A member that has yet to subscribe.
+    pub(crate) fn member(&self) -> Builder {
+        let builder = Consumer::builder(GROUP).name_server(self.mock.name_server());
+        builder.start_from(StartFrom::First)
+    }
+
     pub(crate) fn builder_at(&self, name_servers: &str) -> Builder {
         member_of(name_servers, &self.topic)
     }

@@ -39,8 +39,13 @@ impl Latch {
 }
 
 /// A list that handlers append to.
-#[derive(Clone)]
 pub(crate) struct Notes<T>(Arc<Mutex<Vec<T>>>);
+
+impl<T> Clone for Notes<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
 
 impl<T> Default for Notes<T> {
     fn default() -> Self {

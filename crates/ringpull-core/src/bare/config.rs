@@ -170,6 +170,10 @@ impl<'a> Config<'a> {
         crate::name::validate_group(self.group).map_err(|_| Error::BadGroup)?;
         require(!self.device.is_empty(), "device")?;
         require(self.pull_batch > 0, "pull_batch")?;
+        require(
+            !matches!(self.start_from, StartFrom::Offset(_)),
+            "start_from",
+        )?;
         require(self.answer_timeout_ms > 0, "answer_timeout_ms")?;
         validate_connections(self.name_servers, self.request_timeout_ms)
     }

@@ -983,7 +983,7 @@ impl<S: Storage> Group<S> {
                 group,
                 broadcast: self.settings.is_broadcast(),
                 from: match self.settings.start_from {
-                    StartFrom::First => ConsumeFrom::First,
+                    StartFrom::First | StartFrom::Offset(_) => ConsumeFrom::First,
                     StartFrom::Last => ConsumeFrom::Last,
                     StartFrom::Timestamp(_) => ConsumeFrom::Timestamp,
                 },

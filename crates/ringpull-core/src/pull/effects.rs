@@ -209,6 +209,17 @@ pub struct LoadLimits {
     pub record_bytes: u32,
 }
 
+/// What the user says about the start of a queue that has just become ours.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GivenStart {
+    /// Nothing, so the stored offset holds.
+    None,
+    /// Nothing yet. The driver wants to be asked again by this time, or polls sooner.
+    Awaited(Millis),
+    /// It starts here, whatever is stored.
+    At(u64),
+}
+
 /// Why a driver did not send a copy of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Uncopied {
@@ -256,6 +267,11 @@ pub trait Effects {
 
     /// A request timed out. Close its connection if nothing at all came on that after `since`.
     fn suspect(&mut self, replica: u8, lane: Lane, since: Millis);
+
+    /// Asked only once the queue is ours, so that a previous owner has finished with it.
+    fn given_start(&mut self) -> GivenStart {
+        GivenStart::None
+    }
 
     /// A tenure begins. Deliveries of earlier ones no longer count.
     fn open(&mut self, tenure: u32);

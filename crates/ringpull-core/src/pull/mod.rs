@@ -31,6 +31,7 @@
 //! |---|---|
 //! | `lock` | Whether the queue is ours |
 //! | `start` | Where a tenure starts |
+//! | `seek` | Where a user's seek leads |
 //! | `fetch`, `records`, `unpack` | What to pull, which records of a reply are new, and what messages they hold |
 //! | `retry`, `agenda` | What becomes of a failed message |
 //! | `commit` | When the offset is written, and what it means if the stored one differs |
@@ -50,16 +51,19 @@ mod records;
 mod retry;
 #[cfg(test)]
 mod rig;
+mod seek;
 mod start;
 #[cfg(test)]
 mod tests;
 pub mod unpack;
 
 pub use effects::{
-    Allowance, Context, Effects, Event, Faults, Lane, LoadLimits, Operation, Routine, Uncopied,
+    Allowance, Context, Effects, Event, Faults, GivenStart, Lane, LoadLimits, Operation, Routine,
+    Uncopied,
 };
 pub use records::Ending;
 pub use retry::{Disposition, Failure};
+pub use seek::SeekFailure;
 
 pub use crate::options::Stall;
 
@@ -73,14 +77,15 @@ use self::fetch::{Answer, Fetch};
 use self::lock::Lock;
 use self::records::{Reading, Screening};
 use self::retry::Retries;
+use self::seek::Seek;
 use self::start::{Cutoff, Search, Start};
 use self::unpack::Unpacked;
 use crate::assignment::{Assignment, Notice, OtherMembers};
 use crate::call::{Call, Exchange, MASTER, Millis, NEVER, Wake};
 use crate::filter;
-use crate::options::{Order, Undeliverable};
+use crate::options::{Order, StartFrom, Undeliverable};
 use crate::process_queue::{OffsetRange, ProcessQueue};
-use crate::storage::{fresh, reset};
+use crate::storage::{List, fresh, reset};
 use crate::tables::Storage;
 use crate::wire::code::response;
 use crate::wire::{FactReader, Facts, Properties, RecordHead, Reply, property};
@@ -156,6 +161,8 @@ pub struct Queue<S: Storage> {
     is_halted: bool,
     lock: Lock,
     search: Search,
+    /// The latest, if the queue has had one.
+    seek: S::OnHost<Seek>,
     fetch: Fetch<S>,
     retries: Retries<S>,
     commits: Commits,
@@ -183,6 +190,7 @@ impl<S: Storage> Queue<S> {
             is_halted: false,
             lock: Lock::default(),
             search: fresh(),
+            seek: Default::default(),
             fetch: fresh(),
             retries: Retries::default(),
             commits: fresh(),
@@ -248,6 +256,19 @@ impl<S: Storage> Queue<S> {
             }
             Notice::RouteGap => self.doubt(),
         }
+    }
+
+    /// Moves the queue, in place of any earlier seek. [`Queue::take_seek_outcome`] tells how it went.
+    /// Until then, it is for the driver to start no message.
+    pub fn handle_seek(&mut self, to: StartFrom) {
+        self.seek.truncate(0);
+        let added = self.seek.try_push(Seek::new(to));
+        debug_assert!(added.is_ok(), "only a host seeks");
+    }
+
+    /// The offset that a seek has stored, or why it has not. Ask after each poll.
+    pub fn take_seek_outcome(&mut self) -> Option<Result<u64, SeekFailure>> {
+        self.seek()?.take_outcome()
     }
 
     /// Takes the header of a reply.
@@ -401,7 +422,7 @@ impl<S: Storage> Queue<S> {
             return;
         }
         let is_spent = failure.reconsume_times >= context.settings.retry_limit();
-        if is_spent && failure.disposition != Disposition::Release {
+        if is_spent && failure.disposition != Disposition::Release && !failure.is_postponed() {
             failure.disposition = Disposition::DeadLetter;
         }
         if failure.disposition == Disposition::DeadLetter && context.settings.is_broadcast() {
@@ -442,6 +463,7 @@ impl<S: Storage> Queue<S> {
             self.poll_position(context, &mut wake, effects);
             self.poll_drain(context, &mut wake, effects);
             self.poll_commits(context, &mut wake, effects);
+            self.poll_seek(context, &mut wake, effects);
             self.poll_fetch(context, allowance, &mut wake, effects);
             if self.phase == phase {
                 self.fetch.calls().for_each(|call| call.watch(&mut wake));
@@ -626,6 +648,11 @@ impl<S: Storage> Queue<S> {
         self.phase == Phase::Idle
     }
 
+    /// Whether the queue is being given up.
+    pub fn is_leaving(&self) -> bool {
+        self.release.is_some() && !self.is_idle()
+    }
+
     /// The unfinished offsets, once the start is known.
     pub fn progress(&self) -> Option<&ProcessQueue<S::Ranges<OffsetRange>>> {
         matches!(self.phase, Phase::Running | Phase::Draining).then_some(&self.progress)
@@ -693,6 +720,12 @@ impl<S: Storage> Queue<S> {
     #[inline(always)]
     fn limits(&self) -> &LoadLimits {
         if S::IS_HOST { &self.limits } else { &NO_LIMITS }
+    }
+
+    /// Firmware has none, and links no code for it.
+    #[inline(always)]
+    fn seek(&mut self) -> Option<&mut Seek> {
+        self.seek.first_mut().filter(|_| S::IS_HOST)
     }
 
     /// Whether an outcome of this tenure still counts.
@@ -790,6 +823,12 @@ impl<S: Storage> Queue<S> {
             }
             let start = self.search.answered(context, reply, effects);
             self.located(start, context.now, effects);
+        } else if let Some(seek) = self.seek().filter(|seek| seek.awaits(opaque)) {
+            if let Some(offset) = seek.answered(reply, context.now) {
+                // The user chose this offset in the queue as it is now.
+                reset(&mut self.continuity);
+                self.reposition(offset, effects);
+            }
         } else if let Some(offset) = self.retries.answered(context, opaque, reply, effects) {
             self.progress.finish(offset..offset + 1);
             effects.forget(offset);
@@ -856,7 +895,34 @@ impl<S: Storage> Queue<S> {
             self.begin_tenure(Start::unsaved(offset), context.now, effects);
         } else if !self.commits.exchange.is_in_flight() {
             // A commit of ours that is still in flight could land after the offset was read.
+            if S::IS_HOST && self.phase == Phase::Locating && self.search.exchange.is_ready(wake) {
+                match caller.effects.given_start() {
+                    GivenStart::None => {}
+                    GivenStart::Awaited(time) => return wake.at(time),
+                    GivenStart::At(offset) => {
+                        self.move_to = Some(offset);
+                        return self.begin_tenure(Start::unsaved(offset), context.now, effects);
+                    }
+                }
+            }
             self.search.poll(caller, wake);
+        }
+    }
+
+    /// A seek waits until the queue is ours and has its start, since it ends with a commit.
+    #[inline(always)]
+    fn poll_seek(&mut self, context: &Context<'_>, wake: &mut Wake, effects: &mut impl Effects) {
+        let (has_tenure, is_leaving) = (self.progress().is_some(), self.release.is_some());
+        let Some(seek) = self.seek.first_mut().filter(|_| S::IS_HOST) else {
+            return;
+        };
+        if !self.commits.is_start_unsaved() {
+            seek.stored();
+        }
+        if self.phase == Phase::Idle || (is_leaving && seek.is_searching()) {
+            seek.cancel();
+        } else if has_tenure {
+            seek.poll(&mut Caller::new(context, effects, &mut self.opaques), wake);
         }
     }
 
@@ -871,7 +937,8 @@ impl<S: Storage> Queue<S> {
     fn begin_tenure(&mut self, start: Start, now: Millis, effects: &mut impl Effects) {
         let offset = start.offset();
         let heard_at = self.search.heard_at();
-        self.cutoff = Cutoff::default();
+        let sought = self.seek().and_then(|seek| seek.take_cutoff(offset));
+        self.cutoff = sought.unwrap_or_default();
         self.starts_at_oldest = matches!(start, Start::Unsaved { offset: 0, .. });
         match start {
             Start::Stored { holder, .. } => self.commits.begin_stored(offset, holder, heard_at),

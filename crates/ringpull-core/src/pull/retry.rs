@@ -18,7 +18,7 @@ use crate::call::{Call, MASTER, Millis, Unsent, Wake};
 use crate::storage::List;
 use crate::tables::Storage;
 use crate::wire::code::response;
-use crate::wire::{Extent, Origin, RecordHead, Reply, Request, RetryCopy, TopicKind};
+use crate::wire::{Extent, HAS_OS, Origin, RecordHead, Reply, Request, RetryCopy, TopicKind};
 
 /// The pause after a broker did not store a copy.
 const RESEND_PAUSE_MS: Millis = 5000;
@@ -33,6 +33,8 @@ const LEVEL_SECONDS: [u16; 18] = [
 ];
 /// A broker delays the first retry by this level, and each later one by the next.
 const FIRST_LEVEL: i32 = 3;
+/// A postponed message comes back after 10 s, by default.
+const POSTPONED_LEVEL: i32 = 3;
 
 /// What a handler wants for a message that it did not finish.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +45,8 @@ pub enum Disposition {
     DeadLetter,
     /// It was not attempted, so nothing is counted and nothing is sent.
     Release,
+    /// It is paused and in the way of others, so it goes through the retry topic with nothing counted.
+    Postpone,
 }
 
 /// A message that a handler did not finish.
@@ -75,8 +79,15 @@ impl Failure {
         match self.disposition {
             Disposition::Retry(0) => Some(self.reconsume_times.max(0).saturating_add(FIRST_LEVEL)),
             Disposition::Retry(level) => Some(level.into()),
-            Disposition::DeadLetter | Disposition::Release => None,
+            Disposition::Postpone if HAS_OS => Some(POSTPONED_LEVEL),
+            _ => None,
         }
+    }
+
+    /// Firmware postpones nothing, and links no code for it.
+    #[inline(always)]
+    pub(super) fn is_postponed(&self) -> bool {
+        HAS_OS && self.disposition == Disposition::Postpone
     }
 
     fn delay_ms(&self) -> Millis {
@@ -116,8 +127,12 @@ impl Failed {
         matches!(self.step, Step::Redeliver { .. })
     }
 
-    /// The broker will never store what was tried, so less is tried, as a dead letter.
-    fn reduce(&mut self) {
+    /// The broker will never store what was tried, so less is tried, as a dead letter. A message
+    /// that has not failed stays where it is instead.
+    fn reduce(&mut self, now: Millis) {
+        if self.failure.is_postponed() {
+            return self.redeliver_at(now + RESEND_PAUSE_MS, false);
+        }
         self.failure.disposition = Disposition::DeadLetter;
         self.step = Step::Copy(match self.step {
             Step::Copy(Extent::Whole) => Extent::Reduced,
@@ -137,7 +152,8 @@ impl Failed {
         self.is_queued = false;
         let retry_queue = match context.retry_queues {
             Some(0) if delay_level.is_some() => {
-                return self.redeliver_at(context.now + failure.delay_ms(), true);
+                return self
+                    .redeliver_at(context.now + failure.delay_ms(), !failure.is_postponed());
             }
             Some(queues) => (failure.offset as u32).checked_rem(queues),
             // Any retry topic that has a queue has this one.
@@ -161,7 +177,7 @@ impl Failed {
                 return self.call = Some(caller.call(Server::MASTER, &request));
             }
             (_, None, Some(_)) => return self.redeliver_at(context.now + RESEND_PAUSE_MS, false),
-            (_, None, None) => return self.reduce(),
+            (_, None, None) => return self.reduce(context.now),
         };
         let copy = RetryCopy {
             group: context.group,
@@ -175,7 +191,8 @@ impl Failed {
             },
             content: None,
             extent,
-            reconsume_times: failure.reconsume_times.max(0).saturating_add(1),
+            reconsume_times: (failure.reconsume_times.max(0))
+                .saturating_add((!failure.is_postponed()).into()),
             delay_level,
         };
         let opaque = caller.opaques.next_odd();
@@ -191,7 +208,7 @@ impl Failed {
                     .send(MASTER, opaque, &Request::RetryCopy(&copy))
             }
             (Err(Uncopied::NotHeld), Extent::Whole) => return self.step = Step::SendBack,
-            (Err(_), _) => return self.reduce(),
+            (Err(_), _) => return self.reduce(context.now),
         };
         let grace = failure.body_bytes / SLOWEST_BYTES_PER_MS;
         self.call = Some(caller.sent(opaque, Server::MASTER, grace.into(), sent));
@@ -281,7 +298,7 @@ impl<S: Storage> Retries<S> {
                 if !context.settings.retries_in_place() => {}
             Disposition::Retry(0) => failed.redeliver_at(after_pause, true),
             Disposition::Retry(_) => failed.redeliver_at(context.now + failure.delay_ms(), true),
-            Disposition::DeadLetter => {}
+            Disposition::DeadLetter | Disposition::Postpone => {}
         }
         if S::IS_HOST {
             self.shelve(failed);
@@ -402,7 +419,7 @@ impl<S: Storage> Retries<S> {
         let is_hopeless = reply.is_some_and(|reply| reply.refuses_message)
             || (is_whole_copy && failure.body_bytes == 0 && code == Some(response::SYSTEM_ERROR));
         if is_hopeless && step != Step::Copy(Extent::Notice) {
-            failed.reduce();
+            failed.reduce(context.now);
             return None;
         }
         failed.due = context.now + RESEND_PAUSE_MS;

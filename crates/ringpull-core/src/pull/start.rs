@@ -55,6 +55,16 @@ pub(super) struct Cutoff {
     pub(super) end: u64,
 }
 
+/// The search for a start at `time_ms`. See [`Cutoff`].
+#[inline(always)]
+pub(super) fn search_before<'a>(time_ms: i64, context: &Context<'a>) -> Request<'a> {
+    Request::SearchOffset {
+        topic: context.subscription.topic,
+        queue_id: context.queue_id,
+        time_ms: time_ms.saturating_sub(1).max(0),
+    }
+}
+
 /// Where a tenure starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Start {
@@ -134,11 +144,7 @@ impl Search {
             Question::TimeSpan { .. } => Request::ConsumeTimeSpan { topic, group },
             Question::End { .. } => Request::MaxOffset { topic, queue_id },
             Question::ByTime(Cutoff { time_ms, .. }) | Question::Since { time_ms, .. } => {
-                Request::SearchOffset {
-                    topic,
-                    queue_id,
-                    time_ms: time_ms.saturating_sub(1).max(0),
-                }
+                search_before(time_ms, context)
             }
         };
         let server = match question {

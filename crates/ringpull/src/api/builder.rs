@@ -13,6 +13,7 @@ use super::stream::Messages;
 use crate::base::config::Driver;
 use crate::base::cpus::with_process_mask;
 use crate::base::error::Error;
+use crate::base::queue::MessageQueue;
 use crate::base::subscription::Subscription;
 use crate::base::time::millis;
 use crate::base::wake::off_thread;
@@ -20,6 +21,7 @@ use crate::control::placement::QueueEvent;
 use crate::delivery::runner::{RunnerFactory, runner_factory};
 use crate::handoff::handler::{Handler, Outcome};
 use crate::handoff::message::Message;
+use crate::pull_loop::start_hook::StartHook;
 use crate::runtime::launch::launch;
 use crate::runtime::options::{Options, Placing};
 use crate::transport::credentials::Credentials;
@@ -65,10 +67,11 @@ impl Builder {
     ///
     /// A likely mistake, such as `a,b`, `a*` or an SQL92 condition, fails the start: it would match
     /// nothing. If a tag really is written so, begin with `||`, as in `||a,b`.
+    ///
+    /// A topic that is subscribed twice fails the start too, unless a settings file gave the first.
     pub fn subscribe(mut self, topic: &str, tags: &str) -> Self {
         self.options
-            .subscriptions
-            .push(Subscription::new(topic, tags, false));
+            .subscribe(Subscription::new(topic, tags, false));
         self
     }
 
@@ -76,8 +79,7 @@ impl Builder {
     /// A topic with `queue.type=BatchCQ` is refused, since the broker does not look into batches.
     pub fn subscribe_sql(mut self, topic: &str, expression: &str) -> Self {
         self.options
-            .subscriptions
-            .push(Subscription::new(topic, expression, true));
+            .subscribe(Subscription::new(topic, expression, true));
         self
     }
 
@@ -117,6 +119,7 @@ impl Builder {
         key_of: impl for<'a> Fn(&Message<'a>) -> Option<&'a [u8]> + Send + Sync + 'static,
     ) -> Self {
         self.options.hooks.key_of = Arc::new(key_of);
+        self.options.choices.has_key = true;
         self.order(Order::PerKey)
     }
 
@@ -146,8 +149,33 @@ impl Builder {
         self
     }
 
-    /// Hears of queues before their first message and after their last. It runs on the thread that
-    /// sends heartbeats, so it must return quickly.
+    /// Asks `hook` where each newly assigned queue starts, for a service that keeps offsets itself.
+    ///
+    /// `Some(offset)` is obeyed and committed, even if it is lower than the stored one. With `None`
+    /// the queue starts as usual. After an error or a panic the queue waits, [`health`](Consumer::health)
+    /// says why, and the hook is asked again every second.
+    ///
+    /// It is called once the previous owner has let go, and each call has a thread of its own, up to
+    /// 256 at a time. So it may block. It is not asked about the retry topic, or topics in POP mode.
+    ///
+    /// ```
+    /// # let load_next_offset = |_: &str| std::io::Result::Ok(Some(60));
+    /// let builder = ringpull::Consumer::builder("billing")
+    ///     .start_offset(move |queue| Ok(load_next_offset(&queue.to_string())?));
+    /// ```
+    pub fn start_offset(
+        mut self,
+        hook: impl Fn(&MessageQueue) -> Result<Option<u64>, Box<dyn std::error::Error + Send + Sync>>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        self.options.hooks.start = Some(StartHook::new(Box::new(hook)));
+        self
+    }
+
+    /// Hears of queues before their first message, as their drain begins, and after their last
+    /// message. It runs on the thread that sends heartbeats, so it must return quickly.
     pub fn on_queue_event(
         mut self,
         listener: impl Fn(&QueueEvent) + Send + Sync + 'static,
@@ -208,14 +236,14 @@ impl Builder {
     /// process may use, but at least 4 and at most 20. A single worker, like an inline handler,
     /// gets each queue's new messages in offset order, until a handler exceeds the consume time-out.
     pub fn workers(mut self, count: usize) -> Self {
-        self.options.placing = Some(Placing::Workers(count));
+        self.options.place(Placing::Workers(count));
         self
     }
 
     /// Runs handlers on the pull loops, for the lowest latency. They must not block, and have no
-    /// time-out.
+    /// time-out. Together with [`workers`](Self::workers) it fails the start.
     pub fn inline(mut self) -> Self {
-        self.options.placing = Some(Placing::Inline);
+        self.options.place(Placing::Inline);
         self
     }
 

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use super::handle::Handle;
 use super::monitor::Monitor;
 use super::stream::Messages;
 use crate::base::error::{Error, failed};
@@ -64,14 +65,19 @@ impl Consumer {
         (self.runtime.mail.control).post(ControlCommand::Unsubscribe(topic));
     }
 
-    /// Stops fetching. What was fetched is still handled, and the member keeps its queues.
+    /// Stops fetching and delivering, as [`Handle::pause`] does. The member keeps its queues.
     pub fn pause(&self) {
-        self.runtime.mail.set_paused(true);
+        self.handle().pause();
     }
 
-    /// Goes on fetching after a [`pause`](Self::pause).
+    /// Ends a [`pause`](Self::pause).
     pub fn resume(&self) {
-        self.runtime.mail.set_paused(false);
+        self.handle().resume();
+    }
+
+    /// A handle that pauses topics and queues, and seeks, from any thread.
+    pub fn handle(&self) -> Handle {
+        Handle(self.runtime.clone())
     }
 
     /// Signs all further requests with these credentials, as when a security token is renewed.
@@ -123,7 +129,8 @@ impl Consumer {
     /// those below it, commits, and leaves the group. No handler starts after it returns.
     ///
     /// A broker that does not answer can add up to four request time-outs.
-    /// [`Error::UncleanShutdown`] names the queues in which messages will be repeated.
+    /// [`Error::UncleanShutdown`] names the queues in which messages will be repeated, and
+    /// [`Monitor::unclean_queues`] gives them as values.
     pub fn shutdown(mut self, timeout: Duration) -> Result<(), Error> {
         self.finish(timeout)
     }
@@ -166,6 +173,9 @@ impl Consumer {
             .is_none()
         {
             let cause = "an inline handler or a listener does not return";
+            for held in runtime.registry.queues() {
+                runtime.registry.note_unclean(held.queue.clone());
+            }
             runtime.stop(Err(Error::UncleanShutdown(cause.into())));
         }
         let outcome = runtime.life.await_threads();

@@ -2,6 +2,8 @@
 
 pub(crate) mod builder;
 pub(crate) mod consumer;
+pub(crate) mod fixture;
+pub(crate) mod handle;
 pub(crate) mod monitor;
 #[cfg(feature = "serde")]
 pub(crate) mod settings;

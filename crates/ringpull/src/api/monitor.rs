@@ -7,6 +7,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use crate::base::error::Error;
+use crate::base::queue::MessageQueue;
 use crate::base::wake::Sleeper;
 use crate::observe::health::Health;
 use crate::observe::stats::Stats;
@@ -45,6 +46,12 @@ impl Monitor {
     /// See [`Consumer::stats`](crate::Consumer::stats).
     pub fn stats(&self) -> Stats {
         self.0.registry.stats()
+    }
+
+    /// The queues that [`Error::UncleanShutdown`] speaks of, in order: some of their messages will be
+    /// delivered again. There are none before a shutdown, or after a clean one.
+    pub fn unclean_queues(&self) -> Vec<MessageQueue> {
+        self.0.registry.unclean_queues()
     }
 
     /// Waits, on any runtime, until the consumer has failed for good or was shut down. It gives the

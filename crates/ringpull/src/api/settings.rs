@@ -256,6 +256,7 @@ impl Settings {
         if self.broadcast {
             builder = builder.broadcast();
         }
+        builder.options.end_file();
         Ok(match self.strategy {
             None | Some(StrategyName::Average) => builder.strategy(Average),
             Some(StrategyName::Circle) => builder.strategy(Circle),

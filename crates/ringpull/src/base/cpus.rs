@@ -26,22 +26,32 @@ fn allowed() -> Vec<usize> {
 pub(crate) fn with_process_mask<T: Send>(
     start: impl FnOnce() -> Result<T, Error> + Send,
 ) -> Result<T, Error> {
-    let own = sched_getaffinity(None).unwrap_or_default();
-    let mut mask = sched_getaffinity(Some(getpid())).unwrap_or_default();
-    cpus_in(own).for_each(|cpu| mask.set(cpu));
-    if mask == own {
+    if wider_mask().is_none() {
         return start();
     }
     thread::scope(|scope| {
         let widened = thread::Builder::new().spawn_scoped(scope, || {
-            // Where that is forbidden, the narrow mask is all that we may use.
-            let _ = sched_setaffinity(None, &mask);
+            unpin_this_thread();
             start()
         });
         let widened =
             widened.map_err(|error| Error::Failed(format!("cannot start a thread: {error}")))?;
         widened.join().unwrap_or_else(|panic| resume_unwind(panic))
     })
+}
+
+/// Lets a thread that a pinned one has started use every CPU of the process.
+pub(crate) fn unpin_this_thread() {
+    // Where that is forbidden, the narrow mask is all that we may use.
+    let _ = wider_mask().map(|mask| sched_setaffinity(None, &mask));
+}
+
+/// This thread's mask and the process's together, if that is more than the thread's own.
+fn wider_mask() -> Option<CpuSet> {
+    let own = sched_getaffinity(None).unwrap_or_default();
+    let mut mask = sched_getaffinity(Some(getpid())).unwrap_or_default();
+    cpus_in(own).for_each(|cpu| mask.set(cpu));
+    (mask != own).then_some(mask)
 }
 
 /// How many threads can run at once, given the affinity mask and the cgroup's quota.

@@ -6,6 +6,7 @@ pub(crate) mod error;
 pub(crate) mod life;
 pub(crate) mod offset_error;
 pub(crate) mod queue;
+pub(crate) mod seek;
 pub(crate) mod sql;
 pub(crate) mod subscription;
 pub(crate) mod sync;

@@ -76,3 +76,16 @@ impl fmt::Debug for MessageQueue {
         fmt::Display::fmt(self, f)
     }
 }
+
+/// Gives `topic`, `broker` and `id`.
+#[cfg(feature = "serde")]
+impl serde::Serialize for MessageQueue {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        use serde::ser::SerializeStruct;
+        let mut fields = serializer.serialize_struct("MessageQueue", 3)?;
+        fields.serialize_field("topic", self.topic())?;
+        fields.serialize_field("broker", self.broker())?;
+        fields.serialize_field("id", &self.id())?;
+        fields.end()
+    }
+}

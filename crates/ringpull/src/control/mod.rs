@@ -80,6 +80,7 @@ impl Control {
     fn handle_command(&mut self, command: ControlCommand) -> bool {
         let (now, group, effects) = (self.effects.now, &mut self.group, &mut self.effects);
         match command {
+            ControlCommand::Revoking(slot) => effects.placement.revoking(slot),
             ControlCommand::Released(key, slot) => {
                 effects.placement.released(slot);
                 group.handle_released(key, now);
@@ -88,7 +89,12 @@ impl Control {
             ControlCommand::WorkerStuck(worker, call) => {
                 self.supervisor.replace_worker(worker, call)
             }
-            ControlCommand::Unclean(problem) => effects.reporter.note_unclean(problem),
+            ControlCommand::Unclean(queue, problem) => {
+                if effects.reporter.note_unclean(format!("{queue}: {problem}")) {
+                    self.registry.note_unclean(queue);
+                }
+            }
+            ControlCommand::Seek(queue, request) => effects.placement.seek(queue, request),
             ControlCommand::FenceDenied(code, why) => effects.reporter.warn_of_fence(code, &why),
             ControlCommand::Subscribe {
                 subscription,

@@ -1,6 +1,6 @@
 //! Which loop holds which queue, and telling the user when one comes or goes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -8,7 +8,8 @@ use ringpull_core::unstable::wire::Subscription;
 use ringpull_core::unstable::{Assignment, Millis};
 
 use crate::base::queue::MessageQueue;
-use crate::mail::{LoopCommand, Mail, QueueSpec};
+use crate::base::seek::SeekError;
+use crate::mail::{LoopCommand, Mail, QueueSpec, SeekRequest};
 use crate::memory::budget::Budget;
 use crate::observe::registry::Registry;
 
@@ -18,6 +19,9 @@ use crate::observe::registry::Registry;
 pub enum QueueEvent {
     /// The queue is in our share. Its messages follow once the previous owner has let go.
     Assigned(MessageQueue),
+    /// The queue is being given up, and its drain waits for what has started. A buffered writer should
+    /// settle its tickets now, and until `Revoked` those that handlers which still run give it.
+    Revoking(MessageQueue),
     /// The queue has been drained, committed and given up.
     Revoked(MessageQueue),
 }
@@ -33,6 +37,8 @@ pub(crate) struct Placement {
     loop_of: BTreeMap<u16, usize>,
     /// How many queues each loop holds.
     loads: Vec<usize>,
+    /// The slots whose queues the user knows to be on their way out.
+    leaving: BTreeSet<u16>,
 }
 
 impl Placement {
@@ -49,6 +55,7 @@ impl Placement {
             budget,
             listener,
             loop_of: BTreeMap::new(),
+            leaving: BTreeSet::new(),
         }
     }
 
@@ -81,7 +88,25 @@ impl Placement {
         self.tell(slot, LoopCommand::Assign(*assignment, spec));
     }
 
+    pub(super) fn seek(&self, queue: MessageQueue, request: SeekRequest) {
+        match self.registry.slot_of(&queue) {
+            Some(slot) => self.tell(slot, LoopCommand::Seek(slot, request)),
+            None => request.end(Err(SeekError::NotHeld(queue))),
+        }
+    }
+
+    pub(super) fn revoking(&mut self, slot: u16) {
+        if let Some(queue) = self.registry.queue_in(slot)
+            && self.leaving.insert(slot)
+        {
+            self.announce(&QueueEvent::Revoking(queue));
+        }
+    }
+
     pub(super) fn released(&mut self, slot: u16) {
+        // A queue with nothing to wait for can go in one step.
+        self.revoking(slot);
+        self.leaving.remove(&slot);
         if let Some(metrics) = self.registry.remove(slot) {
             self.count(slot, -1);
             self.announce(&QueueEvent::Revoked(metrics.queue.clone()));

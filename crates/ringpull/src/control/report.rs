@@ -128,10 +128,9 @@ impl Reporter {
         self.unclean.get_or_insert_default();
     }
 
-    pub(super) fn note_unclean(&mut self, problem: String) {
-        if let Some(problems) = &mut self.unclean {
-            problems.push(problem);
-        }
+    /// Returns whether it counts, which it does only during the shutdown.
+    pub(super) fn note_unclean(&mut self, problem: String) -> bool {
+        self.unclean.as_mut().map(|it| it.push(problem)).is_some()
     }
 
     pub(super) fn set_remark(&mut self, remark: String) {

@@ -10,6 +10,7 @@ use std::time::Duration;
 use ringpull_core::unstable::Millis;
 use ringpull_core::unstable::wire::operator::TraceResult;
 
+use super::held::Held;
 use super::keys::{Joined, KeyChains};
 use super::open::Open;
 use super::order::OrderState;
@@ -31,6 +32,7 @@ pub(crate) struct Deliveries {
     tenure: Option<Arc<Tenure>>,
     /// By ascending sequence number.
     open: VecDeque<Open>,
+    held: Held,
     /// Nothing at or above this sequence number starts any more.
     limit: u64,
     /// The end of the last reply that was retired or copied, all of whose messages had started.
@@ -46,6 +48,7 @@ impl Deliveries {
             order,
             tenure: None,
             open: VecDeque::new(),
+            held: Held::default(),
             limit: 0,
             left_end: 0,
             bytes: 0,
@@ -86,7 +89,7 @@ impl Deliveries {
         buffers: &mut Buffers<SharedReply>,
     ) {
         self.abort();
-        self.open.iter().for_each(|open| open.reply.relay.cut());
+        self.let_go();
         self.open
             .drain(..)
             .for_each(|open| buffers.retire(open.reply));
@@ -102,7 +105,23 @@ impl Deliveries {
             tenure.gate().pass(started_end);
             tenure.gate().close()
         });
-        self.limit
+        let limit = self.limit;
+        self.abort_paused_drain();
+        limit
+    }
+
+    /// A paused queue starts nothing, so its drain must not wait for the gap either.
+    fn abort_paused_drain(&mut self) {
+        if self.limit != NO_LIMIT && self.is_paused() {
+            self.abort();
+        }
+    }
+
+    /// Lets go of the replies that wait for their turn, or for a pause to end.
+    fn let_go(&mut self) {
+        self.open.iter().for_each(|open| open.reply.relay.cut());
+        self.tenure.iter().for_each(|it| it.brake().discard_shelf());
+        self.held = Held::default();
     }
 
     /// Lets nothing more start.
@@ -144,6 +163,7 @@ impl Deliveries {
     }
 
     /// Takes the answers that handlers have written: from every reply, or only from those announced.
+    /// It also follows a pause that has begun or ended, which is announced like an answer.
     pub(crate) fn collect(
         &mut self,
         everywhere: bool,
@@ -161,6 +181,7 @@ impl Deliveries {
             }
             index += usize::from(!(has_news && self.retire_if_finished(index, buffers)));
         }
+        self.follow_pause(outcomes, jobs);
         for run in &outcomes.finished {
             self.counts.acked += run.end - run.start;
             if self.order.keys().is_some() {
@@ -175,6 +196,112 @@ impl Deliveries {
                 .for_each(|it| it.excuse(sequence));
         }
         self.dispatch(jobs);
+    }
+
+    /// Keeps back from the engine what a pause has stopped, and lets run what it stops no longer.
+    fn follow_pause(&mut self, outcomes: &mut Outcomes, jobs: &mut VecDeque<Job>) {
+        let Some(brake) = self.tenure.as_ref().map(|tenure| tenure.brake()) else {
+            return;
+        };
+        let is_paused = |sequence| {
+            let message =
+                find(&self.open, sequence).map(|(it, at)| Message::new(it, &it.entries[at]));
+            message.is_some_and(|message| brake.stops(message.topic()))
+        };
+        // A handler that pauses a topic releases the message that made it do so.
+        let stopped = outcomes.failed.extract_if(.., |&mut (sequence, stage)| {
+            stage == Stage::Held || (stage == Stage::Released && is_paused(sequence))
+        });
+        let added = stopped.map(|(it, _)| self.held.add_message(it)).count();
+        match brake.take_news() {
+            Some(shelved) => self.held.add_replies(shelved),
+            None if added > 0 => {}
+            None => return,
+        }
+        if brake.stops_all() {
+            return self.abort_paused_drain();
+        }
+        let mut resumed = VecDeque::from(self.held.take_jobs());
+        for sequence in self.held.take_messages(|sequence| !is_paused(sequence)) {
+            let count = self.message(sequence).map(|it| it.raw_reconsume_times());
+            self.redeliver(sequence, count.unwrap_or(0), &mut resumed);
+        }
+        resumed.make_contiguous().sort_by_key(Job::last_sequence);
+        jobs.append(&mut resumed);
+    }
+
+    /// Whether the whole queue is paused. The engine then fetches nothing for it.
+    pub(crate) fn is_paused(&self) -> bool {
+        self.tenure
+            .as_ref()
+            .is_some_and(|it| it.brake().stops_all())
+    }
+
+    /// Whether a pause has parked any message.
+    pub(crate) fn has_held(&self) -> bool {
+        self.held.has_messages()
+    }
+
+    /// Hands the messages that a pause has parked over to the engine, which must then deliver them
+    /// again or forget them, as with those that failed.
+    pub(crate) fn take_held(&mut self) -> Vec<u64> {
+        self.held.take_messages(|_| true)
+    }
+
+    /// Likewise, but only those below a message that has started.
+    pub(crate) fn take_held_in_gaps(&mut self) -> Vec<u64> {
+        let has_started = |entry: &&Entry| {
+            !matches!(
+                entry.state.stage(),
+                Stage::Waiting | Stage::Queued | Stage::Held
+            ) && !self.held.contains(entry.sequence)
+        };
+        let mut entries = self.open.iter().flat_map(|open| &open.reply.entries);
+        let highest = entries.rfind(has_started).map_or(0, |entry| entry.sequence);
+        let end = highest.max(self.left_end);
+        self.held.take_messages(|sequence| sequence < end)
+    }
+
+    /// If the whole queue is paused: the first of the messages at its end that have no job and lie
+    /// past all that have started. See [`drop_from`](Self::drop_from).
+    pub(crate) fn first_behind_pause(&mut self) -> Option<u64> {
+        let is_running = self.open.front()?.reply.is_running();
+        if !self.is_paused() || self.limit != NO_LIMIT || is_running {
+            return None;
+        }
+        let is_shared = self.order.is_concurrent();
+        let started_end = if is_shared {
+            self.hold_unclaimed();
+            self.left_end
+        } else {
+            self.tenure.as_ref()?.gate().passed()
+        };
+        let is_untouched = |entry: &&Entry| {
+            let is_waiting = !is_shared && entry.state.get() == Snapshot::first(Stage::Waiting);
+            entry.sequence >= started_end && (is_waiting || self.held.contains(entry.sequence))
+        };
+        let from_back = self.open.iter().flat_map(Open::rest).rev();
+        let first = from_back.take_while(is_untouched).last()?.sequence;
+        // What comes before it in its reply is copied, which a handler or a ticket rules out.
+        match place_of(&self.open, first) {
+            place if self.open[place].is_at_rest(!is_shared) => Some(first),
+            place => Some(self.open.get(place + 1)?.rest().first()?.sequence),
+        }
+    }
+
+    /// Claims what no worker has. A pause can end at any time, so only that makes it the loop's.
+    fn hold_unclaimed(&mut self) {
+        for Open { reply, .. } in &self.open {
+            let last = reply.entries.last().map(|entry| entry.state.get());
+            if last == Some(Snapshot::first(Stage::Waiting)) {
+                let first = reply.cursor.claim(reply.entries.len()).index();
+                for entry in reply.entries.iter().skip(first) {
+                    entry.state.set(Stage::Parked);
+                    self.held.add_message(entry.sequence);
+                }
+            }
+        }
+        self.held.add_replies(Vec::new());
     }
 
     /// Whether nothing is with a handler, and nothing that the gate would let through is on its way.
@@ -235,6 +362,9 @@ impl Deliveries {
 
     /// Makes the jobs whose turn it is in an ordered queue.
     pub(crate) fn dispatch(&mut self, jobs: &mut VecDeque<Job>) {
+        if self.order.is_concurrent() || self.is_paused() {
+            return;
+        }
         if let Some(frontier) = self.order.keys().map(|keys| keys.frontier()) {
             self.join_keys(frontier, jobs);
         } else if self.order.is_sequential()
@@ -362,18 +492,24 @@ impl Deliveries {
             .then_some(first)
     }
 
-    /// Drops the messages from [`first_behind_failure`](Self::first_behind_failure) on.
+    /// Drops the messages from [`first_behind_failure`](Self::first_behind_failure) or
+    /// [`first_behind_pause`](Self::first_behind_pause) on.
     pub(crate) fn drop_from(&mut self, sequence: u64, buffers: &mut Buffers<SharedReply>) {
         self.order
             .keys()
             .into_iter()
             .for_each(|it| it.drop_from(sequence));
+        self.held.take_messages(|it| it >= sequence);
+        if self.order.is_concurrent() {
+            self.left_end = self.left_end.max(sequence);
+        }
         let place = place_of(&self.open, sequence);
         let entries = self.open.range(place..).flat_map(Open::rest);
         self.counts.received -= entries.filter(|it| it.sequence >= sequence).count() as u64;
         let is_shared = self.open[place].has_unfinished_below(sequence);
         for open in self.open.drain(place + usize::from(is_shared)..) {
             self.bytes -= open.reply.charged;
+            open.reply.relay.cut();
             buffers.retire(open.reply);
         }
         if is_shared {
@@ -406,6 +542,6 @@ fn find(open: &VecDeque<Open>, sequence: u64) -> Option<(&Arc<SharedReply>, usiz
 impl Drop for Deliveries {
     /// Each reply holds the next until its turn, and dropping a long chain would overflow the stack.
     fn drop(&mut self) {
-        self.open.iter().for_each(|open| open.reply.relay.cut());
+        self.let_go();
     }
 }

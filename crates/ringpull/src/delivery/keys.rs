@@ -195,8 +195,10 @@ impl KeyChains {
         self.counted -= chain.map_or(0, Chain::excuse);
     }
 
-    /// Forgets the messages from `sequence` on, which all wait behind others. They will come again.
+    /// Forgets the messages from `sequence` on, none of which has started. They will come again.
     pub(super) fn drop_from(&mut self, sequence: u64) {
+        let whole = self.chains.extract_if(|_, chain| chain.first >= sequence);
+        self.counted -= whole.map(|(_, chain)| chain.counted).sum::<usize>();
         for (&key, chain) in self.chains.iter_mut().filter(|it| it.1.last >= sequence) {
             let next_of = |at: &u64| self.links.get(at)?.1.filter(|&next| next < sequence);
             let kept = std::iter::successors(Some(chain.first), next_of).enumerate();

@@ -5,6 +5,7 @@
 
 pub(crate) mod deliveries;
 pub(crate) mod dispatch;
+mod held;
 pub(crate) mod keys;
 mod open;
 pub(crate) mod order;

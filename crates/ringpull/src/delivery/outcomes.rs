@@ -38,7 +38,7 @@ impl Outcomes {
                     self.finish(entry.sequence..entry.sequence + 1);
                     entry.state.set(Stage::Done);
                 }
-                stage @ (Stage::Retry(_) | Stage::DeadLetter | Stage::Released) => {
+                stage @ (Stage::Retry(_) | Stage::DeadLetter | Stage::Released | Stage::Held) => {
                     self.failed.push((entry.sequence, stage));
                     entry.state.set(Stage::Parked);
                 }

@@ -55,9 +55,8 @@ impl<H: Handler> HandlerRunner<H> {
         let pulse = (!IS_ALONE).then(|| roster.pulse(worker));
         let is_usual = self.batch_size == 1 && !job.reply().is_observed();
         if let Some(singles) = job.singles().filter(|_| is_usual) {
-            while !roster.is_closed()
-                && let Some((index, entry)) = singles.claim::<IS_ALONE>(Stage::Running(worker))
-            {
+            // A consumer that stops applies every brake, so the claim covers that too.
+            while let Some((index, entry)) = singles.claim::<IS_ALONE>(Stage::Running(worker)) {
                 handled += 1;
                 pulse.into_iter().for_each(Pulse::begin_call);
                 // Made inside the closure, so that the handler is compiled for one message.

@@ -80,7 +80,7 @@ fn time_and_trace(reply: &SharedReply, index: usize, began: Option<Instant>, out
 /// Handles messages on one thread, so its state needs no lock.
 ///
 /// Any `FnMut(&Message<'_>) -> Outcome` is a handler. Implement the trait to take several messages
-/// at once, or to answer later. A panic is caught, and counts as [`Outcome::Retry`].
+/// at once. One that always answers later is a [`TicketHandler`](crate::TicketHandler). A panic is caught, and counts as [`Outcome::Retry`].
 ///
 /// ```
 /// use ringpull::{Batch, Handler, Outcome};
@@ -191,11 +191,17 @@ impl<'a> Batch<'a> {
 
     /// The messages, in offset order.
     #[inline]
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = Message<'a>> + use<'a> {
-        let reply = self.reply;
-        self.entries
-            .iter()
-            .map(move |entry| Message::new(reply, entry))
+    pub fn iter(&self) -> BatchIter<'a> {
+        BatchIter {
+            reply: self.reply,
+            entries: self.entries.iter(),
+        }
+    }
+
+    /// Takes a [`ticket`](Self::ticket) for each message that is not answered for yet, in order.
+    #[inline]
+    pub fn tickets(&self) -> impl Iterator<Item = Ticket> {
+        (0..self.len()).filter_map(|index| self.ticket(index))
     }
 
     /// Answers for one message. The first answer counts, and an index past the end has no effect.
@@ -239,6 +245,45 @@ impl<'a> Batch<'a> {
     }
 }
 
+impl<'a> IntoIterator for &Batch<'a> {
+    type Item = Message<'a>;
+    type IntoIter = BatchIter<'a>;
+
+    #[inline]
+    fn into_iter(self) -> BatchIter<'a> {
+        self.iter()
+    }
+}
+
+/// The messages of a [`Batch`], in offset order.
+#[derive(Clone)]
+pub struct BatchIter<'a> {
+    reply: &'a SharedReply,
+    entries: std::slice::Iter<'a, Entry>,
+}
+
+impl<'a> Iterator for BatchIter<'a> {
+    type Item = Message<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Message<'a>> {
+        Some(Message::new(self.reply, self.entries.next()?))
+    }
+
+    #[inline]
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.entries.size_hint()
+    }
+}
+
+impl ExactSizeIterator for BatchIter<'_> {}
+
+impl fmt::Debug for BatchIter<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.clone()).finish()
+    }
+}
+
 impl fmt::Debug for Batch<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.iter()).finish()
@@ -253,17 +298,14 @@ impl fmt::Debug for Batch<'_> {
 /// ```
 /// use std::sync::mpsc;
 ///
-/// use ringpull::{Batch, Handler, Outcome, Ticket};
+/// use ringpull::{Ticket, TicketHandler, Tickets};
 ///
 /// struct Forward(mpsc::Sender<Ticket>);
 ///
-/// impl Handler for Forward {
-///     fn handle(&mut self, batch: &Batch<'_>) -> Outcome {
-///         if let Some(ticket) = batch.ticket(0) {
-///             // If the writer has gone, the ticket is dropped and its message retried.
-///             let _ = self.0.send(ticket);
-///         }
-///         Outcome::Ack
+/// impl TicketHandler for Forward {
+///     fn handle(&mut self, ticket: Ticket) {
+///         // If the writer has gone, the ticket is dropped and its message retried.
+///         let _ = self.0.send(ticket);
 ///     }
 /// }
 ///
@@ -275,7 +317,7 @@ impl fmt::Debug for Batch<'_> {
 /// #     .subscribe("orders", "*")
 /// #     .start_from(ringpull::StartFrom::First);
 /// let (sender, writer) = mpsc::channel();
-/// let consumer = builder.start_with(move || Forward(sender.clone()))?;
+/// let consumer = builder.start_with(move || Tickets(Forward(sender.clone())))?;
 /// let ticket = writer.recv()?;
 /// assert_eq!(ticket.message().body(), b"order 1");
 /// ticket.ack();

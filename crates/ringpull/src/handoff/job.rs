@@ -4,8 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use super::brake::Brake;
 use super::doorbell::Urgency;
 use super::gate::{Cursor, Gate};
+use super::message::Message;
 use super::reply::{Entry, SharedReply};
 use super::state::Stage;
 
@@ -26,8 +28,10 @@ pub(crate) struct Job {
     next: u32,
     /// Where the last claim began.
     previous: u32,
-    /// Nothing more can be claimed: its one message was, or the gate has refused one.
+    /// Nothing more can be claimed: its one message was, or the gate or a pause has refused one.
     is_spent: bool,
+    /// The queue's turn has gone on to the next reply, and left the end of this one to this job.
+    is_last: bool,
 }
 
 /// A shared job that is claimed one message at a time, with all that a claim touches at hand.
@@ -35,13 +39,23 @@ pub(crate) struct Singles<'a> {
     cursor: &'a Cursor,
     entries: &'a [Entry],
     gate: &'a Gate,
+    brake: &'a Brake<Arc<SharedReply>>,
+    job: &'a Job,
 }
 
 impl<'a> Singles<'a> {
     /// Starts the next message in `stage`, and returns it with its index. `IS_ALONE` says that this
-    /// thread is the reply's loop.
+    /// thread is the reply's loop. After `None`, the job must be finished.
     #[inline]
     pub(crate) fn claim<const IS_ALONE: bool>(&self, stage: Stage) -> Option<(usize, &'a Entry)> {
+        if self.brake.is_applied() {
+            return self.job.claim_single_braked(stage);
+        }
+        self.claim_next::<IS_ALONE>(stage)
+    }
+
+    #[inline]
+    fn claim_next<const IS_ALONE: bool>(&self, stage: Stage) -> Option<(usize, &'a Entry)> {
         let claim = if IS_ALONE {
             self.cursor.claim_alone()
         } else {
@@ -67,6 +81,7 @@ impl Job {
             next: next as u32,
             previous: next as u32,
             is_spent: false,
+            is_last: false,
         }
     }
 
@@ -110,12 +125,48 @@ impl Job {
             .map(Self::shared)
     }
 
+    /// Itself or a later job of its queue, whichever is the first with something to claim.
+    pub(crate) fn skip_exhausted(self) -> Option<Self> {
+        let mut job = self;
+        while job.is_exhausted() {
+            job = job.pass_on()?;
+        }
+        Some(job)
+    }
+
+    pub(super) fn mark_last(&mut self) {
+        self.is_last = true;
+    }
+
+    /// The highest sequence number that it can start.
+    pub(crate) fn last_sequence(&self) -> Option<u64> {
+        let entry = match self.reach {
+            Reach::One => self.reply.entries.get(self.next as usize),
+            _ => self.reply.entries.last(),
+        };
+        entry.map(|entry| entry.sequence)
+    }
+
+    /// Whether it is a shared job of a queue that is paused as a whole.
+    pub(super) fn must_wait(&self) -> bool {
+        let tenure = self.reply.tenure.as_ref();
+        self.reach == Reach::Shared && tenure.is_some_and(|it| it.brake().stops_all())
+    }
+
+    /// Leaves a shared job for the loop to offer again after the pause.
+    pub(super) fn shelve(&self) {
+        self.reply.tenure().brake().shelve(self.reply.clone());
+        self.reply.tenure().announce();
+    }
+
     #[inline]
     pub(crate) fn singles(&self) -> Option<Singles<'_>> {
         (self.reach == Reach::Shared && !self.is_spent).then(|| Singles {
             cursor: &self.reply.cursor,
             entries: &self.reply.entries,
             gate: self.reply.tenure().gate(),
+            brake: self.reply.tenure().brake(),
+            job: self,
         })
     }
 
@@ -126,7 +177,61 @@ impl Job {
             Some(singles) => singles
                 .claim::<false>(Stage::Running(worker))
                 .map(|(index, _)| index..index + 1),
+            None if self.reply.tenure().brake().is_applied() => self.claim_braked(most, worker),
             None => self.claim_run(most, worker),
+        }
+    }
+
+    #[cold]
+    fn claim_single_braked(&self, stage: Stage) -> Option<(usize, &Entry)> {
+        let singles = self.singles()?;
+        while !singles.brake.stops_all() {
+            let (index, entry) = singles.claim_next::<false>(stage)?;
+            if !self.holds_back(entry, stage) {
+                return Some((index, entry));
+            }
+        }
+        self.interrupt(1);
+        None
+    }
+
+    /// A batch is a run of entries, so one that is paused would break it. They are claimed singly.
+    #[cold]
+    fn claim_braked(&mut self, most: usize, worker: u16) -> Option<Range<usize>> {
+        while !self.is_spent && !self.reply.tenure().brake().stops_all() {
+            let range = self.claim_run(1, worker)?;
+            if !self.holds_back(&self.reply.entries[range.start], Stage::Running(worker)) {
+                return Some(range);
+            }
+        }
+        if !std::mem::replace(&mut self.is_spent, true) {
+            self.interrupt(most);
+        }
+        None
+    }
+
+    /// Takes back a message that has just been claimed, if its own topic is paused.
+    fn holds_back(&self, entry: &Entry, claimed_as: Stage) -> bool {
+        let topic = Message::new(&self.reply, entry).topic();
+        let (is_paused, state) = (self.reply.tenure().brake().stops(topic), entry.state.get());
+        if is_paused && state.is(claimed_as) {
+            entry.state.advance(state, Stage::Held);
+        }
+        is_paused
+    }
+
+    /// The whole queue is paused. The loop makes a new job for a run in order by itself.
+    fn interrupt(&self, most: usize) {
+        let entries = &self.reply.entries;
+        match self.reach {
+            Reach::InOrder { .. } => {}
+            Reach::One => entries[self.next as usize].state.set(Stage::Held),
+            // The next reply may have started, so these are a gap that the loop must know of.
+            Reach::Shared if self.is_last && !self.is_divisible(most) => {
+                let rest = entries.iter().skip(self.reply.cursor.claim(most).index());
+                rest.take(most).for_each(|it| it.state.set(Stage::Held));
+            }
+            Reach::Shared => self.shelve(),
         }
     }
 

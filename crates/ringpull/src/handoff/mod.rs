@@ -5,12 +5,14 @@
 //! the queue in the loop's `Inbox`. The loop then collects the outcomes from the reply.
 
 pub(crate) mod body;
+pub(crate) mod brake;
 pub(crate) mod doorbell;
 pub(crate) mod gate;
 pub(crate) mod handler;
 pub(crate) mod inbox;
 pub(crate) mod job;
 pub(crate) mod message;
+pub(crate) mod pauses;
 pub(crate) mod pool;
 pub(crate) mod pulse;
 pub(crate) mod relay;
@@ -19,3 +21,4 @@ pub(crate) mod roster;
 pub(crate) mod signal;
 pub(crate) mod state;
 mod sync;
+pub(crate) mod tickets;

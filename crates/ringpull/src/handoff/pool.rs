@@ -43,13 +43,20 @@ impl Pool {
     /// Takes a job. What one claim of `batch_size` leaves of its queue stays on offer to other workers.
     pub(crate) fn take(&self, batch_size: usize) -> Option<Job> {
         let mut job = self.ready.pop()?;
+        while job.must_wait() {
+            job.shelve();
+            job = self.ready.pop()?;
+        }
         let rest = loop {
             if job.is_divisible(batch_size) {
                 break Some(Job::shared(job.reply().clone()));
             }
             match job.pass_on() {
                 Some(next) if job.is_exhausted() => job = next,
-                next => break next,
+                next => {
+                    job.mark_last();
+                    break next;
+                }
             }
         };
         let fits = rest.is_none_or(|rest| self.ready.push(rest).is_ok());

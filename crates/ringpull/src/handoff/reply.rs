@@ -9,6 +9,7 @@ use crossbeam_utils::CachePadded;
 use ringpull_core::unstable::Millis;
 use ringpull_core::unstable::wire::{Layout, PlainRecord, Record};
 
+use super::brake::Brake;
 use super::doorbell::Urgency;
 use super::gate::{Cursor, Gate};
 use super::inbox::Inbox;
@@ -24,6 +25,7 @@ use crate::observe::trace::Tracer;
 /// What handlers share with the loop for as long as it owns a queue without a break.
 pub(crate) struct Tenure {
     gate: CachePadded<Gate>,
+    brake: Brake<Arc<SharedReply>>,
     queue: MessageQueue,
     tracer: Option<Arc<Tracer>>,
     /// The queue's place in its loop, or `None` for a message that belongs to no queue there.
@@ -42,6 +44,7 @@ impl Tenure {
     ) -> Arc<Self> {
         Arc::new(Self {
             gate: CachePadded::default(),
+            brake: Brake::default(),
             queue,
             tracer,
             slot,
@@ -53,6 +56,11 @@ impl Tenure {
     #[inline]
     pub(crate) fn gate(&self) -> &Gate {
         &self.gate
+    }
+
+    #[inline]
+    pub(crate) fn brake(&self) -> &Brake<Arc<SharedReply>> {
+        &self.brake
     }
 
     #[inline]
@@ -68,6 +76,17 @@ impl Tenure {
     /// The loop calls this before it looks at the replies, so that later outcomes are announced.
     pub(crate) fn begin_collecting(&self) {
         self.has_completions.lower();
+    }
+
+    /// Has the loop look at the queue at once, although no reply has an outcome.
+    pub(super) fn announce(&self) {
+        signal::announce(&Flag::default(), &self.has_completions, || self.push());
+        self.inbox.ring(Urgency::Urgent);
+    }
+
+    /// Returns whether the completion fitted.
+    fn push(&self) -> bool {
+        (self.slot).is_none_or(|slot| self.inbox.push_completion(slot))
     }
 }
 
@@ -301,11 +320,7 @@ impl SharedReply {
     /// Tells the loop that states have changed.
     pub(crate) fn announce(&self, urgency: Urgency) {
         let tenure = self.tenure();
-        let push = || {
-            tenure
-                .slot
-                .is_none_or(|slot| tenure.inbox.push_completion(slot))
-        };
+        let push = || tenure.push();
         let is_first = signal::announce(&self.has_completions, &tenure.has_completions, push);
         // An earlier, routine announcement may have left the loop asleep.
         if is_first || urgency == Urgency::Urgent {

@@ -15,7 +15,7 @@ pub(crate) struct Flag(AtomicBool);
 
 impl Flag {
     /// Returns whether it was lowered until now.
-    fn raise(&self) -> bool {
+    pub(crate) fn raise(&self) -> bool {
         !self.0.swap(true, Ordering::AcqRel)
     }
 

@@ -18,6 +18,8 @@ pub(crate) enum Stage {
     Retry(u8),
     DeadLetter,
     Released,
+    /// Claimed while paused, and so not started.
+    Held,
     /// Failed and collected. The engine will deliver it again, or forget it.
     Parked,
     /// Finished and collected.
@@ -49,6 +51,7 @@ impl Snapshot {
             6 => Stage::DeadLetter,
             7 => Stage::Released,
             8 => Stage::Parked,
+            10 => Stage::Held,
             _ => Stage::Done,
         }
     }
@@ -72,6 +75,7 @@ impl Snapshot {
             Stage::Released => 7,
             Stage::Parked => 8,
             Stage::Done => 9,
+            Stage::Held => 10,
         };
         Self(self.0 & 0xFFFF_0000 | bits)
     }

@@ -37,7 +37,7 @@ pub enum Problem {
     /// A broker refuses the credentials, the group or a subscription.
     #[error(transparent)]
     Refused(Error),
-    /// No name server knows this topic.
+    /// No name server knows this topic. It is read once it appears, and the consumer is ready meanwhile.
     #[error("topic {0:?} does not exist")]
     TopicMissing(String),
     /// No replica of the broker with this name takes our heartbeats.
@@ -53,6 +53,10 @@ pub enum Problem {
     /// the cause.
     #[error("queue {0}: retries and dead letters are not being stored: {1}")]
     CopiesFail(MessageQueue, String),
+    /// A queue does not start, since the [start hook](crate::Builder::start_offset) fails. The text is
+    /// its error.
+    #[error("queue {0}: the start hook fails: {1}")]
+    StartFails(MessageQueue, String),
     /// Every worker has exceeded the [consume time-out](crate::Builder::consume_timeout), and no
     /// more can be replaced. It lasts until one of their handlers returns.
     #[error("every worker hangs in a handler, and no more can be replaced")]
@@ -60,9 +64,14 @@ pub enum Problem {
 }
 
 impl Health {
-    /// Whether it is [`Ready`](Self::Ready).
+    /// Whether it is [`Ready`](Self::Ready), or only waits for topics that do not exist yet. Every
+    /// replica misses those alike, so none should be taken out of service for it.
     pub fn is_ready(&self) -> bool {
-        matches!(self, Self::Ready)
+        let is_harmless = |problem: &Problem| matches!(problem, Problem::TopicMissing(_));
+        match self {
+            Self::Degraded(problems) => problems.iter().all(is_harmless),
+            _ => matches!(self, Self::Ready),
+        }
     }
 
     pub(crate) fn new(phase: Phase, problems: Vec<Problem>) -> Self {
@@ -84,6 +93,7 @@ impl fmt::Display for Health {
         let (state, problems) = match self {
             Self::Starting(problems) => ("starting", &problems[..]),
             Self::Ready => ("ready", &[][..]),
+            Self::Degraded(problems) if self.is_ready() => ("ready", &problems[..]),
             Self::Degraded(problems) => ("degraded", &problems[..]),
             Self::Stopping => ("stopping", &[][..]),
             Self::Stopped => ("stopped", &[][..]),

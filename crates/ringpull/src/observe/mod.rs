@@ -6,6 +6,8 @@ pub(crate) mod health;
 #[cfg(feature = "metrics")]
 pub(crate) mod metrics;
 pub(crate) mod registry;
+#[cfg(feature = "serde")]
+mod serialize;
 pub(crate) mod stats;
 pub(crate) mod timing;
 pub(crate) mod trace;

@@ -1,6 +1,6 @@
 //! Where the engines leave what `stats` and `health` read, so that neither has to ask an engine.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -23,6 +23,8 @@ pub(crate) struct Registry {
     queues: Mutex<BTreeMap<u16, Arc<QueueMetrics>>>,
     /// What is wrong with the group as a whole. Written by the control thread.
     problems: Mutex<Vec<Problem>>,
+    /// The queues that the shutdown gave up with messages that will be repeated.
+    unclean: Mutex<BTreeSet<MessageQueue>>,
 }
 
 impl Registry {
@@ -33,6 +35,7 @@ impl Registry {
             recorder: Recorder::new(),
             queues: Mutex::default(),
             problems: Mutex::default(),
+            unclean: Mutex::default(),
         }
     }
 
@@ -52,6 +55,24 @@ impl Registry {
 
     pub(crate) fn queues(&self) -> Vec<Arc<QueueMetrics>> {
         lock(&self.queues).values().cloned().collect()
+    }
+
+    pub(crate) fn slot_of(&self, queue: &MessageQueue) -> Option<u16> {
+        let queues = lock(&self.queues);
+        let found = queues.iter().find(|(_, it)| it.queue == *queue);
+        found.map(|(&slot, _)| slot)
+    }
+
+    pub(crate) fn queue_in(&self, slot: u16) -> Option<MessageQueue> {
+        lock(&self.queues).get(&slot).map(|it| it.queue.clone())
+    }
+
+    pub(crate) fn note_unclean(&self, queue: MessageQueue) {
+        lock(&self.unclean).insert(queue);
+    }
+
+    pub(crate) fn unclean_queues(&self) -> Vec<MessageQueue> {
+        lock(&self.unclean).iter().cloned().collect()
     }
 
     pub(crate) fn set_problems(&self, problems: Vec<Problem>) {

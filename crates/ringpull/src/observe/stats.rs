@@ -54,6 +54,8 @@ pub(crate) struct QueueMetrics {
     /// Why the last commit failed, and why the last copy of a message did.
     pub(crate) commit_failure: Mutex<String>,
     pub(crate) copy_failure: Mutex<String>,
+    /// Why the user's start hook failed, until it succeeds.
+    pub(crate) start_failure: Mutex<Option<String>>,
 }
 
 impl QueueMetrics {
@@ -64,6 +66,7 @@ impl QueueMetrics {
             assigned_at,
             commit_failure: Mutex::default(),
             copy_failure: Mutex::default(),
+            start_failure: Mutex::default(),
             snapshot: Mutex::new(QueueSnapshot {
                 stall: Some(Stall::Starting),
                 ..QueueSnapshot::default()
@@ -89,6 +92,11 @@ impl QueueMetrics {
         if let Some(stall @ (Unreachable | Refused(_) | BadReply | Halted(_))) = stall {
             problems.push(Problem::Queue(queue(), stall));
         }
+        if stall == Some(Stall::Starting)
+            && let Some(cause) = lock(&self.start_failure).clone()
+        {
+            problems.push(Problem::StartFails(queue(), cause));
+        }
         // An unreachable broker fails commits and copies too, and is reported only once.
         if faults.commits && stall != Some(Unreachable) {
             problems.push(Problem::CommitsFail(
@@ -105,8 +113,9 @@ impl QueueMetrics {
     }
 }
 
-/// A consumer at one moment.
+/// A consumer at one moment. With the feature `serde` it can be serialized.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Stats {
     /// The queues that this member holds, those of the retry topic included, in order.
@@ -119,6 +128,7 @@ pub struct Stats {
 
 /// One queue at one moment. Counts run from when it was assigned.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct QueueStats {
     /// The queue.
@@ -135,8 +145,13 @@ pub struct QueueStats {
     /// Messages that are fetched and not finished.
     pub in_flight: u64,
     /// The offset that holds the commit back, and for how long it has.
+    #[cfg_attr(
+        feature = "serde",
+        serde(serialize_with = "super::serialize::blocked_at")
+    )]
     pub blocked_at: Option<(u64, Duration)>,
     /// Why nothing is being fetched.
+    #[cfg_attr(feature = "serde", serde(serialize_with = "super::serialize::stall"))]
     pub stall: Option<Stall>,
     /// Messages that handlers acknowledged.
     pub acked: u64,

@@ -77,6 +77,7 @@ impl fmt::Debug for Histogram {
 /// One random message of it is timed, on its first attempt, and weighted by the messages that it
 /// stands for. Pulls are sampled alike. So a rare outlier can be missed under load.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Times {
     /// From sending a pull to its whole reply. Pulls that wait at the end of a queue do not count.

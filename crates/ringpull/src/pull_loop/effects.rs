@@ -3,13 +3,14 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use ringpull_core::unstable::pull::{Effects, Event, Lane, Routine, Uncopied};
+use ringpull_core::unstable::pull::{Effects, Event, GivenStart, Lane, Routine, Uncopied};
 use ringpull_core::unstable::wire::{Content, Extent, Request, RetryCopy};
 use ringpull_core::unstable::{MASTER, Millis, Unsent};
 
 use super::checks::Checks;
 use super::links::Links;
 use super::report::Reporter;
+use super::start_hook::{StartHook, StartQuestion};
 use super::surveys::{Question, Surveys};
 use crate::base::config::Config;
 use crate::delivery::deliveries::Deliveries;
@@ -48,6 +49,7 @@ pub(crate) struct LoopEffects {
     pub(super) mail: Arc<Mail>,
     offset_store: Option<OffsetStore>,
     tracer: Option<Arc<Tracer>>,
+    start_hook: Option<Arc<StartHook>>,
 }
 
 impl LoopEffects {
@@ -77,7 +79,12 @@ impl LoopEffects {
             mail,
             offset_store,
             tracer,
+            start_hook: None,
         }
+    }
+
+    pub(crate) fn with_start_hook(self, start_hook: Option<Arc<StartHook>>) -> Self {
+        Self { start_hook, ..self }
     }
 }
 
@@ -87,6 +94,7 @@ pub(super) struct QueueEffects<'a> {
     pub(super) config: &'a Config,
     pub(super) spec: &'a QueueSpec,
     pub(super) deliveries: &'a mut Deliveries,
+    pub(super) start_question: &'a mut StartQuestion,
     /// The broker answers a pull below this offset at once, so such a pull can be timed.
     pub(super) known_end: Option<u64>,
     /// The size of the queue's typical record.
@@ -184,10 +192,21 @@ impl Effects for QueueEffects<'_> {
         }
     }
 
+    fn given_start(&mut self) -> GivenStart {
+        let (outer, spec) = (&*self.outer, self.spec);
+        match &outer.start_hook {
+            Some(hook) if spec.queue.wire_topic() != self.config.identity.retry_topic => {
+                (self.start_question).poll(hook, spec, &outer.mailbox, outer.now)
+            }
+            _ => GivenStart::None,
+        }
+    }
+
     fn open(&mut self, _tenure: u32) {
         let (outer, queue) = (&mut *self.outer, self.spec.queue.clone());
         let (inbox, tracer) = (outer.mailbox.inbox().clone(), outer.tracer.clone());
         let tenure = Tenure::new(queue, Some(self.spec.slot), inbox, tracer);
+        outer.mail.pauses.watch(&tenure);
         self.deliveries.restart(Some(tenure), &mut outer.buffers);
     }
 

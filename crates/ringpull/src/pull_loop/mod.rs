@@ -18,6 +18,7 @@ mod queues;
 mod reception;
 mod report;
 mod schedule;
+pub(crate) mod start_hook;
 mod surveys;
 mod uploads;
 
@@ -95,6 +96,8 @@ impl PullLoop {
                 machine.handle_notice(notice, effects);
             }),
             LoopCommand::Reconsider => queues.tell_all(None, outer, |_, _, _| {}),
+            LoopCommand::Touch(slot) => queues.tell(slot, outer, |_, _, _| {}),
+            LoopCommand::Seek(slot, request) => queues.seek(slot, request),
             LoopCommand::Relocate { slot, broker } => queues.relocate(slot, broker, outer),
             LoopCommand::DoubtMaster(broker, true) => _ = outer.acting_masters.insert(broker),
             LoopCommand::DoubtMaster(broker, false) => _ = outer.acting_masters.remove(&broker),

@@ -4,7 +4,9 @@
 
 use std::sync::Arc;
 
-use ringpull_core::unstable::pull::{Allowance, Body, Context, Disposition, Ending, Failure};
+use ringpull_core::unstable::pull::{
+    Allowance, Body, Context, Disposition, Ending, Failure, SeekFailure,
+};
 use ringpull_core::unstable::wire::code::response;
 use ringpull_core::unstable::wire::{RecordHead, Reply, Subscription, TopicKind, make_logical};
 use ringpull_core::unstable::{Host, MASTER, Millis, Queue, QueueKey, Replicas};
@@ -17,7 +19,9 @@ use super::incoming::Payload;
 use super::intake::Intake;
 use super::prefetch::prefetch;
 use super::schedule::Schedule;
+use super::start_hook::StartQuestion;
 use crate::base::config::Config;
+use crate::base::seek::SeekError;
 use crate::delivery::deliveries::Deliveries;
 use crate::delivery::keys::KeySettings;
 use crate::delivery::order::OrderState;
@@ -25,7 +29,7 @@ use crate::delivery::outcomes::Outcomes;
 use crate::handoff::message::Message;
 use crate::handoff::reply::Tenure;
 use crate::handoff::state::Stage;
-use crate::mail::QueueSpec;
+use crate::mail::{ControlCommand, QueueSpec, SeekRequest};
 use crate::memory::budget::Budget;
 use crate::observe::stats::{Counts, QueueSnapshot};
 
@@ -48,6 +52,11 @@ pub(super) struct OwnedQueue {
     given_back: Option<(u32, u64)>,
     /// The lowest unfinished offset, and since when it is that.
     oldest: Option<(u64, Millis)>,
+    start_question: StartQuestion,
+    /// The seek that the machine is working on.
+    seek: Option<SeekRequest>,
+    /// The control thread has been told that the queue is being given up.
+    is_known_to_leave: bool,
 }
 
 impl OwnedQueue {
@@ -62,6 +71,9 @@ impl OwnedQueue {
             forecast: Forecast::default(),
             given_back: None,
             oldest: None,
+            start_question: StartQuestion::default(),
+            seek: None,
+            is_known_to_leave: false,
         }
     }
 
@@ -83,6 +95,43 @@ impl OwnedQueue {
             self.forecast = Forecast::default();
         }
         (self.spec, *self.deliveries.counts()) = (spec, Counts::default());
+        (self.start_question, self.is_known_to_leave) = Default::default();
+    }
+
+    pub(super) fn seek(&mut self, request: SeekRequest) {
+        self.machine.handle_seek(request.to);
+        if let Some(earlier) = self.seek.replace(request) {
+            earlier.end(Err(SeekError::Superseded));
+        }
+    }
+
+    fn end_seek(&mut self, outer: &LoopEffects) {
+        let Some(outcome) = self.machine.take_seek_outcome() else {
+            return;
+        };
+        let queue = self.spec.queue.clone();
+        if let Ok(to) = outcome {
+            tracing::info!(%queue, to, "a seek has moved the queue");
+        }
+        let outcome = outcome.map_err(|failure| match failure {
+            SeekFailure::NotOurs => SeekError::NotHeld(queue),
+            SeekFailure::PastEnd(end) => SeekError::PastEnd { queue, end },
+            SeekFailure::Broker(code) => {
+                let refused = code.map(|code| Stall::Refused(code).to_string());
+                let cause = refused.unwrap_or_else(|| outer.links.describe(self.broker()));
+                SeekError::Broker { queue, cause }
+            }
+        });
+        if let Some(request) = self.seek.take() {
+            request.end(outcome);
+        }
+    }
+
+    /// The drain has begun by now, so the listener flushes all but what handlers are still given.
+    fn announce_leaving(&mut self, outer: &LoopEffects) {
+        if self.machine.is_leaving() && !std::mem::replace(&mut self.is_known_to_leave, true) {
+            (outer.mail.control).post(ControlCommand::Revoking(self.spec.slot));
+        }
     }
 
     /// Replies from the former broker no longer reach the machine, so to it those connections have closed.
@@ -133,6 +182,7 @@ impl OwnedQueue {
             config,
             spec,
             deliveries: &mut self.deliveries,
+            start_question: &mut self.start_question,
             known_end: self.machine.known_end(),
             record_bytes: self.forecast.record_bytes(),
         };
@@ -225,7 +275,7 @@ impl OwnedQueue {
 
     /// Unpacks the records of the reply that is next in line, and hands its messages on.
     fn accept(&mut self, mut payload: Payload, outer: &mut LoopEffects) {
-        let (is_paused, cursor_before) = (outer.mail.is_paused(), self.cursor());
+        let (is_paused, cursor_before) = (self.deliveries.is_paused(), self.cursor());
         self.drive(outer, |machine, context, effects| {
             let mut intake = Intake {
                 machine,
@@ -279,18 +329,46 @@ impl OwnedQueue {
             self.machine.handle_finished(tenure, offsets);
         }
         for (offset, stage) in outcomes.failed.drain(..) {
-            // An earlier failure may have ended the tenure, and dropped the message.
-            if let Some(failure) = self
-                .deliveries
-                .message(offset)
-                .map(|it| failure(&it, stage))
-            {
-                self.drive(outer, |machine, context, effects| {
-                    machine.handle_failure(context, tenure, failure, effects)
-                });
-            }
+            self.fail(tenure, offset, stage, outer);
         }
         true
+    }
+
+    fn fail(&mut self, tenure: u32, offset: u64, stage: Stage, outer: &mut LoopEffects) {
+        // An earlier failure may have ended the tenure, and dropped the message.
+        let failure = self
+            .deliveries
+            .message(offset)
+            .map(|it| failure(&it, stage));
+        if let Some(failure) = failure {
+            self.drive(outer, |machine, context, effects| {
+                machine.handle_failure(context, tenure, failure, effects)
+            });
+        }
+    }
+
+    /// Paused messages wait where they are, unless others would suffer: in a retry queue other topics'
+    /// messages cannot get past them, and after a drain the next owner would repeat what lies above
+    /// them. They then go through the retry topic, with no attempt counted.
+    fn postpone_held(&mut self, outer: &mut LoopEffects) {
+        let settings = &self.config.machine;
+        if !self.deliveries.has_held() || settings.retries_in_place() {
+            return;
+        }
+        let is_blocking = match self.machine.stall() {
+            Some(Stall::Backlog | Stall::BudgetSpent) => true,
+            _ => settings.order == Order::Serial,
+        };
+        let offsets = if self.machine.is_leaving() {
+            self.deliveries.take_held_in_gaps()
+        } else if is_blocking && !self.deliveries.is_paused() {
+            self.deliveries.take_held()
+        } else {
+            return;
+        };
+        for offset in offsets {
+            self.fail(self.machine.tenure(), offset, Stage::Held, outer);
+        }
     }
 
     /// Finds what nobody announces: progress within a long job, and attempts that take too long.
@@ -302,8 +380,19 @@ impl OwnedQueue {
         let has_outcomes = self.collect(true, outcomes, outer);
         self.deliveries.excuse_slow_keys(&mut outer.jobs);
         self.give_back_if_blocked(outer);
+        self.give_back_if_paused(outer);
         self.deliveries.copy_stragglers(&mut outer.buffers);
-        has_outcomes || self.machine.stall().is_some()
+        has_outcomes || self.machine.stall().is_some() || self.deliveries.has_held()
+    }
+
+    /// A paused queue keeps what it has fetched only while memory is plentiful.
+    fn give_back_if_paused(&mut self, outer: &mut LoopEffects) {
+        if outer.buffers.budget().is_tight()
+            && let Some(offset) = self.deliveries.first_behind_pause()
+            && self.machine.give_back(offset)
+        {
+            self.deliveries.drop_from(offset, &mut outer.buffers);
+        }
     }
 
     /// What waits behind a failed message would keep memory from queues that can use it. It is dropped
@@ -359,7 +448,7 @@ impl OwnedQueue {
         (self.given_back)
             .take_if(|&mut (of, from)| of != tenure || lowest.is_none_or(|it| it >= from));
         match progress {
-            _ if outer.mail.is_paused() => Allowance::Paused,
+            _ if self.deliveries.is_paused() => Allowance::Paused,
             // Its tenure may begin in this poll, and it is then polled again.
             None => Allowance::Wait,
             _ if self.given_back.is_some() && self.config.machine.order != Order::PerKey => {
@@ -376,6 +465,8 @@ impl OwnedQueue {
         admission: &mut Admission,
         outer: &mut LoopEffects,
     ) {
+        self.announce_leaving(outer);
+        self.postpone_held(outer);
         let (slot, now, demand) = (self.spec.slot, outer.now, self.demand());
         admission.update(
             &demand,
@@ -397,6 +488,8 @@ impl OwnedQueue {
             // That memory may be what the machine is waiting for.
             wake_at = wake_at.min(now + 1);
         }
+        self.announce_leaving(outer);
+        self.end_seek(outer);
         if self.machine.tenure() != tenure {
             schedule.touch(slot);
         }
@@ -450,6 +543,7 @@ fn failure(message: &Message<'_>, stage: Stage) -> Failure {
         disposition: match stage {
             Stage::Retry(level) => Disposition::Retry(level),
             Stage::DeadLetter => Disposition::DeadLetter,
+            Stage::Held => Disposition::Postpone,
             _ => Disposition::Release,
         },
         body_bytes: message.body().len() as u32,

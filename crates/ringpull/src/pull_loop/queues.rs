@@ -17,7 +17,7 @@ use super::surveys::Step;
 use crate::base::config::Config;
 use crate::delivery::keys::{KeyFunction, KeySettings};
 use crate::delivery::outcomes::Outcomes;
-use crate::mail::QueueSpec;
+use crate::mail::{QueueSpec, SeekRequest};
 
 pub(super) struct Queues {
     config: Arc<Config>,
@@ -83,6 +83,13 @@ impl Queues {
         if let Some(queue) = at(&mut self.slots, slot).filter(|it| it.broker() != broker) {
             queue.relocate(broker, outer);
             queue.set_retry_queues(&self.retry_queues);
+            self.schedule.touch(slot);
+        }
+    }
+
+    pub(super) fn seek(&mut self, slot: u16, request: SeekRequest) {
+        if let Some(queue) = at(&mut self.slots, slot) {
+            queue.seek(request);
             self.schedule.touch(slot);
         }
     }

@@ -127,13 +127,13 @@ impl Reporter {
                 repeats,
             } => {
                 warn!(%queue, offset, unfinished, repeats, "handlers did not finish in time; messages will be repeated");
-                let problem = format!("{queue}: {unfinished} unfinished from offset {offset}");
-                self.control.post(ControlCommand::Unclean(problem));
+                let problem = format!("{unfinished} unfinished from offset {offset}");
+                (self.control).post(ControlCommand::Unclean(queue.clone(), problem));
             }
             Event::CommitLost { offset } => {
                 warn!(%queue, offset, "the last commit was not acknowledged; messages may be repeated");
-                let problem = format!("{queue}: offset {offset} not committed");
-                self.control.post(ControlCommand::Unclean(problem));
+                let problem = format!("offset {offset} not committed");
+                (self.control).post(ControlCommand::Unclean(queue.clone(), problem));
             }
         }
     }

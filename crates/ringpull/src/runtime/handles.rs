@@ -84,6 +84,7 @@ impl Runtime {
         let (store, tracer) = (self.offset_store.clone(), self.tracer.clone());
         let config = self.config.clone();
         let effects = LoopEffects::new(index, config, mail, hooks.dialer, budget, store, tracer);
+        let effects = effects.with_start_hook(hooks.start);
         let dispatcher = Dispatcher::new(self.pool.clone(), inline, self.config.consume_timeout);
         PullLoop::new(self.config.clone(), hooks.key_of, effects, dispatcher)
     }
@@ -106,6 +107,7 @@ impl Runtime {
             let group = &self.config.identity.group;
             tracing::error!(group, "stopping for good: {error}");
         }
+        self.mail.pauses.close();
         self.pool.close();
         self.mail.tell_loops(|| LoopCommand::Stop);
         self.mail.control.post(ControlCommand::Stop);

@@ -1,5 +1,6 @@
 //! A consumer's settings as the user gave them, their defaults, and the check that yields a `Config`.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use ringpull_core::allocation::{Average, Strategy};
 use ringpull_core::unstable::{FENCE_MARKER, Identity, MAX_TOPICS, Settings, name};
+use ringpull_core::{Order, StartFrom};
 
 use super::cluster::ClusterOptions;
 use crate::base::config::{Config, Driver};
@@ -18,6 +20,7 @@ use crate::base::time::millis;
 use crate::control::placement::Listener;
 use crate::delivery::keys::KeyFunction;
 use crate::handoff::pool::MAX_WORKERS;
+use crate::pull_loop::start_hook::StartHook;
 use crate::transport::connection::Dialer;
 
 /// Where handlers run.
@@ -34,6 +37,7 @@ pub(crate) struct Hooks {
     pub(crate) strategy: Arc<dyn Strategy + Send + Sync>,
     pub(crate) key_of: KeyFunction,
     pub(crate) listener: Option<Listener>,
+    pub(crate) start: Option<Arc<StartHook>>,
 }
 
 impl Default for Hooks {
@@ -43,14 +47,27 @@ impl Default for Hooks {
             strategy: Arc::new(Average),
             key_of: Arc::new(|message| message.sharding_key().map(str::as_bytes)),
             listener: None,
+            start: None,
         }
     }
+}
+
+/// What tells a conflict from an override. A method overrides what a settings file gave, but two
+/// methods that contradict each other are a mistake.
+#[derive(Clone, Default)]
+pub(crate) struct Choices {
+    has_workers: bool,
+    has_inline: bool,
+    pub(crate) has_key: bool,
+    /// The topics of the settings file that no method has subscribed to.
+    file_topics: BTreeSet<String>,
 }
 
 /// What the builder's methods write. `None` stands for a default that `check` fills in.
 #[derive(Clone, Default)]
 pub(crate) struct Options {
     pub(crate) hooks: Hooks,
+    pub(crate) choices: Choices,
     pub(crate) machine: Settings,
     pub(crate) group: String,
     pub(crate) subscriptions: Vec<Subscription>,
@@ -72,6 +89,50 @@ pub(crate) struct Options {
 }
 
 impl Options {
+    pub(crate) fn subscribe(&mut self, subscription: Subscription) {
+        if self.choices.file_topics.remove(&subscription.topic) {
+            (self.subscriptions).retain(|it| it.topic != subscription.topic);
+        }
+        self.subscriptions.push(subscription);
+    }
+
+    pub(crate) fn place(&mut self, placing: Placing) {
+        match placing {
+            Placing::Workers(_) => self.choices.has_workers = true,
+            Placing::Inline => self.choices.has_inline = true,
+        }
+        self.placing = Some(placing);
+    }
+
+    /// All that is set so far came from a settings file.
+    #[cfg(feature = "serde")]
+    pub(crate) fn end_file(&mut self) {
+        self.choices = Choices {
+            file_topics: (self.subscriptions.iter().map(|it| it.topic.clone())).collect(),
+            ..Choices::default()
+        };
+    }
+
+    /// `subscriptions` are ours with their namespace, which may have made two of them alike.
+    fn check_conflicts(&self, subscriptions: &[Subscription]) -> Result<(), Error> {
+        let (choices, order, mut topics) = (&self.choices, self.machine.order, BTreeSet::new());
+        if let Some(twice) = subscriptions.iter().find(|it| !topics.insert(&it.topic)) {
+            let reason = "it is subscribed twice; subscribe once, with tags joined by `||` or conditions by `OR`";
+            Err(Error::invalid("topic", &twice.topic, reason))
+        } else if choices.has_workers && choices.has_inline {
+            let reason = "`workers` is set too, and handlers run either on workers or inline";
+            Err(Error::invalid("setting", "inline", reason))
+        } else if choices.has_key && order != Order::PerKey {
+            let reason = "`order_by_key` is set too, whose keys only `Order::PerKey` heeds";
+            Err(Error::invalid("order", format_args!("{order:?}"), reason))
+        } else if let StartFrom::Offset(offset) = self.machine.start_from {
+            let reason = "an offset belongs to one queue; use `start_offset` or `Handle::seek`";
+            Err(Error::invalid("start_from", offset, reason))
+        } else {
+            Ok(())
+        }
+    }
+
     pub(crate) fn check(&self) -> Result<Config, Error> {
         let (namespace, machine) = (&self.cluster.namespace()?, self.machine);
         let group = in_namespace(namespace, &self.group);
@@ -107,6 +168,7 @@ impl Options {
             retries_start: self.retries_start,
             traces: self.traces,
         };
+        self.check_conflicts(&config.subscriptions)?;
         within("consume_timeout in ms", millis(timeout), 1..=u64::MAX)?;
         if let Some(interval) = self.metrics_interval {
             within("publish_metrics in ms", millis(interval), 10..=u64::MAX)?;

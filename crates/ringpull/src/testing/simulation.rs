@@ -13,6 +13,7 @@ use std::time::Duration;
 use ringpull_core::unstable::Identity;
 
 use crate::api::builder::Builder;
+use crate::api::handle::Handle;
 use crate::base::error::{Error, failed};
 use crate::base::life::Phase;
 use crate::base::queue::MessageQueue;
@@ -197,9 +198,9 @@ impl Member {
         self.has_joined || matches!(self.runtime.life.phase(), Phase::Running)
     }
 
-    /// Stops fetching, or goes on.
-    pub fn set_paused(&self, is_paused: bool) {
-        self.runtime.mail.set_paused(is_paused);
+    /// Pauses and seeks.
+    pub fn handle(&self) -> Handle {
+        Handle(self.runtime.clone())
     }
 
     /// Its statistics. Their durations are on the real clock.
