@@ -34,7 +34,7 @@ pub use self::requests::Admin;
 pub use self::reset::{Method, Move, Reset, Target};
 pub use self::route::{Queue, Route};
 pub use self::unpack::{Stored, Unreadable};
-pub use crate::reactor::uring::check_support as io_uring_support;
+pub use crate::reactor::uring::executor::check_support as io_uring_support;
 pub use crate::transport::blocking::access::{Access, TOOLS_GROUP};
 pub use crate::transport::blocking::client::Response;
 pub use crate::transport::blocking::endpoint::Endpoint;

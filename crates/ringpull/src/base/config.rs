@@ -14,7 +14,7 @@ pub enum Driver {
     /// allowed, and otherwise epoll, with one line in the log.
     #[default]
     Auto,
-    /// glommio on io_uring. Starting fails where that is forbidden.
+    /// io_uring, on a glommio executor. Starting fails where that is forbidden.
     IoUring,
     /// mio on epoll.
     Epoll,

@@ -2,13 +2,14 @@
 //!
 //! A completion is the slot of a queue in which a handler has answered for something.
 
+use std::fs::File;
 use std::io;
 use std::io::Write;
-use std::os::unix::net::UnixStream;
 use std::sync::{Arc, OnceLock};
 
 use crossbeam_queue::ArrayQueue;
 use crossbeam_utils::CachePadded;
+use rustix::event::{EventfdFlags, eventfd};
 
 use super::doorbell::{Doorbell, Urgency};
 
@@ -19,8 +20,8 @@ pub(crate) struct Inbox {
     /// Pushed by any thread that answers for a message, and popped by the sleeper.
     completions: ArrayQueue<u16>,
     doorbell: CachePadded<Doorbell>,
-    /// The sleeper is woken through a socket, because a glommio waker must stay on its thread.
-    socket: OnceLock<UnixStream>,
+    /// The sleeper is woken through an eventfd, which any reactor can wait for.
+    eventfd: OnceLock<File>,
 }
 
 impl Inbox {
@@ -28,16 +29,15 @@ impl Inbox {
         Arc::new(Self {
             completions: ArrayQueue::new(COMPLETIONS_CAPACITY),
             doorbell: CachePadded::default(),
-            socket: OnceLock::new(),
+            eventfd: OnceLock::new(),
         })
     }
 
-    /// Returns the end of the socket that the reactor reads. Call it once.
-    pub(crate) fn connect(&self) -> io::Result<UnixStream> {
-        let (ours, theirs) = UnixStream::pair()?;
-        ours.set_nonblocking(true)?;
-        theirs.set_nonblocking(true)?;
-        let is_first = self.socket.set(ours).is_ok();
+    /// Returns the eventfd that the reactor waits for. Call it once.
+    pub(crate) fn connect(&self) -> io::Result<File> {
+        // It is left blocking, or io_uring would not wait for it. A write blocks only after 2⁶⁴ rings.
+        let theirs = File::from(eventfd(0, EventfdFlags::CLOEXEC)?);
+        let is_first = self.eventfd.set(theirs.try_clone()?).is_ok();
         debug_assert!(is_first, "an inbox has one reader");
         Ok(theirs)
     }
@@ -53,10 +53,9 @@ impl Inbox {
 
     pub(crate) fn ring(&self, urgency: Urgency) {
         if self.doorbell.ring(urgency)
-            && let Some(mut socket) = self.socket.get()
+            && let Some(mut eventfd) = self.eventfd.get()
         {
-            // A full socket wakes the reader as well, and a closed one has none.
-            let _ = socket.write(&[1]);
+            let _ = eventfd.write(&1u64.to_ne_bytes());
         }
     }
 

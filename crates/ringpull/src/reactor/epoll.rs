@@ -1,16 +1,19 @@
 //! The reactor on epoll: for the control thread, and wherever io_uring is forbidden.
 
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::SocketAddr;
-use std::os::unix::net::UnixStream;
-use std::time::Instant;
+use std::os::fd::AsRawFd;
+use std::time::{Duration, Instant};
 
 use mio::net::TcpStream;
+use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 
-use super::Engine;
-use super::readiness::{Pump, Sleeper, Sockets, Table, run_until_idle};
+use super::readiness::{Pump, Sockets};
 use super::socket::begin_connect;
+use super::table::Table;
+use super::{Engine, Next};
 
 const DOORBELL: Token = Token(usize::MAX);
 
@@ -24,20 +27,22 @@ struct Socket {
 
 pub(crate) struct Epoll {
     poll: Poll,
-    /// Other threads write to it to end a sleep.
-    doorbell: mio::net::UnixStream,
+    /// An eventfd that other threads write to. Epoll reports each write, so it is never read.
+    _doorbell: File,
     sockets: Table<Socket>,
+    /// An engine that stays busy never sleeps, so the kernel cannot say which sockets are ready.
+    /// Such a turn is *eager*: it tries them all. Any other reads only those reported ready.
     is_eager: bool,
 }
 
 impl Epoll {
-    pub(crate) fn new(doorbell: UnixStream) -> io::Result<Self> {
-        let (poll, mut doorbell) = (Poll::new()?, mio::net::UnixStream::from_std(doorbell));
-        (poll.registry()).register(&mut doorbell, DOORBELL, Interest::READABLE)?;
+    pub(crate) fn new(doorbell: File) -> io::Result<Self> {
+        let (poll, fd) = (Poll::new()?, doorbell.as_raw_fd());
+        (poll.registry()).register(&mut SourceFd(&fd), DOORBELL, Interest::READABLE)?;
         Ok(Self {
             poll,
-            doorbell,
-            sockets: Table(Vec::new()),
+            _doorbell: doorbell,
+            sockets: Table::default(),
             is_eager: false,
         })
     }
@@ -45,15 +50,13 @@ impl Epoll {
     /// Runs the engine to its end.
     pub(crate) fn run(mut self, engine: &mut dyn Engine, epoch: Instant) -> io::Result<()> {
         let (mut events, mut pump) = (Events::with_capacity(64), Pump::default());
-        while let Some(timeout) = run_until_idle(engine, &mut pump, &mut self, epoch) {
+        while let Some(timeout) = self.run_until_idle(engine, &mut pump, epoch) {
             match self.poll.poll(&mut events, Some(timeout)) {
                 Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
                 _ => {}
             }
             for event in &events {
-                if event.token() == DOORBELL {
-                    while matches!(self.doorbell.read(&mut [0; 64]), Ok(64)) {}
-                } else if let Ok(socket) = self.sockets.get(event.token().0) {
+                if let Ok(socket) = self.sockets.get(event.token().0) {
                     socket.is_ending |= event.is_read_closed() || event.is_error();
                     socket.is_readable |= event.is_readable() || socket.is_ending;
                 }
@@ -61,11 +64,25 @@ impl Epoll {
         }
         Ok(())
     }
-}
 
-impl Sleeper for Epoll {
-    fn set_eager(&mut self, is_eager: bool) {
-        self.is_eager = is_eager;
+    /// Gives the engine turns until it wants to sleep, and returns for how long, or `None` at its end.
+    fn run_until_idle(
+        &mut self,
+        engine: &mut dyn Engine,
+        pump: &mut Pump,
+        epoch: Instant,
+    ) -> Option<Duration> {
+        self.is_eager = false;
+        loop {
+            match pump.turn(engine, self, epoch.elapsed()) {
+                Next::Done => return None,
+                Next::Until(time) => return Some(time.saturating_sub(epoch.elapsed())),
+                Next::Again => {}
+                Next::Pause(Duration::ZERO) => std::thread::yield_now(),
+                Next::Pause(pause) => std::thread::sleep(pause),
+            }
+            self.is_eager = true;
+        }
     }
 }
 

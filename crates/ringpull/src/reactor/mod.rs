@@ -7,17 +7,25 @@
 //! ```
 //!
 //! An engine never reads a socket and never sees `WouldBlock`, so it does not matter to it whether
-//! the kernel reports readiness or completions. [`uring`] and [`epoll`] both use [`readiness`].
+//! the kernel reports completions, as to [`uring`], or readiness, as to [`epoll`].
 
 pub(crate) mod blocking;
+pub(crate) mod choice;
 pub(crate) mod epoll;
 pub(crate) mod readiness;
 mod socket;
+mod table;
+#[allow(dead_code, reason = "nothing shares an executor yet")]
 pub(crate) mod uring;
 
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
+
+/// After this much from one socket, the other sockets and the engine's own work get their turn.
+const READ_PER_TURN_BYTES: usize = 256 * 1024;
+/// A write buffer that a burst has grown shrinks back to this.
+const KEPT_OUTPUT_BYTES: usize = 64 * 1024;
 
 /// Names a socket of one [`Net`]. After [`Net::close`] it may name another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

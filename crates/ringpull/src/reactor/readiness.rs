@@ -1,15 +1,13 @@
-//! An engine's turn over non-blocking sockets, which io_uring, epoll and the simulator share.
+//! An engine's turn over non-blocking sockets, which epoll and the simulator share.
 
 use std::io;
 use std::net::SocketAddr;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::{Engine, Net, Next, SocketId, Wanted, closed_by_peer};
-
-/// After this much from one socket, the other sockets and the engine's own work get their turn.
-const READ_PER_TURN_BYTES: usize = 256 * 1024;
-/// A write buffer that a burst has grown shrinks back to this.
-const KEPT_OUTPUT_BYTES: usize = 64 * 1024;
+use super::table::Table;
+use super::{
+    Engine, KEPT_OUTPUT_BYTES, Net, Next, READ_PER_TURN_BYTES, SocketId, Wanted, closed_by_peer,
+};
 
 /// Non-blocking sockets, known by number. After `WouldBlock`, the reactor gives the engine a turn
 /// when the socket is ready.
@@ -43,7 +41,7 @@ pub(crate) struct Pump {
 impl Default for Pump {
     fn default() -> Self {
         Self {
-            streams: Table(Vec::new()),
+            streams: Table::default(),
             scratch: vec![0; READ_PER_TURN_BYTES],
         }
     }
@@ -62,7 +60,7 @@ impl Pump {
             return Next::Done;
         }
         let mut has_more = false;
-        for id in (0..net.streams.0.len()).map(SocketId) {
+        for id in (0..net.streams.end()).map(SocketId) {
             match net.serve(engine, id, &mut self.scratch) {
                 Ok(bytes) => has_more |= bytes >= READ_PER_TURN_BYTES,
                 Err(cause) => engine.on_error(&mut net, id, cause),
@@ -86,7 +84,7 @@ impl Handle<'_> {
         id: SocketId,
         scratch: &mut [u8],
     ) -> io::Result<usize> {
-        let Some(stream) = &mut self.streams.0[id.0] else {
+        let Ok(stream) = self.streams.get(id.0) else {
             return Ok(0);
         };
         let mut bytes = 0;
@@ -160,70 +158,5 @@ fn progress(result: io::Result<usize>) -> io::Result<Option<usize>> {
         Ok(len) => Ok(Some(len)),
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
         Err(error) => Err(error),
-    }
-}
-
-/// The sockets of a reactor that sleeps in the kernel.
-pub(super) trait Sleeper: Sockets {
-    /// An engine that stays busy never sleeps, so the kernel cannot say which sockets are ready.
-    /// Such a turn is *eager*: it tries them all. Any other reads only those reported ready.
-    fn set_eager(&mut self, is_eager: bool);
-
-    /// Waits up to `timeout` in a cheaper way than sleeping, if there is one. Returns whether an
-    /// eager turn is due.
-    fn linger(&mut self, _timeout: Duration) -> bool {
-        false
-    }
-}
-
-/// Gives the engine turns until it wants to sleep, and returns for how long, or `None` at its end.
-pub(super) fn run_until_idle(
-    engine: &mut dyn Engine,
-    pump: &mut Pump,
-    sockets: &mut impl Sleeper,
-    epoch: Instant,
-) -> Option<Duration> {
-    let mut is_eager = false;
-    loop {
-        sockets.set_eager(is_eager);
-        match pump.turn(engine, sockets, epoch.elapsed()) {
-            Next::Done => return None,
-            Next::Until(time) if sockets.linger(time.saturating_sub(epoch.elapsed())) => {}
-            Next::Until(time) if !is_eager => return Some(time.saturating_sub(epoch.elapsed())),
-            // An eager read does not ask the kernel for a wake-up, so an ordinary turn comes first.
-            Next::Until(_) => {
-                is_eager = false;
-                continue;
-            }
-            Next::Again => {}
-            Next::Pause(Duration::ZERO) => std::thread::yield_now(),
-            Next::Pause(pause) => std::thread::sleep(pause),
-        }
-        is_eager = true;
-    }
-}
-
-/// Entries by number. The lowest free number is given out next.
-pub(super) struct Table<T>(pub(super) Vec<Option<T>>);
-
-impl<T> Table<T> {
-    pub(super) fn vacant(&self) -> usize {
-        (self.0.iter().position(Option::is_none)).unwrap_or(self.0.len())
-    }
-
-    pub(super) fn insert(&mut self, entry: T) -> usize {
-        let index = self.vacant();
-        self.0.resize_with(self.0.len().max(index + 1), || None);
-        self.0[index] = Some(entry);
-        index
-    }
-
-    pub(super) fn get(&mut self, index: usize) -> io::Result<&mut T> {
-        let entry = self.0.get_mut(index).and_then(Option::as_mut);
-        entry.ok_or_else(|| io::ErrorKind::NotConnected.into())
-    }
-
-    pub(super) fn remove(&mut self, index: usize) -> Option<T> {
-        self.0.get_mut(index)?.take()
     }
 }

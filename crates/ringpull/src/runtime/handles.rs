@@ -26,6 +26,8 @@ use crate::observe::trace::Tracer;
 use crate::offset_file::store::OffsetStore;
 use crate::pull_loop::PullLoop;
 use crate::pull_loop::effects::LoopEffects;
+use crate::reactor::uring::executor::Occupancy;
+use crate::reactor::uring::threads::{self, Host};
 
 /// Only this layer and the user's handles see the whole. Each part says which threads write it.
 pub(crate) struct Runtime {
@@ -121,24 +123,27 @@ impl Runtime {
         name: &str,
         run: impl FnOnce(&Self) -> Result<(), Error> + Send + 'static,
     ) -> Result<(), Error> {
-        let (runtime, panicked) = (self.clone(), format!("thread {name} panicked"));
-        let guarded = move || {
-            let outcome = catch_unwind(AssertUnwindSafe(|| run(&runtime)));
-            if let Err(error) = outcome.unwrap_or_else(|_| Err(failed(panicked))) {
-                if matches!(error, Error::Failed { .. }) {
-                    // After the start, the user would otherwise hear of it only at the shutdown.
-                    tracing::error!("{error}");
-                }
-                runtime.stop(Err(error));
-            }
-            runtime.life.thread_ended();
-        };
-        self.life.thread_began();
         let thread = std::thread::Builder::new().name(name.to_owned());
-        thread.spawn(guarded).map(drop).map_err(|error| {
-            self.life.thread_ended();
-            failed(format!("cannot start thread {name}: {error}"))
-        })
+        let watch = Watch::new(self, name);
+        let spawned = thread.spawn(move || watch.over(run));
+        spawned
+            .map(drop)
+            .map_err(|error| cannot_start(name, &error))
+    }
+
+    /// Like [`spawn`](Self::spawn), for a loop, whose thread may have an executor from an earlier one.
+    pub(crate) fn spawn_loop(
+        self: &Arc<Self>,
+        name: &str,
+        occupancy: Occupancy,
+        run: impl FnOnce(&Self, &mut Host) -> Result<(), Error> + Send + 'static,
+    ) -> Result<(), Error> {
+        let watch = Watch::new(self, name);
+        let work = move |host: &mut Host| {
+            watch.over(|runtime| run(runtime, host));
+            watch
+        };
+        threads::spawn(name, occupancy, work).map_err(|error| cannot_start(name, &error))
     }
 
     /// Call it on a thread that is not pinned, since the worker inherits the CPU mask.
@@ -151,6 +156,42 @@ impl Runtime {
             work(&runtime.pool, worker, &factory, runtime.config.spin);
             Ok(())
         })
+    }
+}
+
+fn cannot_start(name: &str, error: &std::io::Error) -> Error {
+    failed(format!("cannot start thread {name}: {error}"))
+}
+
+/// Counts a thread as one of the consumer's until it is dropped.
+struct Watch {
+    runtime: Arc<Runtime>,
+    name: String,
+}
+
+impl Watch {
+    fn new(runtime: &Arc<Runtime>, name: &str) -> Self {
+        runtime.life.thread_began();
+        let (runtime, name) = (runtime.clone(), name.to_owned());
+        Self { runtime, name }
+    }
+
+    fn over(&self, run: impl FnOnce(&Runtime) -> Result<(), Error>) {
+        let outcome = catch_unwind(AssertUnwindSafe(|| run(&self.runtime)));
+        let panicked = |_| Err(failed(format!("thread {} panicked", self.name)));
+        if let Err(error) = outcome.unwrap_or_else(panicked) {
+            if matches!(error, Error::Failed { .. }) {
+                // After the start, the user would otherwise hear of it only at the shutdown.
+                tracing::error!("{error}");
+            }
+            self.runtime.stop(Err(error));
+        }
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.runtime.life.thread_ended();
     }
 }
 

@@ -4,15 +4,16 @@ use std::sync::{Arc, mpsc};
 
 use super::handles::Runtime;
 use super::options::{Hooks, Options};
-use crate::base::config::{Config, Driver};
+use crate::base::config::Config;
 use crate::base::cpus;
 use crate::base::error::{Error, failed};
 use crate::base::time::NextMillisecond;
 use crate::delivery::runner::RunnerFactory;
 use crate::offset_file::directory::OffsetDirectory;
 use crate::offset_file::store::OffsetStore;
+use crate::reactor::choice::Reactor;
 use crate::reactor::epoll::Epoll;
-use crate::reactor::uring;
+use crate::reactor::uring::executor::Occupancy;
 use crate::transport::blocking::access::Access;
 
 /// Returns once every thread runs. Without a factory, the one worker's place is left to a stream.
@@ -22,9 +23,6 @@ pub(crate) fn launch(
 ) -> Result<Arc<Runtime>, Error> {
     let began = NextMillisecond::new();
     let config = options.check()?;
-    if config.driver != Driver::Epoll {
-        uring::register_while_alone();
-    }
     let offsets = config
         .machine
         .broadcast
@@ -127,33 +125,16 @@ fn start_loop(
         .connect()
         .map_err(failed)?;
     let (is_ready, readiness) = mpsc::channel();
-    runtime.spawn(&format!("ringpull-loop{index}"), move |runtime| {
-        let executor = prepare_thread(&runtime.config, index)
+    let name = format!("ringpull-loop{index}");
+    runtime.spawn_loop(&name, Occupancy::Sole, move |runtime, host| {
+        let config = &runtime.config;
+        let reactor = (config.cores[index].map(cpus::pin_this_thread).transpose())
+            .and_then(|_| Reactor::new(config.driver, host, doorbell, index == 0))
             .inspect_err(|error| drop(is_ready.send(Err(error.clone()))))?;
         let mut engine = runtime.pull_loop(index, hooks, inline.map(|factory| factory()));
         let _ = is_ready.send(Ok(()));
-        let epoch = runtime.registry.epoch();
-        match executor {
-            Some(executor) => uring::run(&executor, &mut engine, doorbell, epoch),
-            None => Epoll::new(doorbell)
-                .and_then(|reactor| reactor.run(&mut engine, epoch))
-                .map_err(failed)?,
-        }
-        Ok(())
+        reactor.run(host, &mut engine, runtime.registry.epoch())
     })?;
     let panicked = |_| Err(failed("a pull loop panicked while starting"));
     readiness.recv().unwrap_or_else(panicked)
-}
-
-/// Pins a loop's thread, and returns its io_uring executor, or `None` if it is to use epoll.
-fn prepare_thread(config: &Config, index: usize) -> Result<Option<glommio::LocalExecutor>, Error> {
-    config.cores[index].map(cpus::pin_this_thread).transpose()?;
-    match (config.driver != Driver::Epoll).then(uring::executor) {
-        Some(Err(reason)) if config.driver == Driver::IoUring => Err(Error::IoUring(reason)),
-        Some(Err(reason)) if index == 0 => {
-            tracing::info!("using epoll, since io_uring cannot be used: {reason}");
-            Ok(None)
-        }
-        executor => Ok(executor.and_then(Result::ok)),
-    }
 }

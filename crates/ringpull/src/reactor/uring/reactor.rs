@@ -48,12 +48,10 @@ pub(crate) struct Uring {
 }
 
 impl Uring {
-    /// A reactor for this thread, of the highest level up to `most` that the kernel has.
-    pub(crate) fn new(doorbell: File, most: Level) -> io::Result<Self> {
-        let ring = Ring::new(most)?;
+    pub(super) fn new(ring: Ring, doorbell: File) -> Self {
         // Without these buffers, which count as locked memory, each socket uses its own.
-        let provided = (ring.level() == Level::Deferred && std::env::var_os("X_ONCE").is_none()).then(|| Provided::register(&ring).ok());
-        Ok(Self {
+        let provided = (ring.level() == Level::Deferred).then(|| Provided::register(&ring).ok());
+        Self {
             ring,
             lent: Lent {
                 provided: provided.flatten(),
@@ -65,7 +63,7 @@ impl Uring {
             arrivals: VecDeque::new(),
             scratch: vec![0; READ_PER_TURN_BYTES],
             is_broken: false,
-        })
+        }
     }
 
     /// Runs the engine to its end. The thread sleeps in this ring, and does nothing else.
@@ -171,7 +169,10 @@ impl Uring {
         self.is_broken = true;
         // SAFETY: this waits for the completion. A read that may not wait ends within the call that
         // takes it, so after an error it has ended or was not taken, and no further call is made.
-        unsafe { self.ring.push(&read.build().user_data(Operation::Read.into())) }?;
+        unsafe {
+            self.ring
+                .push(&read.build().user_data(Operation::Read.into()))
+        }?;
         loop {
             self.ring.enter(wait)?;
             if let Some(completion) = self.reap()? {

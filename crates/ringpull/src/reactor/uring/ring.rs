@@ -36,6 +36,8 @@ pub(super) struct Ring {
     level: Level,
     /// Taken from the queue early, and older than those in it.
     completed: VecDeque<cqueue::Entry>,
+    #[cfg(test)]
+    audit: super::audit::Audit,
 }
 
 impl Ring {
@@ -61,7 +63,13 @@ impl Ring {
 
     fn at(level: Level, uring: IoUring) -> Self {
         let completed = VecDeque::new();
-        Self { uring, level, completed }
+        Self {
+            uring,
+            level,
+            completed,
+            #[cfg(test)]
+            audit: super::audit::Audit::default(),
+        }
     }
 
     pub(super) fn level(&self) -> Level {
@@ -82,6 +90,8 @@ impl Ring {
         while unsafe { self.uring.submission().push(entry) }.is_err() {
             self.enter(Wait::No)?;
         }
+        #[cfg(test)]
+        self.audit.note_push(entry);
         Ok(())
     }
 
@@ -138,6 +148,8 @@ impl Ring {
     pub(super) fn next_completion(&mut self) -> io::Result<Option<cqueue::Entry>> {
         loop {
             let next = (self.completed.pop_front()).or_else(|| self.uring.completion().next());
+            #[cfg(test)]
+            next.iter().for_each(|it| self.audit.note_completion(it));
             if next.is_some() || !self.uring.submission().cq_overflow() {
                 return Ok(next);
             }
