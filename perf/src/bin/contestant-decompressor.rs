@@ -3,7 +3,6 @@
 
 use std::path::PathBuf;
 
-use flate2::{Decompress, FlushDecompress};
 use ringpull_perf::contestant::{Failure, Job, Tally};
 use ringpull_perf::documents;
 
@@ -13,12 +12,8 @@ type Decoder = Box<dyn FnMut(&[u8], &mut [u8]) -> Result<usize, Failure>>;
 fn decoder(codec: &str) -> Result<Decoder, Failure> {
     Ok(match codec {
         "zlib" => {
-            let mut state = Decompress::new(true);
-            Box::new(move |input, output| {
-                state.reset(true);
-                state.decompress(input, output, FlushDecompress::Finish)?;
-                Ok(state.total_out() as usize)
-            })
+            let mut state = libdeflater::Decompressor::new();
+            Box::new(move |input, output| Ok(state.zlib_decompress(input, output)?))
         }
         "LZ4" => Box::new(|input, output| {
             // Java's frame is a header of 7 bytes, one block after its length, and an end mark.

@@ -3,7 +3,7 @@
 //! Its fields lie at fixed places, so reading it takes half the work of the general
 //! [`Record::parse`](super::Record::parse), to which anything else is left.
 
-use super::record::{MAGIC_V1, at, before_body, read};
+use super::record::{CRC_MASK, MAGIC_V1, at, before_body, read};
 use super::{Layout, RecordHead, body_crc, sys_flag};
 
 const HEAD_BYTES: usize = RecordHead::MIN_BYTES;
@@ -27,6 +27,12 @@ impl PlainRecord {
     /// Reads the record at the front of `bytes`, if it is plain and sound.
     #[inline(always)]
     pub fn check(bytes: &[u8]) -> Option<Self> {
+        Self::check_with(bytes, body_crc)
+    }
+
+    /// The same, for a driver that has a faster CRC-32.
+    #[inline(always)]
+    pub fn check_with(bytes: &[u8], crc32: impl FnOnce(&[u8]) -> u32) -> Option<Self> {
         let (head, rest) = bytes.split_first_chunk::<HEAD_BYTES>()?;
         let word = |at| u32::from_be_bytes(read(head, at));
         let long = |at| u64::from_be_bytes(read(head, at));
@@ -45,8 +51,8 @@ impl PlainRecord {
         let (&topic_len, tail) = tail.split_first()?;
         let (properties_len, properties) = tail.get(topic_len.into()..)?.split_first_chunk()?;
         let properties_len = u16::from_be_bytes(*properties_len);
-        let is_sound =
-            properties.len() == properties_len.into() && body_crc(body) == word(at::BODY_CRC);
+        let is_sound = properties.len() == properties_len.into()
+            && crc32(body) & CRC_MASK == word(at::BODY_CRC);
         is_sound.then(|| Self {
             layout: Layout {
                 size,

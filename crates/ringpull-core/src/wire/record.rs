@@ -57,6 +57,8 @@ fn is_inner_batch(flag: i32) -> bool {
     flag & BOTH == BOTH
 }
 
+pub(super) const CRC_MASK: u32 = 0x7FFF_FFFF;
+
 /// The checksum that a broker stores for `body`: CRC-32 without its top bit.
 #[inline]
 pub fn body_crc(body: &[u8]) -> u32 {
@@ -64,7 +66,7 @@ pub fn body_crc(body: &[u8]) -> u32 {
     let crc = crc32fast::hash(body);
     #[cfg(target_os = "none")]
     let crc = super::target::plain_crc(body);
-    crc & 0x7FFF_FFFF
+    crc & CRC_MASK
 }
 
 /// How a body is compressed.

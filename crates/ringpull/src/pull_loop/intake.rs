@@ -74,8 +74,9 @@ impl Intake<'_, '_> {
             self.effects.config.max_message_size,
         );
         let first = entries.len();
+        // Up to 1 KiB, libdeflate's CRC takes half the time of crc32fast's, and a fifth of crc-fast's.
         while !run.is_empty()
-            && let Some(record) = PlainRecord::check(&buffer[at..])
+            && let Some(record) = PlainRecord::check_with(&buffer[at..], libdeflater::crc32)
             && record.queue_offset == run.start
             && record.layout.body_range().len() <= limit
         {

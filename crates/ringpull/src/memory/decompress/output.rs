@@ -29,12 +29,12 @@ pub(super) struct Output<'a> {
 }
 
 impl<'a> Output<'a> {
-    pub(super) fn new(bytes: &'a mut Vec<u8>, input_len: usize, limit: usize) -> Self {
+    pub(super) fn new(bytes: &'a mut Vec<u8>, first_guess: usize, limit: usize) -> Self {
         Self {
             start: bytes.len(),
             end: bytes.len(),
             bytes,
-            first_guess: input_len.saturating_mul(4).max(8192),
+            first_guess,
             limit,
         }
     }

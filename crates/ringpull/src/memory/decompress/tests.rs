@@ -61,10 +61,19 @@ fn every_truncation_is_an_error() {
         for len in 0..packed.len() {
             let mut out = Vec::new();
             let result = decompressor.decompress(codec, &packed[..len], &mut out, usize::MAX);
-            assert_eq!(result, Err(DecompressError::Truncated), "{codec:?} {len}");
+            let cause = result.unwrap_err().to_string();
+            assert!(cause.contains("cut short"), "{codec:?} {len}: {cause}");
             assert!(out.is_empty());
         }
     }
+}
+
+#[test]
+fn what_follows_a_zlib_stream_is_ignored() {
+    let (body, mut out) = (body(3000, 100), Vec::new());
+    let packed = [compress(Compression::Zlib, &body), vec![7; 20]].concat();
+    let result = Decompressor::default().decompress(Compression::Zlib, &packed, &mut out, 3000);
+    assert!(result.is_ok() && out == body);
 }
 
 #[test]
