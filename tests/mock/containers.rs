@@ -16,7 +16,7 @@ use crate::rig::Rig;
 const IS_CHILD: &str = "RINGPULL_TEST_CHILD";
 
 /// Runs `body` in a new process, begun through `wrapper`, and gives its log to `check`.
-fn in_own_process(wrapper: &[&str], body: impl FnOnce(), check: impl FnOnce(&str)) {
+pub(crate) fn in_own_process(wrapper: &[&str], body: impl FnOnce(), check: impl FnOnce(&str)) {
     if env::var_os(IS_CHILD).is_some() {
         tracing_subscriber::fmt()
             .with_writer(std::io::stderr)
@@ -42,7 +42,7 @@ fn in_own_process(wrapper: &[&str], body: impl FnOnce(), check: impl FnOnce(&str
 }
 
 /// As the default profiles of Docker and containerd do, for this thread and those that it starts.
-fn forbid_io_uring(errno: i32) {
+pub(crate) fn forbid_io_uring(errno: i32) {
     let calls = [
         libc::SYS_io_uring_setup,
         libc::SYS_io_uring_enter,
@@ -57,7 +57,7 @@ fn forbid_io_uring(errno: i32) {
     seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
 }
 
-fn allowed_cpus() -> Vec<usize> {
+pub(crate) fn allowed_cpus() -> Vec<usize> {
     let mask = sched_getaffinity(None).unwrap();
     (0..CpuSet::MAX_CPU)
         .filter(|&cpu| mask.is_set(cpu))

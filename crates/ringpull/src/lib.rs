@@ -33,6 +33,7 @@
 //! | Answer later, or from another thread | [`Ticket`], [`TicketHandler`] |
 //! | Pause a topic, or seek | [`Handle`] |
 //! | Consume in async code | [`Messages`] |
+//! | Run async handlers on the loops, in glommio | [`Builder::start_local`], [`LocalHandler`] |
 //! | Keep messages in order | [`Order`], [`Builder::order_by_key`] |
 //! | Test a handler with no broker | [`TestMessage`] |
 //! | Supervise it | [`Monitor`], [`Health`], [`Stats`] |
@@ -47,6 +48,7 @@ mod base;
 mod control;
 mod delivery;
 mod handoff;
+mod local;
 mod mail;
 mod memory;
 mod observe;
@@ -73,6 +75,7 @@ pub use control::placement::QueueEvent;
 pub use handoff::handler::{Batch, BatchIter, Handler, Outcome, Ticket};
 pub use handoff::message::Message;
 pub use handoff::tickets::{TicketHandler, Tickets};
+pub use local::handler::LocalHandler;
 pub use observe::health::{Health, Problem};
 pub use observe::stats::{QueueStats, Stats};
 pub use observe::timing::{Histogram, Times};

@@ -64,10 +64,13 @@ fn main() -> Result<(), Failure> {
     let is_stream = job.take("stream")? == Some(true);
     let fails_once = job.take("fail-once")? == Some(true);
     let failing_topic = job.take::<String>("failing-topic")?;
+    let awaited = job.take("await-us")?.map(Duration::from_micros);
     job.finish()?;
 
     let consumer = if is_stream {
         stream(builder, tally)?
+    } else if let Some(awaited) = awaited {
+        start_local(builder, tally, awaited)?
     } else if fails_once {
         start_failing(builder, tally, |message| message.reconsume_times() == 0)?
     } else if let Some(topic) = failing_topic {
@@ -81,6 +84,23 @@ fn main() -> Result<(), Failure> {
     };
     tally.report_when_asked()?;
     Ok(consumer.shutdown(Duration::from_secs(5))?)
+}
+
+/// An async handler on the loop. A message is timed after its await, so its latency includes that.
+fn start_local(
+    builder: Builder,
+    tally: &'static Tally,
+    awaited: Duration,
+) -> Result<Consumer, Failure> {
+    Ok(builder.start_local(move |_| {
+        async move |message: &Message<'_>| {
+            if !awaited.is_zero() {
+                glommio::timer::sleep(awaited).await;
+            }
+            tally.record(message.body());
+            Outcome::Ack
+        }
+    })?)
 }
 
 /// Only the calls that succeed are counted.

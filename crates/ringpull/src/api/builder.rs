@@ -461,12 +461,8 @@ impl Builder {
     /// workers, so neither [`workers`](Self::workers) nor [`inline`](Self::inline) may be set.
     pub async fn start_stream(self) -> Result<(Consumer, Messages), Error> {
         if let Some(placing) = self.options.placing {
-            let setting = match placing {
-                Placing::Inline => "inline",
-                Placing::Workers(_) => "workers",
-            };
             let reason = "a stream's messages run where it is polled";
-            return Err(Error::invalid("setting", setting, reason));
+            return Err(Error::invalid("setting", placing.setting(), reason));
         }
         let consumer = off_thread("ringpull-start", || self.workers(1).launch(None))
             .outcome()

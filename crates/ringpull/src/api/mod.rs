@@ -4,6 +4,7 @@ pub(crate) mod builder;
 pub(crate) mod consumer;
 pub(crate) mod fixture;
 pub(crate) mod handle;
+mod local;
 pub(crate) mod monitor;
 #[cfg(feature = "serde")]
 pub(crate) mod settings;

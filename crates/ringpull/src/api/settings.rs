@@ -66,6 +66,7 @@ struct Settings {
     cores: Option<Vec<usize>>,
     pin: Option<bool>,
     workers: Option<usize>,
+    concurrency: Option<usize>,
     #[serde(default)]
     inline: bool,
     spin: Option<Time>,
@@ -224,7 +225,7 @@ impl Settings {
         set!(std::convert::identity => name_server, namespace, instance_name, offset_dir, import_java_offsets);
         set!(std::convert::identity => name_server_url, namespace_v2);
         set!(std::convert::identity => cores, pin, workers, pull_batch, max_buffered, max_span, max_retries);
-        set!(std::convert::identity => fenced_handover, retry_start, trace);
+        set!(std::convert::identity => concurrency, fenced_handover, retry_start, trace);
         set!(Into::into => order, driver, undeliverable, credentials);
         set!(|it: Time| it.0 => spin, suspend, consume_timeout, commit_interval, drain_timeout);
         set!(|it: Time| it.0 => lock_renewal, request_timeout);

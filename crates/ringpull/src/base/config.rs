@@ -34,7 +34,8 @@ pub(crate) struct Config {
     pub(crate) driver: Driver,
     /// One entry for each loop: its CPU, or `None` if it is not pinned.
     pub(crate) cores: Vec<Option<usize>>,
-    /// How many workers there are, or `None` if handlers run inline, on the loops.
+    /// How many workers there are, or `None` if handlers run inline, on the loops. With async
+    /// handlers on the loops, it is how many of their calls run at once on each.
     pub(crate) workers: Option<usize>,
     pub(crate) spin: Duration,
     pub(crate) memory_budget: usize,

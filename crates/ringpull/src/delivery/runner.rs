@@ -121,7 +121,7 @@ pub(crate) fn start_batch(
 }
 
 #[cold]
-fn retry_after_panic(batch: &Batch<'_>) -> Outcome {
+pub(crate) fn retry_after_panic(batch: &Batch<'_>) -> Outcome {
     if let Some(message) = batch.get(0) {
         tracing::error!(queue = %message.queue(), offset = message.queue_offset(), "the handler panicked; the attempt has failed");
     }

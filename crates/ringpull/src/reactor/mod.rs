@@ -15,7 +15,6 @@ pub(crate) mod epoll;
 pub(crate) mod readiness;
 mod socket;
 mod table;
-#[allow(dead_code, reason = "nothing shares an executor yet")]
 pub(crate) mod uring;
 
 use std::io;

@@ -82,12 +82,23 @@ impl Runtime {
         hooks: Hooks,
         inline: Option<Box<dyn Runner>>,
     ) -> PullLoop {
+        self.pull_loop_into(self.pool.clone(), index, hooks, inline)
+    }
+
+    /// A loop that offers its jobs to `pool`.
+    pub(crate) fn pull_loop_into(
+        &self,
+        pool: Arc<Pool>,
+        index: usize,
+        hooks: Hooks,
+        inline: Option<Box<dyn Runner>>,
+    ) -> PullLoop {
         let (mail, budget) = (self.mail.clone(), self.budget.clone());
         let (store, tracer) = (self.offset_store.clone(), self.tracer.clone());
         let config = self.config.clone();
         let effects = LoopEffects::new(index, config, mail, hooks.dialer, budget, store, tracer);
         let effects = effects.with_start_hook(hooks.start);
-        let dispatcher = Dispatcher::new(self.pool.clone(), inline, self.config.consume_timeout);
+        let dispatcher = Dispatcher::new(pool, inline, self.config.consume_timeout);
         PullLoop::new(self.config.clone(), hooks.key_of, effects, dispatcher)
     }
 

@@ -21,6 +21,22 @@ pub(crate) fn launch(
     options: &Options,
     factory: Option<RunnerFactory>,
 ) -> Result<Arc<Runtime>, Error> {
+    launch_with(options, factory.clone(), |runtime| {
+        let inline = factory.clone().filter(|_| runtime.config.workers.is_none());
+        for index in 0..runtime.config.cores.len() {
+            start_loop(runtime, index, options.hooks.clone(), inline.clone())?;
+        }
+        start_workers(runtime, factory.as_ref())
+    })
+}
+
+/// `start_handlers` starts the loops, and any other threads that handlers run on. `factory` makes
+/// the handler of a worker that replaces another.
+pub(super) fn launch_with(
+    options: &Options,
+    factory: Option<RunnerFactory>,
+    start_handlers: impl FnOnce(&Arc<Runtime>) -> Result<(), Error>,
+) -> Result<Arc<Runtime>, Error> {
     let began = NextMillisecond::new();
     let config = options.check()?;
     let offsets = config
@@ -35,11 +51,7 @@ pub(crate) fn launch(
             runtime.spawn("ringpull-store", move |_| questions.serve(offsets))?;
         }
         start_observers(&runtime, options)?;
-        let inline = factory.clone().filter(|_| runtime.config.workers.is_none());
-        for index in 0..runtime.config.cores.len() {
-            start_loop(&runtime, index, options.hooks.clone(), inline.clone())?;
-        }
-        start_workers(&runtime, factory.as_ref())?;
+        start_handlers(&runtime)?;
         let mut control = runtime.control(options.hooks.clone(), factory, began.wait());
         let doorbell = runtime.mail.control.inbox().connect();
         let reactor = doorbell.and_then(Epoll::new).map_err(failed)?;

@@ -3,4 +3,5 @@
 pub(crate) mod cluster;
 pub(crate) mod handles;
 pub(crate) mod launch;
+pub(crate) mod local;
 pub(crate) mod options;

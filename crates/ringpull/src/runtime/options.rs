@@ -20,6 +20,7 @@ use crate::base::time::millis;
 use crate::control::placement::Listener;
 use crate::delivery::keys::KeyFunction;
 use crate::handoff::pool::MAX_WORKERS;
+use crate::local::lanes::MAX_CONCURRENCY;
 use crate::pull_loop::start_hook::StartHook;
 use crate::transport::connection::Dialer;
 
@@ -28,6 +29,19 @@ use crate::transport::connection::Dialer;
 pub(crate) enum Placing {
     Workers(usize),
     Inline,
+    /// As tasks of the loops' executors.
+    Local,
+}
+
+impl Placing {
+    /// The method that chooses it.
+    pub(crate) fn setting(self) -> &'static str {
+        match self {
+            Self::Workers(_) => "workers",
+            Self::Inline => "inline",
+            Self::Local => "start_local",
+        }
+    }
 }
 
 /// The user's code and secrets. They need no check, and each goes only to the part that uses it.
@@ -77,6 +91,7 @@ pub(crate) struct Options {
     pub(crate) cores: Option<Vec<usize>>,
     pub(crate) is_pinned: Option<bool>,
     pub(crate) placing: Option<Placing>,
+    pub(crate) concurrency: Option<usize>,
     pub(crate) spin: Duration,
     pub(crate) memory_budget: Option<usize>,
     pub(crate) max_message_size: Option<usize>,
@@ -100,6 +115,7 @@ impl Options {
         match placing {
             Placing::Workers(_) => self.choices.has_workers = true,
             Placing::Inline => self.choices.has_inline = true,
+            Placing::Local => {}
         }
         self.placing = Some(placing);
     }
@@ -122,6 +138,9 @@ impl Options {
         } else if choices.has_workers && choices.has_inline {
             let reason = "`workers` is set too, and handlers run either on workers or inline";
             Err(Error::invalid("setting", "inline", reason))
+        } else if self.concurrency.is_some() && !matches!(self.placing, Some(Placing::Local)) {
+            let reason = "only start_local takes it; `workers` says how many other handlers run";
+            Err(Error::invalid("setting", "concurrency", reason))
         } else if choices.has_key && order != Order::PerKey {
             let reason = "`order_by_key` is set too, whose keys only `Order::PerKey` heeds";
             Err(Error::invalid("order", format_args!("{order:?}"), reason))
@@ -156,6 +175,10 @@ impl Options {
                 None => Some(cpus::parallelism().clamp(4, 20)),
                 Some(Placing::Workers(count)) => Some(within("workers", count, 1..=MAX_WORKERS)?),
                 Some(Placing::Inline) => None,
+                Some(Placing::Local) => {
+                    let calls = self.concurrency.unwrap_or(256);
+                    Some(within("concurrency", calls, 1..=MAX_CONCURRENCY)?)
+                }
             },
             cores: cpus::place(self.cores.as_deref(), self.is_pinned.unwrap_or(true))?,
             driver: choose_driver(self.driver)?,
