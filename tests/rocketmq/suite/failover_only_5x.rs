@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use ringpull::{Order, Outcome, Stall, StartFrom};
 use ringpull_core::unstable::wire::code::{request, response};
-use ringpull_tests::{Cluster, Ledger, PATIENCE, Queue, sequence_of, wait_for, wait_until};
+use ringpull_tests::{Cluster, Ledger, PATIENCE, Queue, sequence_of, wait_until};
 
 use crate::rig::{Rig, stop};
 
 const FIRST: &str = "broker-a";
 const SECOND: &str = "broker-a-slave";
+const REPLICA_INFO: i32 = 1004;
 const QUEUES: u32 = 4;
 const PER_ROUND: u64 = 800;
 
@@ -40,11 +41,9 @@ fn wait_until_master(rig: &Rig<'_>, server: &str) {
 /// Waits until the controller may elect either replica.
 #[track_caller]
 fn wait_until_in_step(cluster: &Cluster) {
-    wait_for("two replicas in step", PATIENCE, || {
-        let controller = cluster.address("namesrv");
-        let controller = format!("{}:{}", controller.ip(), controller.port() + 1);
-        let report = cluster.mqadmin(&["getSyncStateSet", "-a", &controller, "-b", FIRST]);
-        report.contains("#SyncStateSetNums\t2").then_some(())
+    wait_until("two replicas in step", PATIENCE, || {
+        let reply = cluster.request("controller", REPLICA_INFO, &[("brokerName", FIRST)], &[]);
+        reply.code == response::SUCCESS && reply.json()["syncStateSet"][1].is_number()
     });
 }
 

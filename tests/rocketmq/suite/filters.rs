@@ -8,9 +8,11 @@ use ringpull::admin::Outgoing;
 use ringpull::{Consumer, Error, Outcome};
 use ringpull_tests::{ProxiedRoute, numbered_body};
 
-use crate::rig::{BODY_BYTES, Rig, stop, wait_until_degraded};
+use crate::rig::{BODY_BYTES, Rig, admin, secured, stop, wait_until_degraded};
 
 const BAD_SQL: &str = "n >>= 1";
+/// It passes our own check, and is refused by the secured cluster, which has SQL92 off.
+const UNWANTED_SQL: &str = "n >= 1";
 
 #[test]
 fn tags_match_exactly_though_the_broker_compares_hashes() {
@@ -75,11 +77,12 @@ fn sql_selects_and_a_bad_expression_is_refused() {
 
 /// A member that reads the tag `paid` through proxies, and has read message 0.
 fn reading_paid(stem: &str) -> (Rig<'static>, ProxiedRoute, Consumer) {
-    let rig = Rig::single(stem);
+    let rig = Rig::on(secured(), stem, 1);
     let route = rig.cluster.proxied();
     // A change of filter waits this long for its verdict.
     let member = rig
         .member_via(&route.name_server())
+        .credentials(admin())
         .request_timeout(Duration::from_secs(5));
     let consumer = rig.seen.start(member.subscribe(&rig.topic, "paid"));
     assert_paid_is_served(&rig, 0..1);
@@ -119,8 +122,8 @@ fn keeping_the_table(rig: &Rig<'_>, change: impl FnOnce() + Send) {
 #[track_caller]
 fn assert_refused(consumer: &Consumer, result: Result<(), Error>) {
     match result {
-        Ok(()) => wait_until_degraded(consumer, BAD_SQL),
-        Err(error) => assert!(matches!(error, Error::FilterRefused { .. }), "{error}"),
+        Ok(()) => wait_until_degraded(consumer, "SQL92"),
+        Err(error) => assert!(matches!(error, Error::SqlDisabled(_)), "{error}"),
     }
 }
 
@@ -129,14 +132,17 @@ fn a_refused_filter_never_reaches_the_group_s_table() {
     let (rig, route, consumer) = reading_paid("proposed");
     route.broker("broker-a").delay(Duration::from_millis(100));
     keeping_the_table(&rig, || {
-        assert_refused(&consumer, consumer.subscribe_sql(&rig.topic, BAD_SQL));
+        assert_refused(&consumer, consumer.subscribe_sql(&rig.topic, UNWANTED_SQL));
         assert_paid_is_served(&rig, 1..10);
     });
 
     keeping_the_table(&rig, || {
-        let newcomer = rig.member().subscribe_sql(&rig.topic, BAD_SQL);
+        let newcomer = rig
+            .member()
+            .credentials(admin())
+            .subscribe_sql(&rig.topic, UNWANTED_SQL);
         let error = newcomer.start(|_| Outcome::Ack).unwrap_err();
-        assert!(matches!(error, Error::FilterRefused { .. }), "{error}");
+        assert!(matches!(error, Error::SqlDisabled(_)), "{error}");
         assert_paid_is_served(&rig, 10..20);
     });
     stop(consumer);
@@ -147,7 +153,7 @@ fn a_refusal_that_comes_after_the_call_has_returned_is_reported() {
     let (rig, route, consumer) = reading_paid("late-verdict");
     keeping_the_table(&rig, || {
         route.broker("broker-a").stall();
-        let result = consumer.subscribe_sql(&rig.topic, BAD_SQL);
+        let result = consumer.subscribe_sql(&rig.topic, UNWANTED_SQL);
         route.broker("broker-a").resume();
         assert_refused(&consumer, result);
         assert_paid_is_served(&rig, 1..10);
@@ -160,7 +166,7 @@ fn the_old_filter_serves_through_a_refused_change_with_no_name_server() {
     let (rig, route, consumer) = reading_paid("unrouted-change");
     route.name_server_proxy().stall();
     keeping_the_table(&rig, || {
-        let result = consumer.subscribe_sql(&rig.topic, BAD_SQL);
+        let result = consumer.subscribe_sql(&rig.topic, UNWANTED_SQL);
         assert_paid_is_served(&rig, 1..10);
         route.name_server_proxy().resume();
         assert_refused(&consumer, result);

@@ -137,8 +137,12 @@ impl Cluster {
         self.with_role("master").map(|server| server.name).collect()
     }
 
-    /// Where one server listens.
+    /// Where one server listens. A `controller` runs in the name server, on the next port.
     pub fn address(&self, server: &str) -> SocketAddr {
+        if server == "controller" {
+            let name_server = self.address("namesrv");
+            return SocketAddr::new(name_server.ip(), name_server.port() + 1);
+        }
         let servers = self.record().servers;
         let found = servers.iter().find(|each| each.name == server);
         found.unwrap_or_else(|| panic!("no {server}")).address()

@@ -84,7 +84,10 @@ pub(crate) fn parse_name_servers(list: &str) -> Result<Vec<String>, AddressError
             addresses.push(address.to_owned());
         }
         if addresses.len() > MAX_NAME_SERVERS {
-            return Err(AddressError::new(address, "the most is 32 name servers"));
+            return Err(AddressError::new(
+                address,
+                "of name servers, the most is 32",
+            ));
         }
     }
     if addresses.is_empty() {
