@@ -1,17 +1,13 @@
 //! `ringpull demo`.
 
-use std::{
-    io::{self, Write},
-    time::Duration,
-};
+use std::io::{self, Write};
 
 use anyhow::Context;
 use ringpull::admin::{Access, Admin};
 use ringpull_mock::Mock;
 
 use crate::{
-    bench::{Measurement, Plan, Results},
-    table::Format,
+    bench::{Measurement, Plan},
     threads::ThreadArgs,
 };
 
@@ -45,11 +41,10 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     let plan = Plan {
         size: 128,
         backlog: args.count,
-        rates: vec![2000],
-        duration: Duration::from_secs(2),
-        senders: 1,
+        timed: 4000,
+        rate: 2000,
     };
     let mut admin = Admin::new(&Access::new(&address)?);
-    let mut results = Results::new(TOPIC, &plan, &args.threads);
-    Measurement::new(&mut admin, TOPIC, Format::Table)?.run(&plan, &args.threads, &mut results)
+    Measurement::new(&mut admin, TOPIC)?.run(&plan, &args.threads)?;
+    Ok(())
 }
