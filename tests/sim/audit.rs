@@ -1,5 +1,6 @@
 //! Shows the ledger what members ask of the brokers, and what comes of it.
 
+use ringpull::StartFrom;
 use ringpull_core::wire::Records;
 use ringpull_mock::QueueId;
 use ringpull_mock::model::{Frame, code};
@@ -75,7 +76,7 @@ impl World {
         handle(self);
         if let Some(before) = before.filter(|&before| offset < before && from.is_to_master) {
             assert!(
-                self.trouble != Trouble::None,
+                self.trouble != Trouble::None || self.ledger.was_moved(queue),
                 "m{} takes {queue} back from {before} to {offset}",
                 from.process
             );
@@ -87,6 +88,10 @@ impl World {
     /// A member that is joining asks for a queue's end. If it starts from "last", and there is no
     /// sign that the group has read the topic, all that the queue holds is history.
     fn audit_end(&mut self, from: Envelope, queue: Queue) {
+        let mut seeks = self.seeking.iter().filter(|it| it.process == from.process);
+        if seeks.any(|it| it.queue == queue && it.to == StartFrom::Last) {
+            self.ledger.skip(from.process, queue, self.end_of(queue));
+        }
         let process = &self.processes[from.process];
         if !self.plan.starts_at_end || process.has_joined() || queue.is_retry {
             return;
@@ -142,6 +147,23 @@ impl World {
         };
         let log_offset = request.number("offset").ok();
         self.ledger.copy(from.process, id, log_offset, destination);
+        if topic == RETRY_TOPIC && self.ledger.has_steered(from.process) {
+            let copies = self.copies_of(id, from.broker);
+            self.ledger.postpone(id, from.broker, copies);
+        }
+    }
+
+    /// Where a broker's retry queues hold a message.
+    fn copies_of(&self, id: usize, broker: usize) -> Vec<(Queue, u64)> {
+        let queues = self.all_queues().into_iter();
+        let queues = queues.filter(|queue| queue.is_retry && queue.broker == broker);
+        let places = queues.flat_map(|queue| (0..self.end_of(queue)).map(move |at| (queue, at)));
+        let holds_it = |&(queue, offset): &(Queue, u64)| {
+            let bytes = self.model.record(RETRY_TOPIC, &queue.into(), offset);
+            let record = bytes.and_then(|bytes| Records::new(bytes).next());
+            record.is_some_and(|record| id_of(record.unwrap().body()) == id)
+        };
+        places.filter(holds_it).collect()
     }
 
     fn audit_lock(&mut self, from: Envelope, request: &Frame, handle: impl Fn(&mut Self)) {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use ringpull::{Error, Order};
 use ringpull_mock::model::{Frame, Release, Settings, TopicConfig, code};
 
+use crate::ledger::Scope;
 use crate::plan::{ORDERS, Plan};
 use crate::queue::Queue;
 use crate::seeds::for_seeds;
@@ -379,7 +380,7 @@ fn at_standstill(
             plan.handling = 3600 * SECOND..=3600 * SECOND;
         }
         scenario(&plan, 1, |world| {
-            world.set_paused(0, matches!(standstill, Standstill::Paused));
+            world.set_paused(0, Scope::All, matches!(standstill, Standstill::Paused));
             let queue = world.queues()[0];
             (0..60).for_each(|_| world.publish(queue));
             let span = world.rng.u64(SECOND..30 * SECOND);

@@ -12,4 +12,5 @@ mod process;
 mod queue;
 mod seeds;
 mod servers;
+mod steering;
 mod world;

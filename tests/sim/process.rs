@@ -154,15 +154,6 @@ impl World {
         });
     }
 
-    pub(crate) fn set_paused(&mut self, process: usize, is_paused: bool) {
-        let member = self.processes[process].member.as_ref().unwrap();
-        match is_paused {
-            true => member.handle().pause(),
-            false => member.handle().resume(),
-        }
-        self.rouse(process);
-    }
-
     /// What a process reports of a queue, if it holds it.
     pub(crate) fn stats_of(&self, process: usize, queue: Queue) -> Option<QueueStats> {
         let member = self.processes[process].member.as_ref()?;
@@ -183,6 +174,7 @@ impl World {
             "m{process} ends: {:?}", self.processes[process].outcome
         );
         self.processes[process].member = None;
+        self.end_seeks(process);
         for (call, ..) in std::mem::take(&mut self.processes[process].pending) {
             self.ledger.end(call, None, self.now);
         }
@@ -269,6 +261,7 @@ impl World {
                 });
             }
         }
+        self.end_seeks(process);
         self.rouse(process);
     }
 
@@ -385,7 +378,7 @@ impl World {
     }
 
     /// Wakes the threads that another thread of the process has just rung for.
-    fn rouse(&mut self, process: usize) {
+    pub(crate) fn rouse(&mut self, process: usize) {
         for engine in 0..=self.plan.loops {
             if self.processes[process]
                 .member

@@ -134,6 +134,12 @@ fn run(mut rng: Rng, is_traced: bool, trouble: Trouble) -> World {
         let lead = world.rng.u64(..100 * MS);
         world.trouble_at(at + 20 * MS - lead, World::publish_burst);
     }
+    for _ in 0..world.rng.usize(..4) * usize::from(trouble != Trouble::None) {
+        let at = world.now + world.rng.u64(..span);
+        let act = pick(&mut world.rng, &[World::pause, World::seek]);
+        world.trouble_at(at, act);
+        world.trouble_at(at - 5 * MS, World::publish_burst);
+    }
     world.run_for(span);
     while world.now <= world.trouble_ends_at {
         world.run_for(20 * MS);
@@ -147,7 +153,7 @@ fn run(mut rng: Rng, is_traced: bool, trouble: Trouble) -> World {
     world
 }
 
-fn keep_one_member(world: &mut World) {
+pub(crate) fn keep_one_member(world: &mut World) {
     while world
         .running()
         .iter()
@@ -159,7 +165,7 @@ fn keep_one_member(world: &mut World) {
 }
 
 /// Every queue that lags must move within the longest stall, counted from when locks have expired.
-fn drain(world: &mut World) {
+pub(crate) fn drain(world: &mut World) {
     let mut free_at = world.now;
     if world.plan.takes_locks() {
         free_at += LOCK_LIFE;

@@ -11,6 +11,7 @@ use crate::network::{Network, Packet};
 use crate::plan::Plan;
 use crate::process::Process;
 use crate::servers::{BROKERS, Refusal};
+use crate::steering::Seeking;
 
 /// Microseconds since the Unix epoch, or between two times.
 pub(crate) type Micros = u64;
@@ -105,6 +106,7 @@ pub(crate) struct World {
     pub(crate) processes: Vec<Process>,
     /// The offsets that each host keeps when broadcasting.
     pub(crate) disks: [BTreeMap<MessageQueue, u64>; HOSTS],
+    pub(crate) seeking: Vec<Seeking>,
     pub(crate) ledger: Ledger,
 }
 
@@ -125,6 +127,7 @@ impl World {
             network: Network::default(),
             processes: Vec::new(),
             disks: Default::default(),
+            seeking: Vec::new(),
             ledger: Ledger::new(&plan),
             plan,
         };

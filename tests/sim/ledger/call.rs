@@ -16,6 +16,7 @@ pub(crate) struct Delivery {
     pub(crate) queue: Queue,
     pub(crate) offset: u64,
     pub(super) log_offset: u64,
+    pub(super) reconsume_times: u32,
 }
 
 impl Delivery {
@@ -25,6 +26,7 @@ impl Delivery {
             id: id_of(message.body()),
             queue: Queue::of(message.queue()),
             offset: message.queue_offset(),
+            reconsume_times: message.reconsume_times(),
             log_offset: u64::from_str_radix(&offset_id[offset_id.len() - 16..], 16).unwrap(),
         }
     }
@@ -36,6 +38,8 @@ pub(crate) struct Call {
     pub(crate) process: usize,
     pub(crate) deliveries: Vec<Delivery>,
     pub(super) has_tickets: bool,
+    /// A seek has gone to this offset since the call started, so answers from there on count for nothing.
+    pub(super) void_from: u64,
     pub(crate) started_at: Micros,
     pub(crate) ended_at: Option<Micros>,
 }

@@ -11,7 +11,7 @@ const ATTEMPTS: u32 = 17;
 pub(crate) enum Excuse {
     Filtered,
     DeadLettered,
-    /// An operator's reset passed over it.
+    /// An operator's reset or a seek passed over it.
     Skipped,
     /// The broker no longer has it.
     Deleted,
@@ -76,13 +76,26 @@ impl Published {
         self.has_copy
     }
 
-    pub(super) fn start(&mut self, now: Micros) {
+    pub(super) fn start(&mut self, now: Micros, reconsume_times: u32) {
+        assert!(
+            reconsume_times <= self.starts,
+            "an attempt is counted that was not made: {reconsume_times} of {self:?}"
+        );
         self.first_started_at.get_or_insert(now);
         self.starts += 1;
     }
 
     pub(super) fn ack(&mut self, reader: usize) {
         self.acks[reader] += 1;
+    }
+
+    /// A seek has gone back to it. Returns whether the reader must handle it again.
+    pub(super) fn owe_again(&mut self, reader: usize) -> bool {
+        let is_owed = self.content.is_wanted;
+        if is_owed {
+            (self.acks[reader], self.excuses[reader]) = (0, None);
+        }
+        is_owed
     }
 
     /// A handler asks for it to be dead-lettered.

@@ -3,6 +3,7 @@
 mod call;
 mod message;
 mod offsets;
+mod pauses;
 mod progress;
 mod witnesses;
 
@@ -13,13 +14,15 @@ use call::Call;
 pub(crate) use call::{Delivery, id_of};
 use message::Excuse;
 pub(crate) use message::{Content, Published};
+use pauses::Pauses;
+pub(crate) use pauses::Scope;
 use progress::Progress;
-use ringpull::{Order, Outcome};
+use ringpull::{Order, Outcome, StartFrom};
 use witnesses::Witnesses;
 
 use crate::plan::Plan;
 use crate::queue::Queue;
-use crate::world::{HOSTS, Micros, Trouble};
+use crate::world::{HOSTS, MS, Micros, Trouble};
 
 /// Where a copy of a failed message was stored.
 #[derive(Clone, Copy)]
@@ -48,7 +51,9 @@ pub(crate) struct Ledger {
     /// The readers of which a process has joined its group.
     begun: BTreeSet<usize>,
     witnesses: Witnesses,
-    highest_resets: BTreeMap<Queue, u64>,
+    /// By reader and queue: the furthest that a reset or a seek has gone.
+    highest_resets: BTreeMap<(usize, Queue), u64>,
+    pauses: Pauses,
     /// By process and queue.
     floors: BTreeMap<(usize, Queue), Floor>,
     /// Locks that the broker dropped early, which their process may still believe in.
@@ -68,6 +73,7 @@ impl Ledger {
             begun: BTreeSet::new(),
             witnesses: Witnesses::default(),
             highest_resets: BTreeMap::new(),
+            pauses: Pauses::default(),
             floors: BTreeMap::new(),
             forgotten_locks: BTreeSet::new(),
         }
@@ -97,17 +103,88 @@ impl Ledger {
             (0..HOSTS).for_each(|reader| self.excuse(reader, id, Excuse::Filtered));
         }
         // A reset from before a rebuild may reach its member only now, and is then obeyed.
-        if self.highest_resets.get(&queue) > Some(&offset) {
-            self.excuse(0, id, Excuse::Skipped);
+        for reader in 0..HOSTS {
+            if self.highest_resets.get(&(reader, queue)) > Some(&offset) {
+                self.excuse(reader, id, Excuse::Skipped);
+            }
         }
     }
 
     pub(crate) fn reset(&mut self, queue: Queue, to: u64) {
+        self.skip_for(0, queue, to);
+    }
+
+    /// A seek of this process may pass over all below `to`.
+    pub(crate) fn skip(&mut self, process: usize, queue: Queue, to: u64) {
+        self.skip_for(self.readers[process], queue, to);
+    }
+
+    fn skip_for(&mut self, reader: usize, queue: Queue, to: u64) {
         for id in self.ids_in(queue, 0..to) {
-            self.excuse(0, id, Excuse::Skipped);
+            self.excuse(reader, id, Excuse::Skipped);
         }
-        let highest = self.highest_resets.entry(queue).or_default();
+        let highest = self.highest_resets.entry((reader, queue)).or_default();
         *highest = to.max(*highest);
+    }
+
+    /// Whether a reset or a seek has ever concerned the queue.
+    pub(crate) fn was_moved(&self, queue: Queue) -> bool {
+        self.highest_resets.keys().any(|&(_, moved)| moved == queue)
+    }
+
+    pub(crate) fn set_paused(&mut self, process: usize, scope: Scope, is_paused: bool) {
+        self.pauses.set(process, scope, is_paused);
+    }
+
+    pub(crate) fn has_steered(&self, process: usize) -> bool {
+        self.pauses.has_steered(process)
+    }
+
+    /// Where a seek to the last message leads is known only when the broker is asked.
+    pub(crate) fn begin_seek(&mut self, process: usize, queue: Queue, to: StartFrom) {
+        self.pauses.set_seeking(process, queue, true);
+        let skipped = match to {
+            StartFrom::Offset(offset) => offset,
+            _ => self.end_of_older(queue, to),
+        };
+        self.skip(process, queue, skipped);
+    }
+
+    pub(crate) fn end_seek(&mut self, process: usize, queue: Queue) {
+        self.pauses.set_seeking(process, queue, false);
+    }
+
+    /// A seek has stored `offset`. All that follows is owed again, whatever was done with it before.
+    pub(crate) fn rewind(&mut self, process: usize, queue: Queue, offset: u64, to: StartFrom) {
+        let (reader, first) = (
+            self.readers[process],
+            offset.max(self.end_of_older(queue, to)),
+        );
+        for id in self.ids_in(queue, first..u64::MAX) {
+            if self.published[id].owe_again(reader) {
+                let progress = self.progress.entry((reader, queue)).or_default();
+                progress.reopen(self.published[id].offset);
+            }
+        }
+        for &call in &self.in_progress {
+            let call = &mut self.calls[call];
+            if call.process == process && call.deliveries[0].queue == queue {
+                call.void_from = call.void_from.min(first);
+            }
+        }
+    }
+
+    /// The offset after the messages that are too old for a seek to a time.
+    fn end_of_older(&self, queue: Queue, to: StartFrom) -> u64 {
+        let is_older = |it: &&Published| {
+            it.lies_in(queue) && matches!(to, StartFrom::Timestamp(ms) if it.at / MS < ms as u64)
+        };
+        let offsets = self
+            .published
+            .iter()
+            .filter(is_older)
+            .map(|it| it.offset + 1);
+        offsets.max().unwrap_or(0)
     }
 
     /// All that `queue` holds is older than the start of this process's reader.
@@ -191,6 +268,7 @@ impl Ledger {
     ) -> usize {
         let reader = self.readers[process];
         self.check_alone(process, deliveries[0]);
+        self.pauses.check_start(process, deliveries[0].queue);
         for (index, &delivery) in deliveries.iter().enumerate() {
             let Delivery {
                 id, queue, offset, ..
@@ -207,7 +285,7 @@ impl Ledger {
                 },
                 "{queue} @{offset} has another message's body"
             );
-            message.start(now);
+            message.start(now, delivery.reconsume_times);
             let key = message.content.key;
             let has_other_key = |earlier: u64| {
                 let mut others = self.published.iter().filter(|other| other.lies_in(queue));
@@ -226,6 +304,7 @@ impl Ledger {
             process,
             deliveries,
             has_tickets,
+            void_from: u64::MAX,
             started_at: now,
             ended_at: None,
         });
@@ -241,7 +320,7 @@ impl Ledger {
             id, queue, offset, ..
         } in self.calls[call].deliveries.clone()
         {
-            match outcome {
+            match outcome.filter(|_| offset < self.calls[call].void_from) {
                 Some(Outcome::DeadLetter) if !self.plan.is_broadcast => {
                     self.published[id].give_up();
                 }
@@ -281,6 +360,17 @@ impl Ledger {
         }
     }
 
+    /// A process that has paused may copy a message that it gave to no handler. The request does not
+    /// say from where, so that finishes the message wherever this broker holds it.
+    pub(crate) fn postpone(&mut self, id: usize, broker: usize, copies: Vec<(Queue, u64)>) {
+        let Published { queue, offset, .. } = self.published[id];
+        self.published[id].copy();
+        let original = (queue.broker == broker).then_some((queue, offset));
+        for (queue, offset) in copies.into_iter().chain(original) {
+            self.finish(0, queue, offset);
+        }
+    }
+
     /// A process thaws, and finds `offset` stored for `queue`.
     pub(crate) fn thaw(&mut self, process: usize, queue: Queue, offset: u64, thawed_at: Micros) {
         self.floors
@@ -295,7 +385,7 @@ impl Ledger {
     /// Checks a commit that is lower than the stored offset.
     pub(crate) fn check_step_back(&self, process: usize, queue: Queue, to: u64, sent_at: Micros) {
         let mut messages = self.published.iter();
-        let has_cause = self.highest_resets.contains_key(&queue)
+        let has_cause = self.was_moved(queue)
             || messages.any(|message| message.queue == queue && message.is_deleted());
         if let Some(floor) = self.floors.get(&(process, queue)) {
             assert!(

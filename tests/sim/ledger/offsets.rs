@@ -18,6 +18,14 @@ impl Offsets {
         }
     }
 
+    pub(super) fn remove(&mut self, offset: u64) {
+        if offset < self.first_missing {
+            self.later.extend(offset..self.first_missing);
+            self.first_missing = offset;
+        }
+        self.later.remove(&offset);
+    }
+
     pub(super) fn contains(&self, offset: u64) -> bool {
         offset < self.first_missing || self.later.contains(&offset)
     }

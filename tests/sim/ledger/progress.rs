@@ -44,6 +44,11 @@ impl Progress {
         self.finished.insert(offset);
     }
 
+    pub(super) fn reopen(&mut self, offset: u64) {
+        self.started.remove(offset);
+        self.finished.remove(offset);
+    }
+
     pub(super) fn check_commit(&self, queue: Queue, offset: u64) {
         let unfinished = self.finished.first_missing();
         assert!(
