@@ -23,6 +23,7 @@ mod memory;
 mod observation;
 mod order;
 mod pause;
+mod pop;
 mod position;
 mod recovery;
 mod repeats;

@@ -9,7 +9,7 @@ mod start;
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use ringpull::{
-    Builder, Consumer, Error, Order, StartFrom, Undeliverable,
+    Builder, Consumer, Error, Mode, Order, StartFrom, Undeliverable,
     admin::{Access, Filter},
     allocation::{Average, Circle, ConsistentHash},
 };
@@ -39,7 +39,7 @@ const HASH_POINTS: u32 = 10;
 
 /// Join a group and print its messages, or run a command for each
 ///
-/// Each queue prints in offset order. A message is acknowledged once its line is synced to the
+/// Each queue prints in offset order, unless it is popped. A message is acknowledged once its line is synced to the
 /// file, or has been read from the pipe by a reader that is still there a moment later. --count,
 /// --idle-exit, SIGINT and SIGTERM lose nothing and exit with 0, and the next run goes on from there.
 ///
@@ -123,6 +123,14 @@ struct MembershipArgs {
     #[arg(long)]
     orderly: bool,
 
+    /// Whether to pull a share of the queues, or to pop from all; --orderly and --broadcast always pull
+    #[arg(long, value_enum, default_value_t = ModeName::Broker)]
+    mode: ModeName,
+
+    /// How long the broker hides a popped message. It is renewed, so this is the wait after a crash
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = values::seconds)]
+    invisible_time: Duration,
+
     /// Read every queue, whoever else does, and keep the offsets in a file
     #[arg(long)]
     broadcast: bool,
@@ -142,6 +150,16 @@ struct MembershipArgs {
     /// A name that keeps the client id the same after a restart; one for each member on a host
     #[arg(long, value_name = "NAME")]
     instance: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum ModeName {
+    /// Whichever the broker holds for the group and topic, also when that changes
+    Broker,
+    /// Each queue has one owner, which commits its offset
+    Pull,
+    /// Any member takes from any queue, in no order; needs RocketMQ 5
+    Pop,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -283,6 +301,13 @@ fn builder(args: &Args, access: &Access) -> anyhow::Result<Builder> {
 
 impl MembershipArgs {
     fn apply(&self, mut builder: Builder) -> Builder {
+        builder = builder
+            .invisible_time(self.invisible_time)
+            .mode(match self.mode {
+                ModeName::Broker => Mode::Broker,
+                ModeName::Pull => Mode::Pull,
+                ModeName::Pop => Mode::Pop,
+            });
         if self.broadcast {
             builder = builder.broadcast();
         }

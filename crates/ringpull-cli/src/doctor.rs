@@ -3,6 +3,7 @@
 mod cluster;
 mod group;
 mod host;
+mod pop;
 mod refusal;
 mod stuck;
 

@@ -33,8 +33,11 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 /// marked "(slave)", and its figures may be behind. The owner is "-" if no member reads the queue, and
 /// "?" if one that might did not answer. A ringpull member also gives its own reason.
 ///
+/// In POP mode every member reads every queue, and the offset moves when a message is taken. One that
+/// is not acknowledged shows again, after its invisible time, in the POP retry topic.
+///
 /// In JSON each queue has time_ms, group, topic, broker, queue_id, committed (null if none), end, lag,
-/// deleted, from_slave, owners (null if unknown), age_ms, stall, fault, blocked_at (offset and for_ms)
+/// deleted, from_slave, popped, owners (null if unknown), age_ms, stall, fault, blocked_at (offset and for_ms)
 /// and the group's dead_letters. With --watch, in_per_s, out_per_s and catch_up_s are filled in.
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {

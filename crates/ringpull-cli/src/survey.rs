@@ -1,12 +1,27 @@
 //! What the brokers and the members say about one group.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use ringpull::admin::{
-    self, Admin, Endpoint, ErrorKind, Group, MemberReport, Progress, Queue, QueueReport, Route,
+    self, Admin, Broker, Endpoint, ErrorKind, Group, MemberReport, Progress, Queue, QueueReport,
+    Route,
 };
 
+use ringpull_core::unstable::name::RETRY_PREFIX;
+use ringpull_core::unstable::wire::pop::Mark;
+
 use crate::failures::Failures;
+
+/// What a Java member says of a queue that it pops along with all the others.
+static POPPED: QueueReport = QueueReport {
+    is_locked: false,
+    is_popped: true,
+    gives_reasons: false,
+    stall: None,
+    fault: None,
+    blocked_at: None,
+};
 
 #[derive(Debug, Default)]
 pub(crate) struct Survey {
@@ -18,6 +33,10 @@ pub(crate) struct Survey {
     pub(crate) failures: Failures,
     /// Each member's own account, by client id.
     pub(crate) reports: BTreeMap<String, admin::Result<MemberReport>>,
+    /// The topics and brokers on which the group is set to POP. [`Survey::progress`] finds them.
+    pub(crate) set_to_pop: BTreeSet<(String, String)>,
+    /// The group's POP retry topics, each with the topic whose messages it holds. Likewise.
+    pub(crate) pop_retries: BTreeMap<String, String>,
 }
 
 impl Survey {
@@ -83,6 +102,9 @@ impl Survey {
                     }
                 }
             }
+            if let Err(error) = self.add_pop(admin, broker, (group, topic.is_none()), &mut found) {
+                tracing::info!(%error, "whether the group is set to POP is unknown");
+            }
             if let Err(error) = admin::add_ages(admin, broker.address(), group, &mut found) {
                 tracing::info!(%error, "the age of waiting messages is unknown");
             }
@@ -90,6 +112,64 @@ impl Survey {
         }
         queues.sort_by(|a, b| a.queue.cmp(&b.queue));
         queues
+    }
+
+    /// Notes which of the topics in `found` are set to POP on one broker. With `wants_retries` it adds their
+    /// POP retry topics, which a broker lists only while a member subscribes to them or none is live.
+    fn add_pop(
+        &mut self,
+        admin: &mut Admin,
+        broker: &Broker,
+        (group, wants_retries): (&str, bool),
+        found: &mut Vec<Progress>,
+    ) -> admin::Result<()> {
+        let topics = BTreeSet::from_iter(found.iter().map(|it| it.queue.topic.clone()));
+        let (topics, address) = (
+            Vec::from_iter(topics.iter().map(String::as_str)),
+            broker.address(),
+        );
+        let Some(popped) = admin.popped_topics(address, group, &topics)? else {
+            return Ok(());
+        };
+        (self.set_to_pop).extend(
+            popped
+                .iter()
+                .map(|&it| (it.to_owned(), broker.name.clone())),
+        );
+        let access = admin.access().clone();
+        for &topic in topics.iter().filter(|it| !it.starts_with(RETRY_PREFIX)) {
+            for mark in Mark::RETRIES {
+                let name = mark
+                    .topic(&access.group(group)?, &access.topic(topic)?)
+                    .concat();
+                let queue = Queue::new(access.bare(&name), &broker.name, 0);
+                if !topics.contains(&&*queue.topic) {
+                    let stored = wants_retries.then(|| admin.stored_offset(address, group, &queue));
+                    let Some(stored) = stored.transpose()?.flatten() else {
+                        continue;
+                    };
+                    // The KV service stores an offset even if the topic was never made.
+                    match admin.held(address, &queue)? {
+                        Range { end: 0, .. } => continue,
+                        held => found.push(Progress::new(queue.clone(), held, Some(stored))),
+                    }
+                }
+                self.pop_retries.insert(queue.topic, topic.to_owned());
+            }
+        }
+        Ok(())
+    }
+
+    /// The topic whose messages `queue` holds, and its broker.
+    fn source_of(&self, queue: &Queue) -> (String, String) {
+        let origin = self.pop_retries.get(&queue.topic);
+        (origin.unwrap_or(&queue.topic).clone(), queue.broker.clone())
+    }
+
+    /// Whether members pop `queue`, or would if there were any.
+    pub(crate) fn is_popped(&self, queue: &Queue) -> bool {
+        let popped = self.accounts(queue).map(|(_, it)| it.is_popped).max();
+        popped.unwrap_or_else(|| self.set_to_pop.contains(&self.source_of(queue)))
     }
 
     pub(crate) fn is_broadcast(&self) -> bool {
@@ -113,7 +193,21 @@ impl Survey {
 
     /// The same, each with what it says of the queue.
     pub(crate) fn accounts(&self, queue: &Queue) -> impl Iterator<Item = (&str, &QueueReport)> {
-        (self.answers()).filter_map(|(id, report)| Some((id, report.queues.get(queue)?)))
+        let source = self.source_of(queue);
+        self.answers().filter_map(move |(id, report)| {
+            // A pop of any queue reads the POP retry topic too.
+            let is_source = |it: &Queue| (&it.topic, &it.broker) == (&source.0, &source.1);
+            let pops_some = || {
+                report
+                    .queues
+                    .iter()
+                    .any(|(it, own)| own.is_popped && is_source(it))
+            };
+            let is_covered =
+                || report.pops_all.contains(&source) || (source.0 != queue.topic && pops_some());
+            let own = report.queues.get(queue);
+            Some((id, own.or_else(|| is_covered().then_some(&POPPED))?))
+        })
     }
 
     /// Every topic that a live member subscribes to.

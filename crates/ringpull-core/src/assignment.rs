@@ -1,11 +1,18 @@
 //! What the group machine and the queue machines both know. They may live on different threads, and
 //! share only what their driver carries between them.
 
+use crate::call::Millis;
 use crate::text::Text;
 use crate::wire::{Str, TopicKind};
 
 /// Client ids that contain this belong to members that honour the handover fence.
 pub const FENCE_MARKER: &str = "@ringpull-";
+
+/// The id in the key of the slot that stands for a popped topic's POP retry topic on one broker.
+pub const POP_RETRY_ID: u32 = u32::MAX;
+
+/// This long after a group's mode has changed, every ringpull member knows.
+pub(crate) const MODE_LAG_MS: Millis = 6000;
 
 /// `str::contains` would add 900 bytes to firmware.
 pub(crate) fn honours_fences(client_id: &str) -> bool {
@@ -82,6 +89,22 @@ pub struct Assignment {
     pub kind: TopicKind,
     /// Who else is in the group.
     pub others: OtherMembers,
+}
+
+/// How a host is to read a queue that it is given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// By pulls.
+    Pull,
+    /// Likewise, but it is a POP retry topic's. Only what was put there for the group is delivered.
+    PullLeftovers,
+    /// By pops, along with the topic's other queues on its broker and the one with [`POP_RETRY_ID`].
+    Pop {
+        /// How many queues the topic has there.
+        queues: u32,
+        /// The group has only just been switched to POP.
+        was_pulled: bool,
+    },
 }
 
 /// News from the group machine for the machine of a queue that it holds.

@@ -22,7 +22,7 @@
 //! ringpull's own crates and changes in any release.
 
 // The protocol's rules are in machines: `group` and `pull`, which `bare` and the Linux client both drive,
-// and `send`. A module imports only from the layers below it: `tests/layers/order.txt` lists them, and
+// `pop` and `send`. A module imports only from the layers below it: `tests/layers/order.txt` lists them, and
 // `docs/architecture.md` says what each one holds.
 
 #![no_std]
@@ -39,10 +39,12 @@ mod assignment;
 pub mod bare;
 mod call;
 mod cluster;
+mod disposition;
 mod filter;
 mod group;
 mod name;
 mod options;
+mod pop;
 pub mod process_queue;
 mod pull;
 mod send;
@@ -54,4 +56,4 @@ mod text;
 pub mod unstable;
 pub mod wire;
 
-pub use options::{Order, Stall, StartFrom, Undeliverable};
+pub use options::{Mode, Order, Stall, StartFrom, Undeliverable};

@@ -17,6 +17,19 @@ pub enum Order {
     PerKey,
 }
 
+/// Whether a clustering member pulls its share of the queues, or pops from all of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// Whichever the broker holds for the group and topic. A change is followed while running.
+    #[default]
+    Broker,
+    /// Each queue has one owner, which commits its offset.
+    Pull,
+    /// Any member takes from any queue, and acknowledges each message. It needs RocketMQ 5.
+    Pop,
+}
+
 /// Where a group begins in a topic. An offset that the group has stored always comes first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]

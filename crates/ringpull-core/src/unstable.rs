@@ -3,6 +3,7 @@
 
 pub use crate::assignment::*;
 pub use crate::call::{Addressee, Destination, MASTER, Millis, NEVER, Replicas, Unsent};
+pub use crate::disposition::Disposition;
 pub use crate::group::Group;
 pub use crate::pull::Queue;
 pub use crate::settings::*;
@@ -23,6 +24,10 @@ pub mod group {
 
 pub mod name {
     pub use crate::name::*;
+}
+
+pub mod pop {
+    pub use crate::pop::*;
 }
 
 pub mod pull {
@@ -51,6 +56,10 @@ pub mod wire {
 
     pub mod proxy {
         pub use crate::wire::proxy::*;
+    }
+
+    pub mod pop {
+        pub use crate::wire::pop::*;
     }
 
     pub mod sys_flag {

@@ -2,7 +2,7 @@
 //!
 //! The mock listens on loopback and speaks the real wire format, so any client can use it. It keeps
 //! everything in memory. It does not evaluate SQL92 filters or timers, check credentials, or serve
-//! TLS or POP.
+//! TLS.
 //!
 //! ```
 //! use ringpull_mock::{Message, Mock};
@@ -36,6 +36,7 @@ pub mod model;
 mod model;
 #[cfg(feature = "unstable")]
 mod operations;
+mod pop;
 mod refusal;
 mod server;
 

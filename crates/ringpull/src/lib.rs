@@ -34,6 +34,7 @@
 //! | Pause a topic, or seek | [`Handle`] |
 //! | Consume in async code | [`Messages`] |
 //! | Run async handlers on the loops, in glommio | [`Builder::start_local`], [`LocalHandler`] |
+//! | Choose between pull and POP | [`Mode`] |
 //! | Keep messages in order | [`Order`], [`Builder::order_by_key`] |
 //! | Test a handler with no broker | [`TestMessage`] |
 //! | Supervise it | [`Monitor`], [`Health`], [`Stats`] |
@@ -53,6 +54,7 @@ mod mail;
 mod memory;
 mod observe;
 mod offset_file;
+mod pop_loop;
 mod pull_loop;
 mod reactor;
 mod runtime;
@@ -81,7 +83,7 @@ pub use observe::stats::{QueueStats, Stats};
 pub use observe::timing::{Histogram, Times};
 pub use ringpull_core::allocation;
 #[doc(inline)]
-pub use ringpull_core::{Order, Stall, StartFrom, Undeliverable};
+pub use ringpull_core::{Mode, Order, Stall, StartFrom, Undeliverable};
 pub use transport::credentials::Credentials;
 #[cfg(feature = "tls")]
 pub use transport::tls::{Tls, TlsError};

@@ -55,6 +55,8 @@ pub(crate) enum ControlCommand {
 /// What a loop is told by other threads.
 pub(crate) enum LoopCommand {
     Assign(Assignment, QueueSpec),
+    /// Likewise for a queue that is to be popped.
+    AssignPopped(QueueSpec, PopSpec),
     /// Drain, commit and give up the queue in this slot.
     Revoke(u16),
     Notify(u16, Notice),
@@ -101,6 +103,17 @@ pub(crate) struct QueueSpec {
     pub(crate) version: i64,
     pub(crate) kind: TopicKind,
     pub(crate) metrics: Arc<QueueMetrics>,
+}
+
+/// What a loop must know of the topic of a queue that it is to pop.
+#[derive(Clone, Copy)]
+pub(crate) struct PopSpec {
+    /// How many queues it has on that broker.
+    pub(crate) queues: u32,
+    /// Where a queue with no offset starts, in epoch milliseconds. `None` is the oldest message.
+    pub(crate) start_time_ms: Option<i64>,
+    /// The group has only just been switched to POP.
+    pub(crate) was_pulled: bool,
 }
 
 /// A user's seek. Its queue delivers nothing until it ends.

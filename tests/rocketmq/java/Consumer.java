@@ -40,6 +40,7 @@ public final class Consumer {
           --from WHERE            first (default), last, or epoch milliseconds
           --orderly
           --broadcast
+          --pop                   follow the mode that the broker holds (5.x only)
           --offset-dir FOLDER     where broadcasting keeps its offsets
           --strategy NAME         average (default), circle or consistent-hash
           --rebalance-ms N        the time between rebalances (default 20000)
@@ -72,6 +73,10 @@ public final class Consumer {
         consumer.setAwaitTerminationMillisWhenShutdown(30_000);
         if (options.has("broadcast")) {
             broadcast();
+        }
+        if (options.has("pop")) {
+            // By reflection, because 4.9 lacks it.
+            DefaultMQPushConsumer.class.getMethod("setClientRebalance", boolean.class).invoke(consumer, false);
         }
         startFrom(options.text("from", "first"));
         options.required("topic");

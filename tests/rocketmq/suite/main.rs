@@ -31,6 +31,7 @@ mod mock;
 mod on_call;
 mod operators;
 mod orderly;
+mod pop_only_5x;
 mod position;
 mod rebuilt;
 mod recorder;

@@ -53,6 +53,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     if let Some(period) = number("--lock-renewal-ms")? {
         builder = builder.lock_renewal(Duration::from_millis(period));
     }
+    if let Some(time) = number("--invisible-ms")? {
+        builder = builder.invisible_time(Duration::from_millis(time));
+    }
     let consumer = builder.start(move |message: &Message<'_>| {
         thread::sleep(work);
         let sequence = sequence_of(message.body());

@@ -203,6 +203,9 @@ impl IdleExit {
         queue: Queue,
         stats: &QueueStats,
     ) -> anyhow::Result<bool> {
+        if stats.is_popped && stats.lag == Some(0) {
+            return Ok(true);
+        }
         // The last pull's word on the end may be old, since a pull that waits brings no news. But
         // an account that may only subscribe gets no other.
         let end = match self.admin.max_offset(address, &queue) {

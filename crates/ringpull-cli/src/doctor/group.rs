@@ -9,7 +9,7 @@ use ringpull::admin::{Admin, ErrorKind, Queue, Route};
 use ringpull_core::unstable::name::RETRY_PREFIX;
 
 use super::{
-    Report, cluster, list,
+    Report, cluster, list, pop,
     refusal::{self, Subject},
     stuck,
 };
@@ -45,6 +45,7 @@ pub(super) fn check(
         is_in_use: !survey.reports.is_empty() || !queues.is_empty(),
     };
     refusal::check(report, admin, &brokers, &subject);
+    pop::check(report, admin, &brokers, (group, &survey, &queues));
     if !survey.reports.is_empty() {
         stuck::check_queues(
             report,
@@ -184,7 +185,11 @@ fn check_owners(report: &mut Report<'_>, survey: &Survey, queues: &[Queue]) {
     const MAY_PASS: &str = "if it outlasts a rebalance (30 s), make sure that members have distinct \
                             ids, the same subscriptions and the same allocation strategy";
     let mut by_owners = BTreeMap::<_, Vec<&Queue>>::new();
-    for queue in queues {
+    // Any number of members may pop a queue, as long as none pulls it.
+    let (popped, pulled): (Vec<_>, Vec<_>) = queues
+        .iter()
+        .partition(|queue| survey.accounts(queue).map(|(_, it)| it.is_popped).min() == Some(true));
+    for &queue in &pulled {
         by_owners
             .entry(survey.owners(queue))
             .or_default()
@@ -192,15 +197,26 @@ fn check_owners(report: &mut Report<'_>, survey: &Survey, queues: &[Queue]) {
     }
     by_owners.retain(|owners, _| owners.len() != 1);
     if by_owners.is_empty() {
-        report.ok(format_args!(
-            "each of the {} queues has one owner",
-            queues.len()
-        ));
+        report.ok(format!("each of the {} queues has one owner", pulled.len())
+            + &match popped.len() {
+                0 => String::new(),
+                count => format!(", and {count} more are popped"),
+            });
     }
     for (owners, queues) in by_owners {
         let is_retry = |queue: &&Queue| queue.topic.starts_with(RETRY_PREFIX);
         let finding = match owners[..] {
             [] => format!("no member reads {}", list(&queues)),
+            _ if queues.iter().any(|queue| survey.is_popped(queue)) => {
+                let finding = format!(
+                    "some of {} pull {}, while others pop",
+                    list(owners),
+                    list(&queues)
+                );
+                let advice = "if it outlasts a change of mode (30 s), let all members pop or set the group to PULL; until then messages are repeated";
+                report.fail(finding, advice);
+                continue;
+            }
             _ => format!("{} all read {}", list(owners), list(&queues)),
         };
         // Members learn of a new group's retry topic only at their next look at the routes.
@@ -245,6 +261,7 @@ mod tests {
                     .iter()
                     .map(|&id| (queue(id), <_>::default()))
                     .collect(),
+                ..MemberReport::default()
             };
             survey.reports.insert(id.into(), Ok(answer));
         }

@@ -37,6 +37,7 @@ pub(super) struct Row<'a> {
     /// Messages that the broker deleted before the group read them.
     pub(super) deleted: u64,
     pub(super) from_slave: bool,
+    pub(super) popped: bool,
     owners: Option<Vec<&'a str>>,
     pub(super) age_ms: Option<u64>,
     stall: Option<&'a str>,
@@ -112,6 +113,7 @@ impl<'a> Standing<'a> {
                 lag: progress.waiting(from_slave),
                 deleted: progress.deleted(),
                 from_slave,
+                popped: survey.is_popped(queue),
                 owners: Some(survey.owners(queue))
                     .filter(|ids| !ids.is_empty() || !survey.has_silent_members()),
                 age_ms: progress.age_ms,
@@ -172,6 +174,11 @@ pub(super) fn table(rows: &[Row<'_>], with_group: bool, with_flow: bool) -> Stri
         columns.push((">IN/S", &|row| row.flow.show_in()));
         columns.push((">OUT/S", &|row| row.flow.show_out()));
         columns.push((">CATCH-UP", &|row| row.flow.show_catch_up()));
+    }
+    if rows.iter().any(|row| row.popped) {
+        columns.push(("MODE", &|row| {
+            if row.popped { "POP" } else { "pull" }.into()
+        }));
     }
     if rows.iter().any(|row| !row.reason.is_empty()) {
         columns.push(("REASON", &|row| row.reason.clone()));

@@ -48,5 +48,8 @@ fn totals(rows: &[Row<'_>]) -> String {
         let (arriving, leaving, wait) = (flow.show_in(), flow.show_out(), flow.show_catch_up());
         line += &format!(", in: {arriving}/s, out: {leaving}/s, catch-up: {wait}");
     }
+    if rows.iter().any(|row| row.popped) {
+        line += "; POP: messages that are taken and not yet acknowledged are in no figure";
+    }
     line
 }

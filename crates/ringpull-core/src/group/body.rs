@@ -6,6 +6,7 @@ use crate::call::Peer;
 use crate::cluster::RouteReading;
 use crate::storage::{List, count_leading};
 use crate::tables::{MAX_MEMBERS, Storage};
+use crate::wire::pop::ModeReader;
 use crate::wire::{
     Error, FactReader, MembersReader, ResetItem, ResetReader, Subscription, SubscriptionTableReader,
 };
@@ -15,6 +16,7 @@ pub(super) enum Content<S: Storage> {
     Members(MembersReader, MemberList<S>),
     Reset(ResetReader<S::Name>),
     Facts(FactReader),
+    Mode(ModeReader),
     /// With the indexes of our topics that the group's table has named so far.
     Subscriptions(SubscriptionTableReader<S::Name>, S::OnHost<usize>),
 }
@@ -64,7 +66,8 @@ impl<S: Storage> Body<S> {
             Content::Subscriptions(reader, seen) if S::IS_HOST => {
                 reader.feed(input, |item| on(Item::Subscription(item, seen)))
             }
-            Content::Subscriptions(..) => Ok(()),
+            Content::Mode(reader) if S::IS_HOST => reader.feed(input),
+            Content::Subscriptions(..) | Content::Mode(_) => Ok(()),
         };
         self.error = self.error.or(read.err());
         if self.error.is_some() {
@@ -84,7 +87,8 @@ impl<S: Storage> Body<S> {
             Content::Members(reader, _) => ("member list", reader.is_complete()),
             Content::Reset(reader) => ("offset reset", reader.is_complete()),
             Content::Facts(reader) => ("reply", reader.facts().is_some()),
-            Content::Subscriptions(..) if !S::IS_HOST => return None,
+            Content::Subscriptions(..) | Content::Mode(_) if !S::IS_HOST => return None,
+            Content::Mode(reader) => ("assignment", reader.is_complete()),
             Content::Subscriptions(reader, _) => ("subscription table", reader.is_complete()),
         };
         Some((

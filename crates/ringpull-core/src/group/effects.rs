@@ -1,7 +1,7 @@
 //! What the group machine needs from its driver, and what it tells it.
 
 use crate::allocation::{AllocationError, Share};
-use crate::assignment::{Assignment, Notice};
+use crate::assignment::{Assignment, Notice, Role};
 use crate::call::{Destination, Millis, Peer, Unsent};
 use crate::wire;
 use crate::wire::{Request, Subscription};
@@ -35,6 +35,17 @@ pub trait Effects {
     /// Gives a queue to the queue machine in its slot.
     fn assign(&mut self, assignment: &Assignment, subscription: Subscription<'_>, broker: &str);
 
+    /// What a host is told in the place of that.
+    fn assign_as(
+        &mut self,
+        _role: Role,
+        assignment: &Assignment,
+        subscription: Subscription<'_>,
+        broker: &str,
+    ) {
+        self.assign(assignment, subscription, broker);
+    }
+
     /// Has a queue machine give its queue up. Call `Group::handle_released` when it has.
     fn revoke(&mut self, slot: u16);
 
@@ -50,6 +61,9 @@ pub trait Effects {
 
     /// Something that the user should hear of.
     fn report(&mut self, event: Event<'_>);
+
+    /// Likewise, about how a topic is read on one broker. Firmware only pulls.
+    fn report_mode(&mut self, _topic: &str, _broker: &str, _event: ModeEvent) {}
 }
 
 /// What a broker will not let this consumer do.
@@ -142,4 +156,39 @@ pub enum Problem<'a> {
     NotAccepted(&'a str),
     /// The last heartbeat to every replica of the broker failed.
     NotJoined(&'a str),
+}
+
+/// Why a topic is pulled whatever its group is set to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum Obstacle {
+    #[error("a broadcasting member always pulls")]
+    Broadcast,
+    #[error("an orderly or per-key member always pulls")]
+    Order,
+    #[error("this member is set to pull, by its mode or by its start hook")]
+    Chosen,
+    #[error("a static topic is always pulled")]
+    Static,
+    #[error("a compacted topic, or one that holds batches, is always pulled")]
+    Kind,
+    #[error("a proxy's remoting port does not pass on POP's acknowledgements")]
+    Proxy,
+    #[error("the broker has no POP, which came with RocketMQ 5")]
+    Unsupported,
+}
+
+/// What the group machine reports about a topic's mode on one broker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ModeEvent {
+    /// It is popped from now on.
+    Popping,
+    /// It was popped, and is pulled from now on.
+    Pulling,
+    /// The group is set to POP, and this member pulls.
+    Ignored(Obstacle),
+    /// This member is set to pop, and pulls.
+    Impossible(Obstacle),
+    /// The broker refuses to tell the mode, with this code.
+    Unknown(i32),
 }

@@ -15,6 +15,7 @@
 //! | `heartbeat` | When a replica is told of us |
 //! | `checks`, `access` | Whether a broker accepts a filter and lets us read, and the topic's kind |
 //! | `members`, `share` | Who is in the group, and which queues that makes ours |
+//! | `modes`, `leftovers` | Whether a topic is pulled or popped, and which POP retry topics are pulled |
 //! | `last`, `starts` | Where a group that is new to a topic begins |
 //! | `slots` | Which queue machine serves which queue |
 //! | `pace` | When a poll may be left out, if there are many topics |
@@ -32,7 +33,9 @@ mod comparison;
 mod effects;
 mod heartbeat;
 mod last;
+mod leftovers;
 mod members;
+mod modes;
 mod pace;
 mod share;
 mod slots;
@@ -41,7 +44,7 @@ mod topic;
 mod topic_route;
 
 pub use body::Body;
-pub use effects::{Effects, Event, Problem, Refusal, Table};
+pub use effects::{Effects, Event, ModeEvent, Obstacle, Problem, Refusal, Table};
 
 use self::access::{Access, State as AccessState};
 use self::acting::ActingMasters;
@@ -51,7 +54,9 @@ use self::checks::{Checker, Finding};
 use self::comparison::Comparison;
 use self::heartbeat::{Brokers, Change, MemberList};
 use self::last::StartAtEnd;
+use self::leftovers::Drain;
 use self::members::{Listing, MemberQuery};
+use self::modes::Modes;
 use self::pace::Pace;
 use self::slots::{Command, Slots};
 use self::starts::Starter;
@@ -61,11 +66,13 @@ use crate::assignment::{Assignment, Identity, Notice, QueueKey};
 pub use crate::call::Peer;
 use crate::call::{Call, Destination, Exchange, MASTER, Millis, NEVER, Replicas, Wake};
 use crate::cluster::{BrokerRoute, Lookup, Miss, Route};
-use crate::options::StartFrom;
+use crate::options::{Mode, StartFrom};
 use crate::settings::{Exclusion, START_BOUND_MS, Settings};
 use crate::storage::{Full, List};
 use crate::tables::{MAX_TOPICS, Storage};
+use crate::text::Text;
 use crate::wire::code::{request, response};
+use crate::wire::pop::Mark;
 use crate::wire::proxy;
 use crate::wire::{
     ConsumeFrom, Facts, Header, Reply, Request, Subscription, Subscriptions, TopicKind,
@@ -140,6 +147,8 @@ pub struct Group<S: Storage> {
     at_end: Option<AtEnd<S>>,
     member_query: MemberQuery,
     comparison: Comparison,
+    /// One item, on a host that has been given a mode. Without it everything is pulled.
+    modes: S::OnHost<Modes<S>>,
     pace: Pace,
     /// The last route came from a proxy.
     is_behind_proxy: bool,
@@ -173,10 +182,18 @@ impl<S: Storage> Group<S> {
             at_end: S::IS_HOST.then(Self::at_end),
             member_query: MemberQuery::default(),
             comparison: Comparison::default(),
+            modes: Default::default(),
             pace: Pace::default(),
             is_behind_proxy: false,
             speaker: None,
         }
+    }
+
+    /// A host that can pop calls this first.
+    pub fn set_mode(&mut self, mode: Mode) {
+        self.modes.truncate(0);
+        let is_kept = self.modes.try_push(Modes::new(mode)).is_ok();
+        debug_assert!(is_kept, "only a host pops");
     }
 
     /// Firmware that starts from [`StartFrom::Last`] calls this first.
@@ -336,6 +353,9 @@ impl<S: Storage> Group<S> {
                     checker.kind_learned(topic, kind, now)
                 });
             }
+            (Content::Mode(reader), _) if self.awaits_mode(opaque) => {
+                self.mode_answered(now, Some(&Reply::default()), reader.is_pop(), effects);
+            }
             (Content::Subscriptions(_, seen), None) if S::IS_HOST => {
                 comparison::report_lacking(&self.topics, seen, effects);
             }
@@ -415,6 +435,7 @@ impl<S: Storage> Group<S> {
             self.poll_rebalance(&mut wake, effects);
         }
         self.poll_topics(&mut wake, effects);
+        self.poll_modes(&mut wake, effects);
         self.poll_start(&mut wake, effects);
         self.poll_slots(now, effects);
         // An unlock that overtook its lock would keep other members' starts waiting.
@@ -523,8 +544,9 @@ impl<S: Storage> Group<S> {
         )
     }
 
+    /// Whether it is the group's retry topic, or a POP retry topic that the user did not ask for.
     fn is_retry(&self, topic: &Topic<S>) -> bool {
-        *topic.name() == *self.identity.retry_topic
+        *topic.name() == *self.identity.retry_topic || is_leftover(&self.modes, topic.name())
     }
 
     fn subscribed_topics(&self) -> impl Iterator<Item = &Topic<S>> {
@@ -549,6 +571,7 @@ impl<S: Storage> Group<S> {
         visit(&mut self.checker.exchange);
         visit(&mut self.starter.exchange);
         visit(&mut self.comparison.exchange);
+        (self.modes.iter_mut()).for_each(|modes| visit(&mut modes.exchange));
         self.acting.exchanges().for_each(&mut *visit);
         for broker in self.brokers.iter_mut() {
             broker
@@ -632,6 +655,11 @@ impl<S: Storage> Group<S> {
             self.comparison.answered(now);
             return is_success
                 .then(|| Content::Subscriptions(Default::default(), Default::default()));
+        } else if self.awaits_mode(opaque) {
+            if is_success && self.modes.iter().any(Modes::needs_body) {
+                return Some(Content::Mode(Default::default()));
+            }
+            self.mode_answered(now, header.map(Reply::from_header).as_ref(), None, effects);
         } else if self.checker.exchange.awaits(opaque) {
             if is_success && self.checker.needs_body() {
                 return Some(Content::Facts(Default::default()));
@@ -651,6 +679,11 @@ impl<S: Storage> Group<S> {
             let reply = header.filter(|_| !is_hearsay).map(Reply::from_header);
             self.start_answered(now, reply.as_ref(), None, effects);
         } else {
+            if let (Some(modes), Some(header), Peer::Broker(broker, _)) =
+                (self.modes.first_mut(), header, peer)
+            {
+                modes.note_release(broker, &Reply::from_header(header));
+            }
             let is_leaving = self.phase == Phase::Unregistering;
             let change = self
                 .brokers
@@ -688,7 +721,9 @@ impl<S: Storage> Group<S> {
         let patience = if has_answer && self.subscribed_topics().any(|topic| !topic.start.is_safe())
         {
             self.settings.start_patience_ms().max(START_LIMIT_MS)
-        } else if self.subscribed_topics().all(Topic::is_settled) {
+        } else if self.subscribed_topics().all(Topic::is_settled)
+            && !self.modes.iter().any(Modes::holds_start)
+        {
             0
         } else if !has_answer && self.lookup.is_cut_off() {
             START_BOUND_MS
@@ -723,7 +758,8 @@ impl<S: Storage> Group<S> {
 
     /// Enters a topic in its former place, or in that of one whose queues are all forgotten.
     fn add_topic(&mut self, subscription: Subscription<'_>) -> Result<(), Full> {
-        let is_retry = *subscription.topic == *self.identity.retry_topic;
+        let is_retry = *subscription.topic == *self.identity.retry_topic
+            || is_leftover(&self.modes, subscription.topic);
         let start = match self.settings.start_from {
             StartFrom::Last if !is_retry => StartAtEnd::new(),
             _ => StartAtEnd::default(),
@@ -766,6 +802,7 @@ impl<S: Storage> Group<S> {
         self.lookup.forget(topic);
         self.checker.forget(topic);
         self.starter.forget(topic);
+        self.modes.iter_mut().for_each(|modes| modes.forget(topic));
     }
 
     fn poll_routes(&mut self, wake: &mut Wake, effects: &mut impl Effects) {
@@ -865,7 +902,10 @@ impl<S: Storage> Group<S> {
             (_, RouteState::Vanished) if is_news => {
                 self.slots.notify(index, Notice::RouteGap, effects)
             }
-            _ if is_news && *topic != *self.identity.retry_topic => {
+            _ if is_news
+                && *topic != *self.identity.retry_topic
+                && !is_leftover(&self.modes, topic) =>
+            {
                 effects.report(Event::TopicMissing { topic })
             }
             _ => {}
@@ -1141,6 +1181,114 @@ impl<S: Storage> Group<S> {
         }
     }
 
+    fn awaits_mode(&self, opaque: i32) -> bool {
+        self.modes.iter().any(|modes| modes.exchange.awaits(opaque))
+    }
+
+    fn poll_modes(&mut self, wake: &mut Wake, effects: &mut impl Effects) {
+        let is_leaving = self.is_leaving();
+        let Some(modes) = self.modes.first_mut().filter(|_| !is_leaving) else {
+            return;
+        };
+        let caller = caller!(self, wake.now, effects);
+        modes.decide(
+            caller,
+            (&mut self.topics, &self.brokers),
+            &mut self.slots,
+            wake,
+        );
+        modes.ask(caller, (&self.topics, &self.brokers), wake);
+        if self.end_drains() | self.begin_drains() {
+            wake.at(wake.now);
+        }
+    }
+
+    /// Takes the answer, and asks the next question that is due. See [`Pace`].
+    fn mode_answered(
+        &mut self,
+        now: Millis,
+        reply: Option<&Reply>,
+        is_pop: Option<bool>,
+        effects: &mut impl Effects,
+    ) {
+        if let Some(modes) = self.modes.first_mut() {
+            let (caller, known) = (caller!(self, now, effects), (&*self.topics, &self.brokers));
+            modes.answered(caller, known, reply, is_pop);
+            if self.phase == Phase::Running
+                && reply.is_some()
+                && modes.ask(caller, known, &mut Wake::new(now))
+            {
+                self.pace.note_chained();
+            }
+        }
+    }
+
+    /// Ends the subscriptions to POP retry topics that are no longer to be pulled. Returns whether any
+    /// changed.
+    fn end_drains(&mut self) -> bool {
+        let mut has_changed = false;
+        let count = self
+            .modes
+            .first()
+            .map_or(0, |modes| modes.leftovers.0.len());
+        for index in (0..count).rev() {
+            let modes = &mut self.modes[0];
+            let (origin, mark) = (
+                modes.leftovers.0[index].origin,
+                modes.leftovers.0[index].mark,
+            );
+            let wanted = modes.wanted_drain(origin, mark);
+            let drain = &mut modes.leftovers.0[index];
+            if wanted == Some(drain.is_neglected) {
+                continue;
+            } else if let Some(is_neglected) = wanted {
+                drain.is_neglected = is_neglected;
+                self.rebalance_all();
+            } else {
+                let name = modes.leftovers.0.remove(index).name;
+                self.unsubscribe(&name);
+            }
+            has_changed = true;
+        }
+        has_changed
+    }
+
+    /// Subscribes to those that are. Returns whether there were any.
+    fn begin_drains(&mut self) -> bool {
+        let mut has_changed = false;
+        for origin in 0..self.topics.len() as u16 {
+            for mark in Mark::RETRIES {
+                has_changed |= self.begin_drain(origin, mark).is_some();
+            }
+        }
+        has_changed
+    }
+
+    fn begin_drain(&mut self, origin: u16, mark: Mark) -> Option<()> {
+        let is_neglected = self.modes.first()?.wanted_drain(origin, mark)?;
+        let subscription = self.subscription(origin)?;
+        let name =
+            S::Name::try_concat(&mark.topic(&self.identity.group, subscription.topic)).ok()?;
+        let version = subscription.version;
+        if self.subscribed(&name).is_some() || self.topics.len() >= MAX_TOPICS {
+            return None;
+        }
+        let drain = Drain {
+            name: name.clone(),
+            origin,
+            mark,
+            is_neglected,
+        };
+        self.modes.first_mut()?.leftovers.0.try_push(drain).ok()?;
+        let subscription = Subscription {
+            topic: &name,
+            expression: "*",
+            sql: false,
+            version,
+        };
+        self.put_topic(subscription).ok()
+    }
+
     fn rebalance_all(&mut self) {
         self.topics.iter_mut().for_each(Topic::request_rebalance);
         self.member_query.outdate();
@@ -1209,13 +1357,16 @@ impl<S: Storage> Group<S> {
         }
         for (index, topic) in (0..).zip(self.topics.iter_mut()) {
             if topic.awaits_rebalance() && topic.route.on(lister).is_some() {
+                let modes = self.modes.first();
+                let sharers = modes.and_then(|it| it.leftovers.sharers(topic.name(), members));
                 let others = share::take(
                     (index, topic),
-                    (&self.identity, members),
+                    (&self.identity, sharers.as_deref().unwrap_or(members)),
                     &self.brokers,
                     &mut self.slots,
                     effects,
                 );
+                modes.inspect(|it| it.extend_share((index, topic), &mut self.slots));
                 topic.rebalanced(others, self.member_query.is_outdated());
             }
         }
@@ -1256,7 +1407,8 @@ impl<S: Storage> Group<S> {
                 is_new_to_slot,
                 start_time_ms: match self.settings.start_from {
                     StartFrom::Timestamp(time_ms)
-                        if *topic.name() != *self.identity.retry_topic =>
+                        if *topic.name() != *self.identity.retry_topic
+                            && !is_leftover(&self.modes, topic.name()) =>
                     {
                         Some(time_ms)
                     }
@@ -1268,12 +1420,22 @@ impl<S: Storage> Group<S> {
                 },
                 others: topic.others()?,
             };
-            effects.assign(
-                &assignment,
-                topic.subscription(),
-                topic.route.broker_name(&self.brokers, broker)?,
-            );
+            let name = topic.route.broker_name(&self.brokers, broker)?;
+            match self.modes.first() {
+                Some(modes) => effects.assign_as(
+                    modes.role(key, topic, now)?,
+                    &assignment,
+                    topic.subscription(),
+                    name,
+                ),
+                None => effects.assign(&assignment, topic.subscription(), name),
+            }
             Some(())
         });
     }
+}
+
+/// Whether `topic` is a POP retry topic to which the machine has subscribed by itself.
+fn is_leftover<S: Storage>(modes: &[Modes<S>], topic: &str) -> bool {
+    modes.iter().any(|modes| modes.leftovers.drains(topic))
 }

@@ -184,6 +184,16 @@ impl<S: Storage> Slots<S> {
         Ok(())
     }
 
+    /// Adds a queue to a share that has been ended.
+    pub(super) fn want(&mut self, key: QueueKey) {
+        if self.add_to_share(key).is_ok()
+            && let Ok(index) = self.find(key)
+        {
+            let entry = &mut self.entries[index];
+            (entry.is_wanted, entry.is_in_share, self.has_work) = (true, false, true);
+        }
+    }
+
     pub(super) fn end_share(&mut self, topic: u16) {
         self.of_topic(topic)
             .for_each(|entry| entry.is_wanted = core::mem::take(&mut entry.is_in_share));

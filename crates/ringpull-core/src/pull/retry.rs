@@ -15,6 +15,7 @@ use super::agenda::{Agenda, Timed};
 use super::caller::{Caller, Server, code_of};
 use super::effects::{Context, Effects, Event, Operation, Uncopied};
 use crate::call::{Call, MASTER, Millis, Unsent, Wake};
+pub use crate::disposition::Disposition;
 use crate::storage::List;
 use crate::tables::Storage;
 use crate::wire::code::response;
@@ -27,27 +28,6 @@ const MAX_COPIES_IN_FLIGHT: usize = 32;
 const BUSY_PAUSE_MS: Millis = 5;
 /// A large copy has the time that it needs at this rate, on top of the time-out: 32 KB/s.
 const SLOWEST_BYTES_PER_MS: u32 = 32;
-/// A broker's default delay levels, which retries in place use too.
-const LEVEL_SECONDS: [u16; 18] = [
-    1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200,
-];
-/// A broker delays the first retry by this level, and each later one by the next.
-const FIRST_LEVEL: i32 = 3;
-/// A postponed message comes back after 10 s, by default.
-const POSTPONED_LEVEL: i32 = 3;
-
-/// What a handler wants for a message that it did not finish.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Disposition {
-    /// Another attempt, at a delay level, or at the default for 0.
-    Retry(u8),
-    /// No other attempt.
-    DeadLetter,
-    /// It was not attempted, so nothing is counted and nothing is sent.
-    Release,
-    /// It is paused and in the way of others, so it goes through the retry topic with nothing counted.
-    Postpone,
-}
 
 /// A message that a handler did not finish.
 #[derive(Clone, Copy, Debug)]
@@ -76,12 +56,7 @@ impl Failure {
 
     /// The delay level of its next attempt. A dead letter has none.
     fn level(&self) -> Option<i32> {
-        match self.disposition {
-            Disposition::Retry(0) => Some(self.reconsume_times.max(0).saturating_add(FIRST_LEVEL)),
-            Disposition::Retry(level) => Some(level.into()),
-            Disposition::Postpone if HAS_OS => Some(POSTPONED_LEVEL),
-            _ => None,
-        }
+        self.disposition.level(self.reconsume_times)
     }
 
     /// Firmware postpones nothing, and links no code for it.
@@ -91,9 +66,7 @@ impl Failure {
     }
 
     fn delay_ms(&self) -> Millis {
-        let index = self.level().unwrap_or(1).min(LEVEL_SECONDS.len() as i32) - 1;
-        let seconds = LEVEL_SECONDS.get(index as usize);
-        seconds.map_or(0, |&seconds| Millis::from(seconds) * 1000)
+        self.disposition.delay_ms(self.reconsume_times).into()
     }
 }
 

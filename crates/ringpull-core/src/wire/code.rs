@@ -58,6 +58,18 @@ pub mod request {
     pub const SEND_BATCH: i32 = 320;
     /// Read a topic's settings on one broker.
     pub const TOPIC_CONFIG: i32 = 351;
+    /// Ask for a member's queues, and whether they are pulled or popped.
+    pub const QUERY_ASSIGNMENT: i32 = 400;
+    /// Take messages, which the broker then hides for a time.
+    pub const POP: i32 = 200_050;
+    /// Acknowledge one popped message.
+    pub const ACK: i32 = 200_051;
+    /// Hide a popped message for another time.
+    pub const CHANGE_INVISIBLE_TIME: i32 = 200_053;
+    /// Wait until there is a message to pop.
+    pub const NOTIFICATION: i32 = 200_054;
+    /// Acknowledge many popped messages.
+    pub const BATCH_ACK: i32 = 200_151;
 }
 
 /// How a request ended.
@@ -108,6 +120,12 @@ pub mod response {
     pub const INVALID_PARAMETER: i32 = 29;
     /// The group has no members.
     pub const CONSUMER_NOT_ONLINE: i32 = 206;
+    /// An acknowledgement names no message that the queue has.
+    pub const NO_MESSAGE: i32 = 208;
+    /// The broker holds too many pops.
+    pub const POLLING_FULL: i32 = 209;
+    /// A pop took nothing.
+    pub const POLLING_TIMEOUT: i32 = 210;
     /// Another broker leads that queue of a static topic.
     pub const NOT_LEADER: i32 = 501;
     /// The server is shutting down and did not run the request.

@@ -34,6 +34,7 @@ pub(crate) mod json;
 pub(crate) mod logical;
 pub(crate) mod operator;
 pub(crate) mod plain;
+pub(crate) mod pop;
 pub(crate) mod prefix;
 mod properties;
 pub mod property;

@@ -31,6 +31,8 @@ pub struct QueueReport<'a> {
 /// Why a queue does not move. Text is empty where there is nothing to say.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Reasons<'a> {
+    /// Whether the queue is popped, so that other members read it too.
+    pub is_popped: bool,
     /// The stall's name.
     pub stall: &'a str,
     /// The same in words.
@@ -138,6 +140,9 @@ impl Reasons<'_> {
         json.member("stall", self.stall)
             .member("stallText", self.stall_text)
             .member("fault", self.fault);
+        if self.is_popped {
+            json.key("popped").bool(true);
+        }
         if let Some((offset, for_ms)) = self.blocked_at {
             json.key("blockedAt").number(signed(offset));
             json.key("blockedMillis").number(signed(for_ms));

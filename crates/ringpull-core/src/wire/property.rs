@@ -17,6 +17,10 @@ pub const ORIGIN_MESSAGE_ID: &str = "ORIGIN_MESSAGE_ID";
 /// On a dead letter that a broker would not store whole: where the original lies, as its topic,
 /// broker, queue id and offset, with a space between them.
 pub const ORIGIN: &str = "RINGPULL_ORIGIN";
+/// On a message in a POP retry topic: when it was first popped.
+pub const FIRST_POP_TIME: &str = "1ST_POP_TIME";
+/// On the same: the group for which it was put there.
+pub const ORIGIN_GROUP: &str = "ORIGIN_GROUP";
 /// The topic that a delayed message was bound for.
 pub const REAL_TOPIC: &str = "REAL_TOPIC";
 /// Marks a transactional message.

@@ -1,5 +1,6 @@
 //! The requests that a client sends, and their header fields.
 
+use super::pop::PopRequest;
 use super::{
     ConsumeFrom, Error, Format, FrameWriter, HAS_OS, Head, Locks, Properties, RetryCopy, Signer,
     Subscription, Subscriptions, code::request as code, frame_writer::sign_frame, json::Writer,
@@ -125,6 +126,8 @@ pub enum Request<'a> {
         max_reconsume_times: i32,
     },
     RetryCopy(&'a RetryCopy<'a>),
+    /// Firmware never pops, and links none of these.
+    Pop(&'a PopRequest<'a>),
     /// A pull that reads nothing, and is refused if the group may not read the topic.
     ///
     /// A broker applies its bans only to pulls that carry no filter. This one names a version that no
@@ -204,7 +207,8 @@ impl<'a> Request<'a> {
             Self::MinOffset { .. } => code::MIN_OFFSET,
             Self::SearchOffset { .. } => code::SEARCH_OFFSET,
             Self::SendBack { .. } => code::SEND_BACK,
-            Self::Lock(_) => code::LOCK,
+            Self::Pop(request) if HAS_OS => request.code(),
+            Self::Lock(_) | Self::Pop(_) => code::LOCK,
             Self::Unlock(_) => code::UNLOCK,
             Self::Send { batch: true, .. } => code::SEND_BATCH,
             Self::Send { .. } | Self::RetryCopy(_) => code::SEND,
@@ -214,10 +218,15 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// Appends the request as one frame with a binary header, or leaves `out` as it was.
+    /// Appends the request as one frame, or leaves `out` as it was.
     pub fn encode(&self, envelope: Envelope<'_>, out: &mut impl List<u8>) -> Result<(), Error> {
         let code = self.code();
-        let head = Head::request(Format::Binary, code, envelope.opaque);
+        // The binary header has 16 bits for the code, which is too few for most of POP's.
+        let format = match HAS_OS && code > i16::MAX.into() {
+            true => Format::Json,
+            false => Format::Binary,
+        };
+        let head = Head::request(format, code, envelope.opaque);
         let mut frame = FrameWriter::new(out, head.oneway(envelope.oneway));
         self.write_fields(&mut frame);
         let is_send = matches!(code, code::SEND | code::SEND_BATCH);
@@ -230,6 +239,7 @@ impl<'a> Request<'a> {
     fn write_body(&self, out: &mut impl List<u8>) -> Result<(), Error> {
         match self {
             Self::Send { body, .. } if HAS_OS => return Ok(out.try_extend(body)?),
+            Self::Pop(request) if HAS_OS => return request.write_body(out),
             Self::RetryCopy(copy) => return copy.write_body(out),
             _ => {}
         }
@@ -305,7 +315,12 @@ impl<'a> Request<'a> {
             Self::Send { .. } | Self::ConsumeStats { .. } | Self::CreateTopic { .. } if !HAS_OS => {
                 frame
             }
+            Self::Pop(request) if HAS_OS => {
+                request.write_fields(frame);
+                frame
+            }
             Self::ClusterInfo
+            | Self::Pop(_)
             | Self::Heartbeat { .. }
             | Self::CheckFilter { .. }
             | Self::Lock(_)

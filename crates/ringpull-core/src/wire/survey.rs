@@ -16,12 +16,15 @@ pub struct Surveyed {
     pub end: Option<u64>,
     /// The group's offset. A broker also gives 0 if it has none.
     pub stored: Option<u64>,
+    /// Where the group's last pull or pop ended, if that is past its offset. 4.9 does not say.
+    pub pulled: Option<u64>,
 }
 
 #[derive(Clone, Copy)]
 enum Field {
     End,
     Stored,
+    Pulled,
 }
 
 /// Passes each queue of a whole body to `on`.
@@ -37,10 +40,12 @@ pub fn read_survey(mut body: &[u8], mut on: impl FnMut(Surveyed)) -> Result<(), 
             ([Offsets, Other, _], Key(key)) => {
                 field = (key.is("brokerOffset").then_some(Field::End))
                     .or(key.is("consumerOffset").then_some(Field::Stored))
+                    .or(key.is("pullOffset").then_some(Field::Pulled))
             }
             ([Offsets, Other, _], Value(offset)) => match field {
                 Some(Field::End) => queue.end = offset.required_number().ok(),
                 Some(Field::Stored) => queue.stored = offset.required_number().ok(),
+                Some(Field::Pulled) => queue.pulled = offset.required_number().ok(),
                 None => {}
             },
             ([Offsets | Locked, _], End) => on(Surveyed {

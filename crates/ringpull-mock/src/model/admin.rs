@@ -162,6 +162,13 @@ impl Model {
         stores.try_for_each(|store| store.set_readable(group, topic, is_readable))
     }
 
+    /// Sets `group` to POP on `topic`, or to pull, on every broker.
+    pub fn set_pop(&mut self, group: &str, topic: &str, is_pop: bool) {
+        for replica in self.servers.iter_mut().filter_map(|it| it.replica.as_mut()) {
+            (replica.pops.modes).insert((group.to_owned(), topic.to_owned()), is_pop);
+        }
+    }
+
     /// Stores `message` in the next of the topic's queues, and returns the queue and the offset.
     pub fn publish(
         &mut self,

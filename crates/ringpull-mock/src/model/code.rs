@@ -31,5 +31,9 @@ pub const READERS_OF_TOPIC: i32 = 300;
 pub const SYSTEM_TOPICS: i32 = 305;
 /// A request for a group's settings. 5.x only.
 pub const GROUP_CONFIG: i32 = 352;
+/// An operator's request to set a group to POP or to pull. 5.x only.
+pub const SET_MODE: i32 = 401;
+/// An operator's request for every mode that was set. 5.x only.
+pub const ALL_MODES: i32 = 402;
 /// An operator's request to forbid a group to read a topic, or to allow it. 5.x only.
 pub const FORBID_GROUP: i32 = 353;

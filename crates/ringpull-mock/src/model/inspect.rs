@@ -121,6 +121,12 @@ impl Model {
         queue.get(offset).map(|entry| &entry.record[..])
     }
 
+    /// How many messages `group` has popped that are neither acknowledged nor back in a retry topic.
+    pub fn hidden_messages(&self, group: &str) -> usize {
+        let replicas = self.servers().filter_map(|server| self.replica(server));
+        replicas.map(|it| it.pops.hidden.count(group)).sum()
+    }
+
     fn replica(&self, server: ServerId) -> Option<&Replica> {
         self.servers.get(server.0)?.replica.as_ref()
     }

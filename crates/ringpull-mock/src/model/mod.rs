@@ -24,7 +24,7 @@ pub use config::{CleanupPolicy, GroupConfig, QueueType, TopicConfig};
 pub use frame::Frame;
 use network::Network;
 pub use network::{ConnectionId, Output};
-pub use settings::{Release, Settings};
+pub use settings::{PopService, Release, Settings};
 use store::Store;
 
 use crate::Refusal;
@@ -207,7 +207,10 @@ impl Model {
 
     /// Wakes the pulls that new messages answer, then enforces retention.
     fn settle(&mut self, now_ms: u64) {
-        self.each_broker(now_ms, |broker| broker.wake_pulls());
+        self.each_broker(now_ms, |broker| {
+            broker.wake_pulls();
+            broker.wake_pops();
+        });
         for store in self.stores.values_mut() {
             store.grown.clear();
             store.retain(self.settings.retention_bytes);

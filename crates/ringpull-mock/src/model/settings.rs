@@ -19,6 +19,25 @@ impl Release {
     }
 }
 
+/// Which of its two implementations of POP a broker runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PopService {
+    /// The default. It pops from the stored offset, and stores the end of each pop.
+    Classic,
+    /// It pops from where the last pull or pop ended, and stores the start of each pop.
+    Kv,
+}
+
+impl PopService {
+    /// How long after its invisible time a message is back.
+    pub(super) fn return_lag_ms(self) -> u64 {
+        match self {
+            Self::Classic => 2000,
+            Self::Kv => 100,
+        }
+    }
+}
+
 /// Shared by every server. The defaults are those of RocketMQ 5.5.0 unless a field says otherwise.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -68,6 +87,10 @@ pub struct Settings {
     /// Refuse sends and send-backs, as with a full disk. Delayed messages wait meanwhile, and a
     /// test can still publish.
     pub refuse_stores: bool,
+    /// Whose rules hold for POP.
+    pub pop_service: PopService,
+    /// Take acknowledgements in batches, which early 5.x releases do not.
+    pub batch_acks: bool,
     /// Refuse commits. Those that ride on a pull are dropped.
     pub refuse_commits: bool,
 }
@@ -97,6 +120,8 @@ impl Default for Settings {
             slave_lag_ms: 0,
             server_side_reset: true,
             refuse_stores: false,
+            pop_service: PopService::Classic,
+            batch_acks: true,
             refuse_commits: false,
         }
     }

@@ -20,3 +20,5 @@ pub(super) const RESET: i32 = 222;
 pub(super) const READERS_OF_TOPIC: i32 = 300;
 /// List the topics that the broker made for itself.
 pub(super) const SYSTEM_TOPICS: i32 = 305;
+/// List the modes that groups were set to.
+pub(super) const ALL_MODES: i32 = 402;

@@ -48,6 +48,8 @@ pub struct MemberReport {
     pub subscriptions: BTreeSet<Subscription>,
     /// The queues that it reads.
     pub queues: BTreeMap<Queue, QueueReport>,
+    /// The topics and brokers on which a Java member pops from all queues.
+    pub pops_all: BTreeSet<(String, String)>,
 }
 
 /// What a member says of one of its queues.
@@ -55,6 +57,8 @@ pub struct MemberReport {
 pub struct QueueReport {
     /// Whether it holds the broker's lock, as an orderly member does.
     pub is_locked: bool,
+    /// Whether it pops the queue, which other members then may too.
+    pub is_popped: bool,
     /// Whether it is a ringpull member. Others leave the rest empty.
     pub gives_reasons: bool,
     /// Why it fetches nothing: the name of a [`Stall`](ringpull_core::Stall), and its words.
@@ -98,9 +102,33 @@ impl MemberReport {
         let held = items(&json["mqTable"]).filter(|pair| pair[1]["droped"] != true);
         let read =
             |pair: &Value| Some((Queue::read(access, &pair[0])?, QueueReport::read(&pair[1])));
+        // Java lists what it pops apart, with the id -1 for all of a broker's queues.
+        let popped = || items(&json["mqPopTable"]).filter(|pair| pair[1]["droped"] != true);
+        let one = |(queue, report)| {
+            (
+                queue,
+                QueueReport {
+                    is_popped: true,
+                    ..report
+                },
+            )
+        };
+        let all = popped()
+            .map(|pair| &pair[0])
+            .filter(|it| it["queueId"] == -1);
+        let names = |it: &Value| {
+            (
+                access.bare(text(&it["topic"])).to_owned(),
+                text(&it["brokerName"]).to_owned(),
+            )
+        };
         Self {
             subscriptions: (subscriptions.map(|it| Subscription::read(access, it))).collect(),
-            queues: held.filter_map(read).collect(),
+            queues: (held
+                .filter_map(read)
+                .chain(popped().filter_map(read).map(one)))
+            .collect(),
+            pops_all: all.map(names).collect(),
         }
     }
 }
@@ -111,6 +139,7 @@ impl QueueReport {
         let said = |key| Some(text(&reasons[key]).to_owned()).filter(|it| !it.is_empty());
         Self {
             is_locked: entry["locked"] == true,
+            is_popped: reasons["popped"] == true,
             gives_reasons: reasons.is_object(),
             stall: said("stall").zip(said("stallText")),
             fault: said("fault"),

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::time::Duration;
 
+use ringpull_core::unstable::name::RETRY_PREFIX;
 use ringpull_core::unstable::wire::code::{request, response};
 use ringpull_core::unstable::wire::{self, Record, Records, Request};
 use serde_json::Value;
@@ -144,10 +145,39 @@ impl Admin {
 
     /// The value of one of the broker's switches, if it has that one.
     pub fn switch(&mut self, broker: &Endpoint, name: &str) -> Result<Option<bool>> {
+        Ok(self.setting(broker, name)?.and_then(|it| it.parse().ok()))
+    }
+
+    fn setting(&mut self, broker: &Endpoint, name: &str) -> Result<Option<String>> {
         let answer = self.call_raw(broker, code::BROKER_CONFIG, &[])?.success()?;
         let settings = String::from_utf8_lossy(&answer.body);
         let mut pairs = settings.lines().filter_map(|line| line.split_once('='));
-        Ok((pairs.find(|(key, _)| *key == name)).and_then(|(_, value)| value.parse().ok()))
+        Ok((pairs.find(|(key, _)| *key == name)).map(|(_, value)| value.to_owned()))
+    }
+
+    /// Those of `topics` on which the broker has `group` set to POP. `None` if it has no POP, as 4.9 and
+    /// a proxy do not.
+    pub fn popped_topics<'a>(
+        &mut self,
+        broker: &Endpoint,
+        group: &str,
+        topics: &[&'a str],
+    ) -> Result<Option<Vec<&'a str>>> {
+        if broker.is_proxy() {
+            return Ok(None);
+        }
+        let answer = self.call_raw(broker, code::ALL_MODES, &[])?;
+        if answer.reply.code == response::UNSUPPORTED {
+            return Ok(None);
+        }
+        let (json, group) = (json_of(answer)?, self.access.group(group)?);
+        let default = self.setting(broker, "defaultMessageRequestMode")?;
+        let is_popped = |topic: &&str| {
+            let name = self.access.topic(topic).unwrap_or_default();
+            let set = json["messageRequestModeMap"][&name][&group]["mode"].as_str();
+            !name.starts_with(RETRY_PREFIX) && set.or(default.as_deref()) == Some("POP")
+        };
+        Ok(Some(topics.iter().copied().filter(is_popped).collect()))
     }
 
     /// Whether the broker that has this queue is older than 5.0.

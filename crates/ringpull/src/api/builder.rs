@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ringpull_core::allocation::Strategy;
-use ringpull_core::{Order, StartFrom, Undeliverable};
+use ringpull_core::{Mode, Order, StartFrom, Undeliverable};
 
 use super::consumer::Consumer;
 use super::stream::Messages;
@@ -86,6 +86,20 @@ impl Builder {
     /// Where a group that is new to a topic begins. The default is [`StartFrom::Last`].
     pub fn start_from(mut self, start: StartFrom) -> Self {
         self.options.machine.start_from = start;
+        self
+    }
+
+    /// Whether to pull or to pop. The default, [`Mode::Broker`], follows what the broker holds for the
+    /// group and each topic. Orderly, per-key and broadcasting members always pull.
+    pub fn mode(mut self, mode: Mode) -> Self {
+        self.options.mode = mode;
+        self
+    }
+
+    /// How long a broker hides a popped message, from 1 s to 12 h; 30 s by default. It is renewed while
+    /// a worker or a ticket has the message, so this is how long one waits after a crash.
+    pub fn invisible_time(mut self, time: Duration) -> Self {
+        self.options.invisible_time = Some(time);
         self
     }
 

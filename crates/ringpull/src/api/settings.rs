@@ -16,7 +16,7 @@ use crate::api::consumer::Consumer;
 use crate::base::config::Driver;
 use crate::transport::credentials::Credentials;
 use ringpull_core::allocation::{Average, Circle, ConsistentHash};
-use ringpull_core::{Order, StartFrom, Undeliverable};
+use ringpull_core::{Mode, Order, StartFrom, Undeliverable};
 
 /// Loads settings in any format that describes itself. `docs/services.md` lists the keys.
 ///
@@ -54,6 +54,8 @@ struct Settings {
     subscribe: Vec<Topic>,
     start_from: Option<Start>,
     order: Option<OrderName>,
+    mode: Option<ModeName>,
+    invisible_time: Option<Time>,
     strategy: Option<StrategyName>,
     #[serde(default)]
     broadcast: bool,
@@ -141,6 +143,7 @@ macro_rules! names {
 }
 
 names!(OrderName for Order: Concurrent, Serial, Orderly, PerKey);
+names!(ModeName for Mode: Broker, Pull, Pop);
 names!(DriverName for Driver: Auto, IoUring, Epoll);
 names!(PolicyName for Undeliverable: DeadLetter, Stop, Skip);
 
@@ -226,9 +229,9 @@ impl Settings {
         set!(std::convert::identity => name_server_url, namespace_v2);
         set!(std::convert::identity => cores, pin, workers, pull_batch, max_buffered, max_span, max_retries);
         set!(std::convert::identity => concurrency, fenced_handover, retry_start, trace);
-        set!(Into::into => order, driver, undeliverable, credentials);
+        set!(Into::into => order, mode, driver, undeliverable, credentials);
         set!(|it: Time| it.0 => spin, suspend, consume_timeout, commit_interval, drain_timeout);
-        set!(|it: Time| it.0 => lock_renewal, request_timeout);
+        set!(|it: Time| it.0 => lock_renewal, request_timeout, invisible_time);
         set!(|it: Size| it.0 => memory_budget, max_message_size);
         set!(|it: Start| it.0 => start_from);
         #[cfg(feature = "metrics")]

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ringpull_core::Mode;
 use ringpull_core::unstable::{Identity, Settings};
 
 use super::subscription::Subscription;
@@ -41,6 +42,9 @@ pub(crate) struct Config {
     pub(crate) memory_budget: usize,
     pub(crate) max_message_size: usize,
     pub(crate) consume_timeout: Duration,
+    pub(crate) mode: Mode,
+    /// How long a broker hides a popped message.
+    pub(crate) invisible_ms: u32,
     pub(crate) retries_start: bool,
     pub(crate) traces: bool,
 }

@@ -16,10 +16,22 @@ struct Names {
     id: u32,
     topic: Box<str>,
     namespace: Box<str>,
+    /// For a POP retry topic of the group: the topic whose messages it holds, with its namespace.
+    origin: Option<Box<str>>,
 }
 
 impl MessageQueue {
     pub(crate) fn new(namespace: &str, wire_topic: &str, broker: &str, id: u32) -> Self {
+        Self::with_origin(namespace, wire_topic, broker, id, None)
+    }
+
+    pub(crate) fn with_origin(
+        namespace: &str,
+        wire_topic: &str,
+        broker: &str,
+        id: u32,
+        origin: Option<&str>,
+    ) -> Self {
         let (topic, namespace) = (
             without_namespace(namespace, wire_topic).into(),
             namespace.into(),
@@ -30,6 +42,7 @@ impl MessageQueue {
             id,
             topic,
             namespace,
+            origin: origin.map(Into::into),
         }))
     }
 
@@ -46,6 +59,11 @@ impl MessageQueue {
     /// The queue's number on that broker.
     pub fn id(&self) -> u32 {
         self.0.id
+    }
+
+    /// The topic whose messages it holds, with its namespace, if it is in a POP retry topic of the group.
+    pub(crate) fn origin(&self) -> Option<&str> {
+        self.0.origin.as_deref()
     }
 
     pub(crate) fn namespace(&self) -> &str {

@@ -4,9 +4,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use ringpull_core::allocation::{AllocationError, Share, Strategy};
-use ringpull_core::unstable::group::{Effects, Event, Peer};
+use ringpull_core::unstable::group::{Effects, Event, ModeEvent, Peer};
+use ringpull_core::unstable::wire::pop::Mark;
 use ringpull_core::unstable::wire::{Request, Subscription};
-use ringpull_core::unstable::{Assignment, Destination, Millis, Notice, Unsent};
+use ringpull_core::unstable::{
+    Assignment, Destination, Millis, Notice, POP_RETRY_ID, Role, Unsent,
+};
 
 use super::links::Links;
 use super::placement::Placement;
@@ -101,9 +104,26 @@ impl Effects for GroupEffects {
     }
 
     fn assign(&mut self, assignment: &Assignment, subscription: Subscription<'_>, broker: &str) {
+        self.assign_as(Role::Pull, assignment, subscription, broker);
+    }
+
+    fn assign_as(
+        &mut self,
+        role: Role,
+        assignment: &Assignment,
+        subscription: Subscription<'_>,
+        broker: &str,
+    ) {
+        let (namespace, group) = (&self.config.namespace, &self.config.identity.group);
         let (topic, id) = (subscription.topic, assignment.key.id);
-        let queue = MessageQueue::new(&self.config.namespace, topic, broker, id);
-        (self.placement).assign(assignment, subscription, queue, self.now);
+        let queue = if id == POP_RETRY_ID {
+            let retries = Mark::Retry.topic(group, topic).concat();
+            MessageQueue::with_origin(namespace, &retries, broker, 0, Some(topic))
+        } else {
+            let origin = Mark::origin(group, topic).filter(|_| role == Role::PullLeftovers);
+            MessageQueue::with_origin(namespace, topic, broker, id, origin)
+        };
+        (self.placement).assign((assignment, role), subscription, queue, self.now);
     }
 
     fn revoke(&mut self, slot: u16) {
@@ -120,6 +140,10 @@ impl Effects for GroupEffects {
 
     fn notify(&mut self, slot: u16, notice: Notice) {
         self.placement.tell(slot, LoopCommand::Notify(slot, notice));
+    }
+
+    fn report_mode(&mut self, topic: &str, broker: &str, event: ModeEvent) {
+        self.reporter.report_mode(topic, broker, event);
     }
 
     fn report(&mut self, event: Event<'_>) {

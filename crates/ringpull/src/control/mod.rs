@@ -61,6 +61,7 @@ impl Control {
         let config = &effects.config;
         let name_servers = config.name_servers.len() as u8;
         let mut group = Group::new(config.machine, config.identity.clone(), name_servers, 0);
+        group.set_mode(config.mode);
         for subscription in &config.subscriptions {
             let added = group.subscribe(subscription.made_at(epoch_ms));
             debug_assert!(added.is_ok(), "their number has been checked");

@@ -214,6 +214,7 @@ impl Operators {
             pulled_at: epoch_ms(snapshot.counts.pulled_at),
             consumed_at: epoch_ms(snapshot.counts.consumed_at),
             reasons: Reasons {
+                is_popped: snapshot.is_popped,
                 stall: &state.stall,
                 stall_text: &state.stall_text,
                 fault: &state.fault,

@@ -5,11 +5,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use ringpull_core::unstable::wire::Subscription;
-use ringpull_core::unstable::{Assignment, Millis};
+use ringpull_core::unstable::{Assignment, Millis, Role};
 
 use crate::base::queue::MessageQueue;
 use crate::base::seek::SeekError;
-use crate::mail::{LoopCommand, Mail, QueueSpec, SeekRequest};
+use crate::mail::{LoopCommand, Mail, PopSpec, QueueSpec, SeekRequest};
 use crate::memory::budget::Budget;
 use crate::observe::registry::Registry;
 
@@ -39,6 +39,8 @@ pub(crate) struct Placement {
     loads: Vec<usize>,
     /// The slots whose queues the user knows to be on their way out.
     leaving: BTreeSet<u16>,
+    /// The slots that were last popped. What a queue machine remembers of them is out of date.
+    popped: BTreeSet<u16>,
 }
 
 impl Placement {
@@ -56,20 +58,29 @@ impl Placement {
             listener,
             loop_of: BTreeMap::new(),
             leaving: BTreeSet::new(),
+            popped: BTreeSet::new(),
         }
     }
 
     /// Gives a queue to the loop that holds the fewest. One that we have had before returns to its
-    /// loop, which may still get a reply about it.
+    /// loop, which may still get a reply about it. A popped topic has one loop for each broker.
     pub(super) fn assign(
         &mut self,
-        assignment: &Assignment,
+        (assignment, role): (&Assignment, Role),
         subscription: Subscription<'_>,
         queue: MessageQueue,
         now: Millis,
     ) {
         let Assignment { slot, key, .. } = *assignment;
-        if assignment.is_new_to_slot {
+        let assignment = &Assignment {
+            is_new_to_slot: self.popped.remove(&slot) || assignment.is_new_to_slot,
+            ..*assignment
+        };
+        if let Role::Pop { .. } = role {
+            let index = (usize::from(key.topic) + usize::from(key.broker)) % self.loads.len();
+            self.loop_of.insert(slot, index);
+            self.popped.insert(slot);
+        } else if assignment.is_new_to_slot {
             let least_loaded = (0..self.loads.len()).min_by_key(|&index| self.loads[index]);
             self.loop_of.insert(slot, least_loaded.unwrap_or(0));
         }
@@ -85,7 +96,18 @@ impl Placement {
             metrics: self.registry.add(slot, queue.clone(), now),
         };
         self.announce(&QueueEvent::Assigned(queue));
-        self.tell(slot, LoopCommand::Assign(*assignment, spec));
+        let command = match role {
+            Role::Pop { queues, was_pulled } => {
+                let pop = PopSpec {
+                    queues,
+                    start_time_ms: assignment.start_time_ms,
+                    was_pulled,
+                };
+                LoopCommand::AssignPopped(spec, pop)
+            }
+            Role::Pull | Role::PullLeftovers => LoopCommand::Assign(*assignment, spec),
+        };
+        self.tell(slot, command);
     }
 
     pub(super) fn seek(&self, queue: MessageQueue, request: SeekRequest) {

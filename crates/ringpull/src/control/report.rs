@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use ringpull_core::unstable::group::{Event, Refusal};
+use ringpull_core::unstable::group::{Event, ModeEvent, Obstacle, Refusal};
+use ringpull_core::unstable::wire::pop::Mark;
 use ringpull_core::unstable::{Group, Host, MAX_BROKERS, MAX_MEMBERS, MAX_QUEUES, Millis, wire};
 use tracing::{error, info, warn};
 
@@ -124,6 +125,28 @@ impl Reporter {
         self.phase.advance(Phase::Stopped(outcome));
     }
 
+    pub(super) fn report_mode(&mut self, topic: &str, broker: &str, event: ModeEvent) {
+        match event {
+            ModeEvent::Popping => tracing::info!(topic, broker, "reading in POP mode"),
+            ModeEvent::Pulling => tracing::info!(topic, broker, "back in pull mode"),
+            ModeEvent::Ignored(why) => self.warn_once(format!(
+                "the group is set to POP on {topic:?}, but {why}; beside members that pop, messages are repeated"
+            )),
+            ModeEvent::Impossible(why @ (Obstacle::Proxy | Obstacle::Unsupported))
+                if matches!(self.phase, Phase::Joining { .. }) =>
+            {
+                self.stop(Err(Error::invalid("mode", "pop", why.to_string())))
+            }
+            ModeEvent::Impossible(why) => {
+                self.warn_once(format!("pulling {topic:?} although the mode is pop: {why}"))
+            }
+            ModeEvent::Unknown(code) => self.warn_once(format!(
+                "{broker:?} does not tell whether the group is set to POP on {topic:?} (code {code}: {}); give the member a mode if it is",
+                self.remark
+            )),
+        }
+    }
+
     pub(super) fn begin_leaving(&mut self) {
         self.unclean.get_or_insert_default();
     }
@@ -239,6 +262,9 @@ impl Reporter {
                 client_id = self.config.identity.client_id,
                 "our client id is listed twice, so we take both shares; unless an old connection is about to expire, give each member its own instance name"
             ),
+            // Whether a member subscribes to that depends on its mode, and on its client.
+            Event::Mismatch { topic, .. }
+                if Mark::origin(&self.config.identity.group, topic).is_some() => {}
             Event::Mismatch {
                 topic,
                 ours,

@@ -324,6 +324,29 @@ impl Deliveries {
         })
     }
 
+    /// The messages that have not started. After [`abort`](Self::abort) none of them will, and once
+    /// it [is quiet](Self::is_quiet) they are all.
+    pub(crate) fn unstarted(&self) -> impl Iterator<Item = u64> {
+        let open = self.open.iter();
+        let unclaimed = open.flat_map(|it| &it.reply.entries[it.from.max(it.ungated)..]);
+        let waiting = unclaimed.filter(|entry| entry.state.get().is(Stage::Waiting));
+        waiting.map(|entry| entry.sequence)
+    }
+
+    /// About how many those are, where messages start in order.
+    pub(crate) fn waiting(&self) -> usize {
+        let has_started = |entry: &Entry| !entry.state.get().is(Stage::Waiting);
+        let rests = self.open.iter().map(Open::rest);
+        (rests.map(|rest| rest.len() - rest.partition_point(has_started))).sum()
+    }
+
+    /// How many messages have started, and are not finished.
+    pub(crate) fn started(&self) -> usize {
+        let entries = self.open.iter().flat_map(Open::rest);
+        let is_started = |stage| !matches!(stage, Stage::Waiting | Stage::Done);
+        entries.filter(|it| is_started(it.state.stage())).count()
+    }
+
     /// The message with this sequence number, if its reply is still open.
     pub(crate) fn message(&self, sequence: u64) -> Option<Message<'_>> {
         let (reply, index) = find(&self.open, sequence)?;

@@ -8,10 +8,13 @@ use std::time::Duration;
 
 use ringpull_core::unstable::name::{RETRY_PREFIX, without_namespace};
 use ringpull_core::unstable::wire::operator::TraceResult;
-use ringpull_core::unstable::wire::{Properties, Record, property};
+use ringpull_core::unstable::wire::{Content, Properties, Record, property};
 
 use super::reply::{Entry, SharedReply};
 use crate::base::queue::MessageQueue;
+
+/// A broker closes the connection on a frame of over 16 MiB. This leaves room for the header.
+const MAX_COPY_BYTES: usize = 15 << 20;
 
 /// A view of one message in the buffer that it was received in. Properties are parsed on request.
 #[derive(Clone, Copy)]
@@ -39,7 +42,7 @@ impl<'a> Message<'a> {
             .wire_topic()
             .starts_with(RETRY_PREFIX)
             .then(|| self.property(property::RETRY_TOPIC));
-        original.flatten().map_or(queue.topic(), |topic| {
+        (queue.origin().or(original.flatten())).map_or(queue.topic(), |topic| {
             without_namespace(queue.namespace(), topic)
         })
     }
@@ -53,7 +56,7 @@ impl<'a> Message<'a> {
     /// The message's position in that queue.
     #[inline]
     pub fn queue_offset(&self) -> u64 {
-        self.entry.sequence
+        self.entry.sequence.wrapping_add(self.reply.offset_shift)
     }
 
     /// The id that the producer gave, which stays the same across retries. Without one, it is the
@@ -153,6 +156,24 @@ impl<'a> Message<'a> {
     #[inline]
     pub(crate) fn raw_reconsume_times(&self) -> i32 {
         self.entry.reconsume_times.load(Ordering::Relaxed)
+    }
+
+    /// What its retry copy or dead letter is made of. `None` if no broker takes a frame as large, which
+    /// does not matter to a copy that `omits_body`.
+    pub(crate) fn content_to_copy(&self, omits_body: bool) -> Option<Content<'a>> {
+        let record = self.record();
+        // A whole record goes as it was stored: decompressed, it might exceed the broker's limit.
+        let (body, sys_flag) = match record.is_inner_batch() {
+            true => (self.body(), 0),
+            false => (record.body(), record.sys_flag()),
+        };
+        (omits_body || body.len() <= MAX_COPY_BYTES).then(|| Content {
+            record,
+            flag: self.flag(),
+            body,
+            properties: self.raw_properties(),
+            sys_flag,
+        })
     }
 
     pub(crate) fn record(&self) -> Record<'a> {

@@ -214,6 +214,8 @@ pub(crate) struct SharedReply {
     pub(crate) decompressed: Vec<u8>,
     /// By ascending sequence number.
     pub(crate) entries: Vec<Entry>,
+    /// What turns a sequence number into the queue offset, by a wrapping addition.
+    pub(crate) offset_shift: u64,
     /// Set before the reply is shared.
     pub(crate) tenure: Option<Arc<Tenure>>,
     /// What the memory budget was charged for it.
@@ -287,6 +289,7 @@ impl SharedReply {
         entries: impl Iterator<Item = &'a Entry>,
     ) {
         let (mut at, mut last_at) = (0, None);
+        self.offset_shift = from.offset_shift;
         for entry in entries {
             let record = from.record(entry);
             if last_at.replace(entry.record_at) != Some(entry.record_at) {

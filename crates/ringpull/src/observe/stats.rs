@@ -29,6 +29,7 @@ pub(crate) struct Counts {
 /// One queue as its loop last saw it.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct QueueSnapshot {
+    pub(crate) is_popped: bool,
     pub(crate) committed: Option<u64>,
     /// Everything below this offset is finished.
     pub(crate) finished: Option<u64>,
@@ -133,6 +134,9 @@ pub struct Stats {
 pub struct QueueStats {
     /// The queue.
     pub queue: MessageQueue,
+    /// Whether it is read in POP mode. Its offsets then tell what the group has taken, not what it has
+    /// finished, and the other members read it too.
+    pub is_popped: bool,
     /// The last offset that the broker, or the offset file, acknowledged.
     pub committed_offset: Option<u64>,
     /// The next offset to fetch.
@@ -168,6 +172,7 @@ impl QueueStats {
         let snapshot = metrics.read();
         Self {
             queue: metrics.queue.clone(),
+            is_popped: snapshot.is_popped,
             committed_offset: snapshot.committed,
             pull_offset: snapshot.cursor,
             end_offset: snapshot.end,

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use ringpull_core::unstable::pull::{Effects, Event, GivenStart, Lane, Routine, Uncopied};
-use ringpull_core::unstable::wire::{Content, Extent, Request, RetryCopy};
+use ringpull_core::unstable::wire::{Extent, Request, RetryCopy};
 use ringpull_core::unstable::{MASTER, Millis, Unsent};
 
 use super::checks::Checks;
@@ -23,10 +23,8 @@ use crate::memory::decompress::Decompressor;
 use crate::observe::timing::Stopwatch;
 use crate::observe::trace::Tracer;
 use crate::offset_file::store::{Asker, OffsetStore};
+use crate::pop_loop::parts::Lent;
 use crate::transport::connection::Dialer;
-
-/// A broker closes the connection on a frame of over 16 MiB. This leaves room for the header.
-const MAX_COPY_BYTES: usize = 15 << 20;
 
 /// The parts of a loop that its machines act on. Only code that drives a machine takes the whole.
 pub(crate) struct LoopEffects {
@@ -80,6 +78,18 @@ impl LoopEffects {
             offset_store,
             tracer,
             start_hook: None,
+        }
+    }
+
+    /// What popped topics share with pulled queues.
+    pub(super) fn lend(&mut self) -> Lent<'_> {
+        Lent {
+            now: self.now,
+            buffers: &mut self.buffers,
+            decompressor: &mut self.decompressor,
+            stopwatch: &mut self.stopwatch,
+            jobs: &mut self.jobs,
+            new_messages: &mut self.new_messages,
         }
     }
 
@@ -159,23 +169,13 @@ impl Effects for QueueEffects<'_> {
         }
         let message = self.deliveries.message(copy.origin.offset);
         let message = message.ok_or(Uncopied::NotHeld)?;
-        let record = message.record();
-        // A whole record goes as it was stored: decompressed, it might exceed the broker's limit.
-        let (body, sys_flag) = match record.is_inner_batch() {
-            true => (message.body(), 0),
-            false => (record.body(), record.sys_flag()),
+        let content = message.content_to_copy(copy.extent == Extent::Notice);
+        let mut copy = RetryCopy {
+            content: Some(content.ok_or(Uncopied::TooLarge)?),
+            ..*copy
         };
-        if body.len() > MAX_COPY_BYTES && copy.extent != Extent::Notice {
-            return Err(Uncopied::TooLarge);
-        }
-        let content = Some(Content {
-            record,
-            flag: message.flag(),
-            body,
-            properties: message.raw_properties(),
-            sys_flag,
-        });
-        let request = Request::RetryCopy(&RetryCopy { content, ..*copy });
+        copy.origin.topic = self.spec.queue.origin().unwrap_or(copy.origin.topic);
+        let request = Request::RetryCopy(&copy);
         let sent = links.send((broker, MASTER), self.spec.queue.broker(), opaque, &request);
         let (link, bytes) = sent.map_err(|Unsent| Uncopied::Unsent)?;
         (link.uploads).add(opaque, bytes, now + self.config.machine.request_timeout_ms);
@@ -195,7 +195,10 @@ impl Effects for QueueEffects<'_> {
     fn given_start(&mut self) -> GivenStart {
         let (outer, spec) = (&*self.outer, self.spec);
         match &outer.start_hook {
-            Some(hook) if spec.queue.wire_topic() != self.config.identity.retry_topic => {
+            Some(hook)
+                if spec.queue.wire_topic() != self.config.identity.retry_topic
+                    && spec.queue.origin().is_none() =>
+            {
                 (self.start_question).poll(hook, spec, &outer.mailbox, outer.now)
             }
             _ => GivenStart::None,

@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 use std::ops::ControlFlow::{Break, Continue};
 
 use ringpull_core::unstable::pull::{Context, Ending, unpack};
+use ringpull_core::unstable::wire::pop::is_revived_for;
 use ringpull_core::unstable::wire::{PlainRecord, Properties, Record, RecordHead};
 use ringpull_core::unstable::{Host, Queue, wire};
 
@@ -74,6 +75,10 @@ impl Intake<'_, '_> {
             self.effects.config.max_message_size,
         );
         let first = entries.len();
+        // Each message of a POP retry topic must be looked at, since it may be another group's.
+        if self.effects.spec.queue.origin().is_some() {
+            return at;
+        }
         // Up to 1 KiB, libdeflate's CRC takes half the time of crc32fast's, and a fifth of crc-fast's.
         while !run.is_empty()
             && let Some(record) = PlainRecord::check_with(&buffer[at..], libdeflater::crc32)
@@ -124,11 +129,21 @@ impl Intake<'_, '_> {
             Err(defect) => return self.refuse(record.as_bytes(), record.properties(), &defect),
         };
         for message in messages {
-            if self.machine.admit(self.context, &message, self.effects)? {
+            if !self.machine.admit(self.context, &message, self.effects)? {
+            } else if self.is_foreign(message.properties) {
+                let (tenure, offset) = (self.machine.tenure(), message.offset);
+                self.machine.handle_finished(tenure, offset..offset + 1);
+            } else {
                 entries.push(index(record, at, span, message));
             }
         }
         Continue(())
+    }
+
+    /// Whether the queue is a POP retry topic's, and the message was not put there for our group.
+    fn is_foreign(&self, properties: Properties<'_>) -> bool {
+        self.effects.spec.queue.origin().is_some()
+            && !is_revived_for(self.context.group, properties)
     }
 
     /// A record that no buffer would ever hold must not be pulled again for ever.

@@ -2,6 +2,7 @@
 //!
 //! In each turn it takes commands, takes the bytes that have arrived, hands new messages to
 //! handlers, collects their outcomes, polls the queues' machines, and sends what those asked for.
+//! The topics that are popped on this loop get the same turns.
 
 mod admission;
 mod checks;
@@ -26,7 +27,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringpull_core::unstable::{Millis, NEVER};
+use ringpull_core::unstable::{MASTER, Millis, NEVER};
 
 use self::effects::LoopEffects;
 use self::gather::Gather;
@@ -34,12 +35,14 @@ use self::incoming::Frame;
 use self::queues::Queues;
 use self::reception::Reception;
 use crate::base::config::Config;
+use crate::base::seek::SeekError;
 use crate::base::time::millis;
 use crate::delivery::dispatch::Dispatcher;
 use crate::delivery::keys::KeyFunction;
 use crate::handoff::doorbell::Urgency;
 use crate::mail::{ControlCommand, LoopCommand};
 use crate::memory::decompress::Decompressor;
+use crate::pop_loop::PopLoop;
 use crate::reactor::{Engine, Net, Next, SocketId, Wanted};
 
 /// While messages are out, the loop looks this often for what nobody announces.
@@ -52,6 +55,7 @@ const MAX_SLEEP_MS: Millis = 60_000;
 pub(crate) struct PullLoop {
     config: Arc<Config>,
     queues: Queues,
+    pops: PopLoop,
     effects: LoopEffects,
     dispatcher: Dispatcher,
     gather: Gather,
@@ -65,11 +69,13 @@ impl PullLoop {
         config: Arc<Config>,
         key_of: KeyFunction,
         effects: LoopEffects,
+        pops: PopLoop,
         dispatcher: Dispatcher,
     ) -> Self {
         Self {
             queues: Queues::new(config.clone(), key_of),
             config,
+            pops,
             effects,
             dispatcher,
             gather: Gather::default(),
@@ -80,8 +86,26 @@ impl PullLoop {
 
     /// Returns whether to go on.
     fn handle_command(&mut self, net: &mut dyn Net, command: LoopCommand) -> bool {
-        let (queues, outer) = (&mut self.queues, &mut self.effects);
+        let (queues, pops, outer) = (&mut self.queues, &mut self.pops, &mut self.effects);
+        // These concern both modes.
+        match &command {
+            &LoopCommand::Leave(deadline) => pops.leave(deadline, &mut outer.lend()),
+            LoopCommand::Reconsider => pops.reconsider(&mut outer.lend()),
+            LoopCommand::RetryQueues(by_broker) => pops.set_retry_queues(by_broker),
+            LoopCommand::Credentials(credentials) => pops.set_credentials(credentials.clone()),
+            LoopCommand::Replica {
+                broker,
+                replica: MASTER,
+                address,
+                ..
+            } => pops.set_master(net, *broker, address.as_deref(), &mut outer.lend()),
+            _ => {}
+        }
         match command {
+            LoopCommand::AssignPopped(spec, pop) => pops.assign(spec, pop, &mut outer.lend()),
+            LoopCommand::Revoke(slot) if pops.revoke(slot, &mut outer.lend()) => {}
+            // The broker applies a reset to the next pop by itself.
+            LoopCommand::Notify(slot, _) if pops.topic_in(slot).is_some() => {}
             LoopCommand::Assign(assignment, spec) => queues.assign(&assignment, spec, outer),
             LoopCommand::Revoke(slot) => queues.tell(slot, outer, |machine, context, effects| {
                 let deadline = context
@@ -97,7 +121,10 @@ impl PullLoop {
             }),
             LoopCommand::Reconsider => queues.tell_all(None, outer, |_, _, _| {}),
             LoopCommand::Touch(slot) => queues.tell(slot, outer, |_, _, _| {}),
-            LoopCommand::Seek(slot, request) => queues.seek(slot, request),
+            LoopCommand::Seek(slot, request) => match pops.topic_in(slot) {
+                Some(topic) => request.end(Err(SeekError::Pop(topic.to_owned()))),
+                None => queues.seek(slot, request),
+            },
             LoopCommand::Relocate { slot, broker } => queues.relocate(slot, broker, outer),
             LoopCommand::DoubtMaster(broker, true) => _ = outer.acting_masters.insert(broker),
             LoopCommand::DoubtMaster(broker, false) => _ = outer.acting_masters.remove(&broker),
@@ -175,6 +202,7 @@ impl PullLoop {
         if now >= self.sweep_at {
             self.sweep_at = now + SWEEP_MS;
             self.queues.sweep(&mut self.effects);
+            self.pops.sweep(&mut self.effects.lend());
             let control = &self.effects.mail.control;
             let report = |worker, call| control.post(ControlCommand::WorkerStuck(worker, call));
             self.dispatcher.sweep(now, report);
@@ -196,6 +224,7 @@ impl PullLoop {
     fn next_deadline(&self) -> Millis {
         let schedule = self.queues.schedule();
         let sweeps = schedule.needs_sweeps()
+            || self.pops.needs_sweeps()
             || self.queues.admission().has_line()
             || self.effects.buffers.has_lent();
         (schedule.next_timer())
@@ -220,6 +249,10 @@ impl Engine for PullLoop {
     }
 
     fn on_data(&mut self, socket: SocketId, bytes: &[u8]) -> io::Result<Wanted> {
+        if self.pops.owns(socket) {
+            let taken = self.pops.on_data(socket, bytes, &mut self.effects.lend());
+            return taken.map(|()| Wanted::Any);
+        }
         self.reception(socket).take(bytes)
     }
 
@@ -233,7 +266,10 @@ impl Engine for PullLoop {
     }
 
     fn on_error(&mut self, net: &mut dyn Net, socket: SocketId, cause: io::Error) {
-        self.close_link(net, self.effects.links.index_of(socket), &cause);
+        match self.pops.owns(socket) {
+            true => (self.pops).on_error(net, socket, &cause, &mut self.effects.lend()),
+            false => self.close_link(net, self.effects.links.index_of(socket), &cause),
+        }
     }
 
     fn end_turn(&mut self, net: &mut dyn Net, now: Duration, has_more: bool) -> Next {
@@ -242,10 +278,11 @@ impl Engine for PullLoop {
             self.active_at = now;
         }
         self.dispatch();
-        self.queues.collect(&mut self.effects);
+        self.queues.collect(&mut self.pops, &mut self.effects);
         self.housekeep();
         self.queues.poll(&mut self.effects);
-        let links_due = self.flush_links(net);
+        let pops_due = self.pops.poll(net, &mut self.effects.lend());
+        let links_due = self.flush_links(net).min(pops_due);
         self.dispatch();
 
         let admission = self.queues.admission();
@@ -266,6 +303,7 @@ impl Engine for PullLoop {
         // An acknowledgement is worth a wake-up only if something waits for it. Otherwise the next
         // sweep is soon enough.
         let least = match self.queues.schedule().awaits_handlers()
+            || self.pops.awaits_handlers()
             || admission.has_line()
             || !self.effects.jobs.is_empty()
         {

@@ -517,6 +517,7 @@ impl OwnedQueue {
             self.oldest = lowest.map(|offset| (offset, now));
         }
         self.spec.metrics.try_write(QueueSnapshot {
+            is_popped: false,
             committed: self.machine.committed(),
             finished: progress.map(|progress| progress.committable()),
             lag: self.machine.lag(),

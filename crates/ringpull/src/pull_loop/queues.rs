@@ -18,6 +18,7 @@ use crate::base::config::Config;
 use crate::delivery::keys::{KeyFunction, KeySettings};
 use crate::delivery::outcomes::Outcomes;
 use crate::mail::{QueueSpec, SeekRequest};
+use crate::pop_loop::PopLoop;
 
 pub(super) struct Queues {
     config: Arc<Config>,
@@ -169,14 +170,16 @@ impl Queues {
         }
     }
 
-    /// Takes the outcomes that handlers have announced.
-    pub(super) fn collect(&mut self, outer: &mut LoopEffects) {
+    /// Takes the outcomes that handlers have announced, for popped queues too.
+    pub(super) fn collect(&mut self, pops: &mut PopLoop, outer: &mut LoopEffects) {
         // Quick workers announce as fast as we collect, so without a bound this might never end.
-        for _ in 0..=self.schedule.active() {
+        for _ in 0..=self.schedule.active() + pops.queues() {
             let Some(slot) = outer.mailbox.inbox().take_completion() else {
                 break;
             };
-            if let Some(queue) = at(&mut self.slots, slot) {
+            if !pops.collect(slot, &mut outer.lend())
+                && let Some(queue) = at(&mut self.slots, slot)
+            {
                 queue.collect(false, &mut self.outcomes, outer);
                 self.schedule.touch(slot);
             }

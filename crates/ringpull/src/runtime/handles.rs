@@ -18,12 +18,14 @@ use crate::delivery::watchdog::replace_worker;
 use crate::delivery::worker::work;
 use crate::handoff::pool::Pool;
 use crate::handoff::pulse::Call;
-use crate::mail::{ControlCommand, LoopCommand, Mail};
+use crate::handoff::reply::Tenure;
+use crate::mail::{ControlCommand, LoopCommand, Mail, QueueSpec};
 use crate::memory::budget::Budget;
 use crate::observe::health::Health;
 use crate::observe::registry::Registry;
 use crate::observe::trace::Tracer;
 use crate::offset_file::store::OffsetStore;
+use crate::pop_loop::PopLoop;
 use crate::pull_loop::PullLoop;
 use crate::pull_loop::effects::LoopEffects;
 use crate::reactor::uring::executor::Occupancy;
@@ -96,10 +98,23 @@ impl Runtime {
         let (mail, budget) = (self.mail.clone(), self.budget.clone());
         let (store, tracer) = (self.offset_store.clone(), self.tracer.clone());
         let config = self.config.clone();
+        let pops = self.pop_loop(index, &hooks);
         let effects = LoopEffects::new(index, config, mail, hooks.dialer, budget, store, tracer);
         let effects = effects.with_start_hook(hooks.start);
         let dispatcher = Dispatcher::new(pool, inline, self.config.consume_timeout);
-        PullLoop::new(self.config.clone(), hooks.key_of, effects, dispatcher)
+        PullLoop::new(self.config.clone(), hooks.key_of, effects, pops, dispatcher)
+    }
+
+    fn pop_loop(&self, index: usize, hooks: &Hooks) -> PopLoop {
+        let (mail, tracer) = (self.mail.clone(), self.tracer.clone());
+        let open_tenure = Box::new(move |spec: &QueueSpec| {
+            let inbox = mail.loops[index].inbox().clone();
+            let tenure = Tenure::new(spec.queue.clone(), Some(spec.slot), inbox, tracer.clone());
+            mail.pauses.watch(&tenure);
+            tenure
+        });
+        let (dialer, control) = (hooks.dialer.clone(), self.mail.control.clone());
+        PopLoop::new(self.config.clone(), dialer, control, open_tenure)
     }
 
     pub(crate) fn health(&self) -> Health {

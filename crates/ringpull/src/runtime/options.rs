@@ -8,8 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ringpull_core::allocation::{Average, Strategy};
+use ringpull_core::unstable::group::Obstacle;
 use ringpull_core::unstable::{FENCE_MARKER, Identity, MAX_TOPICS, Settings, name};
-use ringpull_core::{Order, StartFrom};
+use ringpull_core::{Mode, Order, StartFrom};
 
 use super::cluster::ClusterOptions;
 use crate::base::config::{Config, Driver};
@@ -96,6 +97,8 @@ pub(crate) struct Options {
     pub(crate) memory_budget: Option<usize>,
     pub(crate) max_message_size: Option<usize>,
     pub(crate) consume_timeout: Option<Duration>,
+    pub(crate) mode: Mode,
+    pub(crate) invisible_time: Option<Duration>,
     pub(crate) retries_start: bool,
     pub(crate) traces: bool,
     pub(crate) metrics_interval: Option<Duration>,
@@ -152,6 +155,20 @@ impl Options {
         }
     }
 
+    /// A start hook keeps positions outside the broker, which POP has no place for.
+    fn check_mode(&self) -> Result<Mode, Error> {
+        let reason = match self.mode {
+            Mode::Pop if self.machine.broadcast => Obstacle::Broadcast.to_string(),
+            Mode::Pop if self.machine.keeps_order() => Obstacle::Order.to_string(),
+            Mode::Pop if self.hooks.start.is_some() => {
+                "a member with a start hook always pulls".into()
+            }
+            _ if self.hooks.start.is_some() => return Ok(Mode::Pull),
+            mode => return Ok(mode),
+        };
+        Err(Error::invalid("mode", "pop", reason))
+    }
+
     pub(crate) fn check(&self) -> Result<Config, Error> {
         let (namespace, machine) = (&self.cluster.namespace()?, self.machine);
         let group = in_namespace(namespace, &self.group);
@@ -166,6 +183,7 @@ impl Options {
         let budget = self.memory_budget.unwrap_or(64 << 20);
         let size = self.max_message_size.unwrap_or(16 << 20);
         let timeout = self.consume_timeout.unwrap_or(Duration::from_secs(15 * 60));
+        let invisible = self.invisible_time.unwrap_or(Duration::from_secs(30));
         let config = Config {
             machine,
             subscriptions: subscriptions.collect::<Result<_, _>>()?,
@@ -188,6 +206,9 @@ impl Options {
                 .map_err(failed)?,
             consume_timeout: timeout,
             spin: self.spin,
+            mode: self.check_mode()?,
+            invisible_ms: within("invisible_time in ms", millis(invisible), 1000..=43_200_000)?
+                as u32,
             retries_start: self.retries_start,
             traces: self.traces,
         };

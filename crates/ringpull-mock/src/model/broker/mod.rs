@@ -1,9 +1,11 @@
 //! One broker process. Each family of requests has its own file.
 
+mod hidden;
 mod listings;
 mod locks;
 mod members;
 mod offsets;
+mod pop;
 mod pull;
 mod send;
 mod topics;
@@ -38,6 +40,7 @@ pub(super) struct Replica {
     pub offsets: offsets::Offsets,
     pub locks: BTreeMap<Key, Lock>,
     pub held: pull::Held,
+    pub pops: pop::Pops,
     groups: BTreeMap<String, members::Group>,
 }
 
@@ -56,12 +59,18 @@ impl Replica {
         self.locks.clear();
         self.groups.clear();
         self.held = pull::Held::default();
+        self.pops.forget();
     }
 
     pub(super) fn next_deadline(&self, store: &Store, settings: &Settings) -> Option<u64> {
         let can_store = self.id == 0 && !settings.refuse_stores;
         let due_ms = store.next_due_ms().filter(|_| can_store);
-        due_ms.into_iter().chain(self.held.next_sweep_ms()).min()
+        let return_ms = self.pops.hidden.next_return_ms(settings.pop_service);
+        let held = [self.held.next_sweep_ms(), self.pops.next_expiry_ms()];
+        let times = [due_ms, return_ms.filter(|_| can_store)]
+            .into_iter()
+            .chain(held);
+        times.flatten().min()
     }
 }
 
@@ -103,6 +112,7 @@ impl Broker<'_> {
         let is_5 = self.settings.release == Release::V5_5;
         let reply = match request.code {
             code::PULL => return self.pull(connection, request),
+            code::POP | code::NOTIFICATION if is_5 => return self.pop(connection, request),
             code::RUNNING_INFO => return self.relay(connection, request).map(|()| None),
             code::READERS_OF_TOPIC => self.readers(request),
             code::ALL_TOPICS => self.list_topics(request),
@@ -136,6 +146,12 @@ impl Broker<'_> {
             }
             code::DELETE_GROUP => self.delete_group(request),
             code::TOPIC_CONFIG if is_5 => self.topic_config(request),
+            code::QUERY_ASSIGNMENT if is_5 => self.query_assignment(request),
+            code::SET_MODE if is_5 => self.set_mode(request),
+            code::ALL_MODES if is_5 => Ok(self.list_modes()),
+            code::ACK if is_5 => self.ack(request),
+            code::BATCH_ACK if is_5 && self.settings.batch_acks => self.ack_batch(request),
+            code::CHANGE_INVISIBLE_TIME if is_5 => self.change_invisible_time(request),
             code::GROUP_CONFIG if is_5 => self.describe_group(request),
             code::FORBID_GROUP if is_5 => self.forbid_group(request),
             _ => Err(unsupported(request)),
@@ -146,6 +162,7 @@ impl Broker<'_> {
     pub(super) fn tick(&mut self) {
         if self.is_master() && !self.settings.refuse_stores {
             self.release_delayed();
+            self.return_hidden();
         }
         self.sweep_pulls();
     }

@@ -196,11 +196,12 @@ impl Broker<'_> {
                 let offset = self.replica.offsets.get(group, topic, queue_id);
                 let offset = offset.unwrap_or(0);
                 let last = offset.checked_sub(1).and_then(|at| queue.read(at).next());
+                let pulled = self.replica.pops.pulled.get(&key(group, topic, queue_id));
                 let progress = json!({
                     "brokerOffset": queue.end(),
                     "consumerOffset": offset,
                     "lastTimestamp": last.map_or(0, |entry| entry.stored_ms),
-                    "pullOffset": offset,
+                    "pullOffset": pulled.map_or(offset, |&pulled| pulled.max(offset)),
                 });
                 table.push((self.message_queue(topic, queue_id), progress));
             }

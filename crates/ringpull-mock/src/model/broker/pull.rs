@@ -12,7 +12,7 @@ const COMMIT: u32 = 1;
 const SUSPEND: u32 = 2;
 const OWN_FILTER: u32 = 4;
 /// A pull looks at this many entries, or at as many as it asks for if that is more.
-const SCAN_ENTRIES: usize = 800;
+pub(super) const SCAN_ENTRIES: usize = 800;
 const SHORT_POLL_MS: u64 = 1_000;
 const MAX_HELD: usize = 100_000;
 
@@ -68,10 +68,10 @@ impl Ban {
 
 /// `None` matches everything.
 #[derive(Clone, Debug)]
-struct TagCodes(Option<Vec<i32>>);
+pub(super) struct TagCodes(Option<Vec<i32>>);
 
 impl TagCodes {
-    fn parse(expression: &str) -> Result<Self, Refusal> {
+    pub(super) fn parse(expression: &str) -> Result<Self, Refusal> {
         if matches!(expression, "" | "*") {
             return Ok(Self(None));
         }
@@ -84,7 +84,7 @@ impl TagCodes {
         Ok(Self(Some(codes.collect())))
     }
 
-    fn matches(&self, entry: &Entry) -> bool {
+    pub(super) fn matches(&self, entry: &Entry) -> bool {
         let codes = self.0.as_ref();
         codes.is_none_or(|codes| codes.contains(&entry.tag_code))
     }
@@ -135,17 +135,21 @@ impl Broker<'_> {
         let hold_ms = request.number("suspendTimeoutMillis")?;
         let long = self.settings.long_polling;
         let hold_ms = if long { hold_ms } else { SHORT_POLL_MS };
+        let offset = u64::try_from(request.number::<i64>("queueOffset")?).ok();
         let pull = Pull {
             connection,
             opaque: request.opaque,
             group: group.to_owned(),
             topic: topic.into(),
             queue_id,
-            offset: request.number("queueOffset")?,
+            offset: offset.unwrap_or(0),
             max_messages: request.number("maxMsgNums")?,
             filter,
             expires_ms: self.now_ms.saturating_add(hold_ms),
         };
+        if offset.is_none() {
+            return Ok(Some(self.read_before_first(&pull)));
+        }
         let reply = self.read(&pull)?;
         if flags & COMMIT != 0 && !self.settings.refuse_commits {
             self.commit(group, topic, queue_id, request.number("commitOffset")?);
@@ -164,7 +168,12 @@ impl Broker<'_> {
     }
 
     /// The checks that come before the subscription's, in the real broker's order.
-    fn check_access(&mut self, group: &str, topic: &str, queue_id: i64) -> Result<u32, Refusal> {
+    pub(super) fn check_access(
+        &mut self,
+        group: &str,
+        topic: &str,
+        queue_id: i64,
+    ) -> Result<u32, Refusal> {
         if !self.is_master() && !self.settings.slave_reads {
             return Err(Refusal::new(code::BUSY, "this slave does not serve pulls"));
         }
@@ -215,6 +224,24 @@ impl Broker<'_> {
         }
     }
 
+    /// Notes where a pull ended, which is where the KV service pops next.
+    fn note_pulled(&mut self, pull: &Pull, next: u64) {
+        let key = (pull.group.clone(), pull.topic.to_string(), pull.queue_id);
+        self.replica.pops.pulled.insert(key, next);
+    }
+
+    /// Answers a pull from a negative offset.
+    fn read_before_first(&mut self, pull: &Pull) -> Frame {
+        let queue = self.store.queue(&pull.topic, pull.queue_id);
+        let (min, max) = (queue.start(), queue.end());
+        self.note_pulled(pull, min);
+        Frame::new(code::OFFSET_MOVED)
+            .with_remark("OFFSET_TOO_SMALL")
+            .with("nextBeginOffset", min)
+            .with("minOffset", min)
+            .with("maxOffset", max)
+    }
+
     fn read(&mut self, pull: &Pull) -> Result<Frame, Refusal> {
         let mut codes = self.tag_codes(pull)?;
         let offsets = &mut self.replica.offsets;
@@ -251,6 +278,7 @@ impl Broker<'_> {
                 next => (code::SUCCESS, "FOUND", next),
             },
         };
+        self.note_pulled(pull, next);
         let suggested = self.settings.suggested_replica * u64::from(self.settings.slave_reads);
         Ok(Frame::new(code)
             .with_remark(status)
