@@ -113,6 +113,32 @@ fn a_stream_gives_nothing_while_paused() {
 }
 
 #[test]
+fn async_handlers_get_nothing_while_paused() {
+    let rig = Rig::new(1);
+    rig.publish(0..2000);
+    let (handle, known) = pair::<Arc<OnceLock<Handle>>>();
+    let ledger = rig.ledger.clone();
+    let started = rig.builder().start_local(move |_| {
+        let (known, ledger) = (known.clone(), ledger.clone());
+        async move |message: &Message<'_>| {
+            ledger.record(number(message));
+            if ledger.distinct() == 50 {
+                known.wait().pause_topic(TOPIC);
+            }
+            glommio::timer::sleep(Duration::from_millis(1)).await;
+            Outcome::Ack
+        }
+    });
+    let consumer = started.unwrap();
+    handle.get_or_init(|| consumer.handle());
+    rig.wait_for_queue(&consumer, |queue| queue.acked >= 50);
+    linger();
+    assert_eq!(rig.ledger.distinct(), 50);
+    consumer.handle().resume_topic(TOPIC);
+    rig.finish(consumer, 0..2000);
+}
+
+#[test]
 fn a_released_message_waits_with_no_attempt_counted_and_no_time_out() {
     for order in ORDERS {
         let rig = Rig::new(1);

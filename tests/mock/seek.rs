@@ -170,6 +170,26 @@ fn a_seek_that_fails_says_why_and_leaves_the_queue_where_it_was() {
 }
 
 #[test]
+fn a_topic_in_pop_mode_has_no_seek_and_no_start_hook() {
+    let rig = Rig::new(1);
+    rig.mock.set_pop(GROUP, TOPIC, true);
+    rig.publish(0..10);
+    let consumer = rig.record(rig.builder().start_offset(|_| Ok(Some(5))));
+    rig.wait_for_queue(&consumer, |queue| queue.is_popped);
+    for queue in [
+        first_queue(&consumer),
+        rig.queues(&consumer).remove(0).queue,
+    ] {
+        let error = consumer
+            .handle()
+            .seek(&queue, StartFrom::First)
+            .unwrap_err();
+        assert_eq!(error, SeekError::Pop(TOPIC.to_owned()));
+    }
+    rig.finish(consumer, 0..10);
+}
+
+#[test]
 fn a_consumer_cannot_start_from_an_offset() {
     let builder = Rig::new(1).builder().start_from(StartFrom::Offset(5));
     let error = builder.start(|_| Outcome::Ack).unwrap_err();

@@ -1,15 +1,17 @@
-//! Breaking things on purpose, for tests of a client. Not part of the stable API.
+//! Breaking things on purpose, to see how a service copes.
 
-use std::{io, net::SocketAddr, sync::mpsc, time::Duration};
+use std::{io, net::SocketAddr};
 
 use crate::{
     Action, Frame, Mock,
     model::{Model, ServerId},
 };
 
-#[doc(hidden)]
+/// Faults of servers and requests.
 impl Mock {
     /// Reads or changes the model, which gets the time too. `act` must not call the mock.
+    #[cfg(feature = "unstable")]
+    #[doc(hidden)]
     pub fn with_model<T>(&self, act: impl FnOnce(&mut Model, u64) -> T) -> T {
         self.change(act)
     }
@@ -46,7 +48,8 @@ impl Mock {
         self.with_server(|server, _| server.listen(self.free_port, add))
     }
 
-    /// Closes the port and the connections of a server. See [`Model::stop`].
+    /// Closes the port and the connections of a server. A broker leaves the routes, and forgets its
+    /// members and locks. It keeps messages and offsets, and a test can still publish to it.
     pub fn stop(&self, id: ServerId) {
         self.with_server(|server, now_ms| {
             server.listeners.remove(&id);
@@ -54,9 +57,9 @@ impl Mock {
         });
     }
 
-    /// As [`stop`](Self::stop), but recent commits are lost. See [`Model::crash`].
+    /// As [`stop`](Self::stop), but the commits of up to 5 s are lost.
     pub fn crash(&self, id: ServerId) {
-        self.with_model(|model, now_ms| model.crash(id, now_ms));
+        self.change(|model, now_ms| model.crash(id, now_ms));
         self.stop(id);
     }
 
@@ -81,14 +84,31 @@ impl Mock {
 
     /// Closes every connection to a server, which keeps running.
     pub fn cut_connections(&self, server: ServerId) {
-        self.with_model(|model, now_ms| {
+        self.change(|model, now_ms| {
             for connection in model.connections(server) {
                 model.cut(connection, now_ms);
             }
         });
     }
 
+    /// Fills the brokers' disks, or empties them. They refuse sends and retry copies meanwhile, but a
+    /// test can still publish.
+    pub fn set_disk_full(&self, is_full: bool) {
+        self.change(|model, _| model.settings.refuse_stores = is_full);
+    }
+
     /// Lets `decide` see every request, in place of any earlier closure. It must not call the mock.
+    ///
+    /// ```
+    /// use ringpull_mock::{Action, Frame, Mock, code};
+    ///
+    /// let mock = Mock::start()?;
+    /// mock.intercept(|_, request| match (request.code, request.field("topic")) {
+    ///     (code::COMMIT, Some("orders")) => Action::Reply(Frame::new(code::BUSY)),
+    ///     _ => Action::Pass,
+    /// });
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
     pub fn intercept(&self, decide: impl FnMut(ServerId, &Frame) -> Action + Send + 'static) {
         self.with_server(|server, _| server.script.always = Some(Box::new(decide)));
     }
@@ -107,14 +127,16 @@ impl Mock {
     }
 
     /// Sends `request` to a member on its heartbeat connection, and waits for the reply.
+    #[cfg(feature = "unstable")]
+    #[doc(hidden)]
     pub fn ask_member(
         &self,
         group: &str,
         client_id: &str,
         mut request: Frame,
-        timeout: Duration,
+        timeout: std::time::Duration,
     ) -> io::Result<Frame> {
-        let (asker, reply) = mpsc::channel();
+        let (asker, reply) = std::sync::mpsc::channel();
         let asked = self.with_server(|server, now_ms| {
             let model = &mut server.model;
             let (connection, _) = (model.servers())

@@ -16,16 +16,19 @@
 //! assert_eq!(mock.backlog("billing", "orders"), 1);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! A test can also [`stop`](Mock::stop), [`crash`](Mock::crash) and [`restart`](Mock::restart) a server,
+//! [fill its disk](Mock::set_disk_full), and refuse, delay or lose any request with
+//! [`intercept`](Mock::intercept).
 
 #![forbid(unsafe_code)]
-// Without `unstable`, nothing can reach the parts of the model that inject faults.
+// Without `unstable`, nothing can reach the parts of the model that only our own tests use.
 #![cfg_attr(
     not(feature = "unstable"),
     allow(dead_code, unreachable_pub, unused_imports)
 )]
 
 mod builder;
-#[cfg(feature = "unstable")]
 mod faults;
 mod message;
 mod mock;
@@ -34,7 +37,6 @@ mod mock;
 pub mod model;
 #[cfg(not(feature = "unstable"))]
 mod model;
-#[cfg(feature = "unstable")]
 mod operations;
 mod pop;
 mod refusal;
@@ -43,13 +45,9 @@ mod server;
 pub use builder::Builder;
 pub use message::{Message, QueueId};
 pub use mock::Mock;
+pub use model::{Frame, ServerId, code};
 pub use refusal::Refusal;
-#[cfg(feature = "unstable")]
-#[doc(hidden)]
-pub use {
-    model::{Frame, code},
-    server::Action,
-};
+pub use server::Action;
 
 fn millis(duration: std::time::Duration) -> u64 {
     duration.as_millis().try_into().unwrap_or(u64::MAX)

@@ -1,4 +1,4 @@
-//! A handler, and its unit tests against `ringpull-mock`.
+//! A handler, and its tests: by itself, and against `ringpull-mock`.
 //!
 //! `cargo test -p ringpull --example handler_test`
 
@@ -30,9 +30,20 @@ pub fn start(builder: Builder, total: Arc<AtomicU64>) -> Result<Consumer, ringpu
 mod tests {
     use std::time::Duration;
 
-    use ringpull_mock::{Message, Mock};
+    use ringpull::TestMessage;
+    use ringpull_mock::{Action, Message, Mock, code};
 
     use super::*;
+
+    #[test]
+    fn a_payment_is_added() {
+        let (total, batch) = (
+            AtomicU64::new(50),
+            TestMessage::new("orders", "250").build(),
+        );
+        assert_eq!(add_payment(&total, &batch.message(0)), Outcome::Ack);
+        assert_eq!(total.into_inner(), 300);
+    }
 
     /// Consumes messages, given as tag and body, and returns the mock and the total.
     fn consume(messages: &[(&str, &str)]) -> (Mock, u64) {
@@ -56,6 +67,26 @@ mod tests {
     fn only_payments_count() {
         let (_, total) = consume(&[("paid", "250"), ("browsed", "999"), ("paid", "50")]);
         assert_eq!(total, 300);
+    }
+
+    #[test]
+    fn an_outage_loses_no_payment() {
+        let mock = Mock::start().unwrap();
+        mock.create_topic("orders", 2).unwrap();
+        let total = Arc::<AtomicU64>::default();
+        let builder = Consumer::builder("billing").name_server(mock.name_server());
+        let _consumer = start(builder, total.clone()).unwrap();
+
+        let broker = mock.broker("broker-a");
+        mock.crash(broker);
+        mock.publish("orders", &Message::new("250").with_tag("paid"))
+            .unwrap();
+        mock.intercept_once(code::PULL, Action::Close);
+        mock.restart(broker).unwrap();
+        assert!(
+            mock.wait_until(Duration::from_secs(60), |_| total.load(Ordering::Relaxed)
+                == 250)
+        );
     }
 
     #[test]

@@ -17,7 +17,7 @@ fn a_mistyped_tag_filter_commits_nothing() {
         ("paid,refunded", "`||`", "`||`"),
         ("TAGS = 'paid'", "subscribe_sql", "--sql"),
     ] {
-        let member = rig.builder().subscribe(topic, filter);
+        let member = rig.member().subscribe(topic, filter);
         let error = member.start(|_| Outcome::Ack).unwrap_err().to_string();
         assert!(error.contains(in_library), "{error}");
         let mut command = ringpull(rig.cluster, &consume);
@@ -32,7 +32,7 @@ fn a_mistyped_tag_filter_commits_nothing() {
         let mut tail = ringpull(rig.cluster, &format!("tail -t {topic} --format json"));
         assert_eq!(lines(tail.args(["--filter", filter]), "").len(), count);
     }
-    let consumer = rig.seen.start(rig.builder().subscribe(topic, "* "));
+    let consumer = rig.seen.start(rig.member().subscribe(topic, "* "));
     rig.finish(consumer, 0..10);
 }
 

@@ -26,6 +26,7 @@ pub struct Frame {
     /// The sender's release.
     pub version: i32,
     /// The sender's language.
+    #[doc(hidden)]
     pub language: Language,
     /// The sender's comment.
     pub remark: String,
@@ -37,7 +38,7 @@ pub struct Frame {
 }
 
 impl Frame {
-    /// A request with `code`, until [`answering`](Self::answering) makes it a response.
+    /// A frame with this request or response code.
     pub fn new(code: i32) -> Self {
         Self {
             code,
@@ -75,12 +76,14 @@ impl Frame {
     }
 
     /// Makes it a request that gets no response.
+    #[doc(hidden)]
     pub fn oneway(self) -> Self {
         let kind = Kind::Oneway;
         Self { kind, ..self }
     }
 
     /// Makes it the response to the request with `opaque`.
+    #[doc(hidden)]
     pub fn answering(mut self, opaque: i32) -> Self {
         (self.kind, self.opaque) = (Kind::Response, opaque);
         self
@@ -119,11 +122,13 @@ impl Frame {
     }
 
     /// The body, read as standard JSON.
+    #[doc(hidden)]
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
         serde_json::from_slice(&self.body).map_err(|error| unreadable(format!("body: {error}")))
     }
 
     /// Reads one whole frame, length included.
+    #[doc(hidden)]
     pub fn decode(bytes: &[u8]) -> Result<Self, Refusal> {
         let whole = Self::decode_front(bytes)?.filter(|(_, len)| *len == bytes.len());
         let whole = whole.map(|(frame, _)| frame);
@@ -131,6 +136,7 @@ impl Frame {
     }
 
     /// Reads the frame at the front of `bytes` and gives its size, or `None` if it is incomplete.
+    #[doc(hidden)]
     pub fn decode_front(bytes: &[u8]) -> Result<Option<(Self, usize)>, Refusal> {
         let parsed = wire::Frame::parse(bytes, wire::MAX_FRAME_BYTES).map_err(unreadable)?;
         let Some((wire::Frame { header, body }, len)) = parsed else {
@@ -155,6 +161,7 @@ impl Frame {
     }
 
     /// Writes the frame with a binary or a JSON header.
+    #[doc(hidden)]
     pub fn encode(&self, binary: bool) -> Result<Vec<u8>, Refusal> {
         match binary {
             true => self.encode_binary(),

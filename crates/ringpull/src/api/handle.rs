@@ -108,7 +108,8 @@ impl Handle {
     ///
     /// Delivery from the old position stops as at a pause, and answers for messages from there no
     /// longer count once the queue has moved. An offset whose message has expired means the oldest
-    /// message, and one past the end is an error. A paused queue moves, and stays paused.
+    /// message, and one past the end is an error. A paused queue moves, and stays paused. A topic in
+    /// POP mode has no position to move.
     ///
     /// The seek goes on whether or not its [`Seek`] is kept.
     ///
@@ -134,6 +135,8 @@ impl Handle {
         let runtime = &self.0;
         if !runtime.life.phase().is_unattended() {
             return Err(SeekError::Stopped);
+        } else if runtime.registry.pops(queue.topic()) {
+            return Err(SeekError::Pop(queue.topic().to_owned()));
         } else if runtime.registry.slot_of(queue).is_none() {
             return Err(SeekError::NotHeld(queue.clone()));
         }

@@ -102,7 +102,8 @@ impl Messages {
                 }
                 self.finish_job();
             }
-            let job = self.pool.take(usize::MAX)?;
+            // A consumer that stops applies every brake, so a claim needs no look at the roster.
+            let job = (!self.pool.roster().is_closed()).then(|| self.pool.take(usize::MAX))??;
             job.reply().streaming.begin();
             self.job = Some(job);
         }
@@ -141,7 +142,7 @@ impl Stream for Messages {
             context.waker().wake_by_ref();
             return Poll::Pending;
         }
-        while !this.pool.roster().is_closed() {
+        loop {
             if this.state == StreamState::Asleep {
                 this.state = StreamState::Awake;
                 this.pool.roster().stay_awake(WORKER);
@@ -149,6 +150,8 @@ impl Stream for Messages {
             if let Some(ticket) = this.claim() {
                 this.streak += 1;
                 return Poll::Ready(Some(ticket));
+            } else if this.pool.roster().is_closed() {
+                break;
             }
             (this.streak, this.state) = (0, StreamState::Asleep);
             this.sleeper.register(context);
@@ -160,7 +163,6 @@ impl Stream for Messages {
                 return Poll::Pending;
             }
         }
-        this.finish_job();
         (this.streak, this.state) = (0, StreamState::Ended);
         Poll::Ready(None)
     }

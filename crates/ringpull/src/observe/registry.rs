@@ -63,6 +63,12 @@ impl Registry {
         found.map(|(&slot, _)| slot)
     }
 
+    /// Whether this member reads the topic in POP mode.
+    pub(crate) fn pops(&self, topic: &str) -> bool {
+        let mut queues = self.queues().into_iter();
+        queues.any(|it| it.queue.topic() == topic && it.read().is_popped)
+    }
+
     pub(crate) fn queue_in(&self, slot: u16) -> Option<MessageQueue> {
         lock(&self.queues).get(&slot).map(|it| it.queue.clone())
     }
