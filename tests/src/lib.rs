@@ -8,6 +8,11 @@
 #[doc = include_str!("../../docs/embedded.md")]
 struct EmbeddedPage;
 
+/// Compiles the examples in the page.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/producer.md")]
+struct ProducerPage;
+
 mod child;
 mod cluster;
 mod environment;

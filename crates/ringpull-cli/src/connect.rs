@@ -6,13 +6,16 @@ use std::{
     fs::File,
     io::Read,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
-use ringpull::{Builder, Consumer, Tls, admin::Access};
+use ringpull::{Builder, Consumer, ProducerBuilder, Tls, admin::Access};
 
 pub(crate) use self::credentials::VARIABLES as SECRET_VARIABLES;
 use crate::exit::Usage;
 
+/// The largest body that brokers take by default.
+pub(crate) const BODY_BYTES_MAX: usize = 4 << 20;
 /// Room for the largest bundles of root certificates.
 const FILE_BYTES_MAX: u64 = 4 << 20;
 
@@ -141,6 +144,13 @@ pub(crate) fn consumer(access: &Access, group: &str) -> Builder {
         builder = builder.tls(tls.clone());
     }
     builder
+}
+
+/// Begins the settings of a producer. Like Java's, it gives a missing topic four queues on each broker.
+/// Somebody is waiting for the command, so it gives up sooner than a service would.
+pub(crate) fn producer(access: &Access) -> ProducerBuilder {
+    let builder = consumer(access, "").producer().create_topics(4);
+    builder.send_timeout(Duration::from_secs(10))
 }
 
 /// Reads a small file. It may be a pipe, as from the shell's `<(...)`.

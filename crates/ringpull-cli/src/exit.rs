@@ -3,7 +3,7 @@
 use std::{io, process::ExitCode};
 
 use ringpull::{
-    Error, Problem, Stall,
+    Error, FlushError, Problem, SendError, SendErrorKind, Stall,
     admin::{self, ErrorKind},
 };
 use ringpull_core::unstable::wire::code::response;
@@ -50,6 +50,10 @@ impl Failure {
         if let Some(problem) = error.downcast_ref() {
             return Self::of_problem(problem);
         }
+        let unheard = error.downcast_ref().map(|it: &FlushError| &it.first);
+        if let Some(error) = unheard.or(error.downcast_ref()) {
+            return Self::of_producer(error);
+        }
         match error.downcast_ref().map(admin::Error::kind) {
             Some(ErrorKind::Invalid) => Self::Usage,
             Some(ErrorKind::Unreachable) => Self::Unreachable,
@@ -65,6 +69,15 @@ impl Failure {
             Error::CredentialsRefused(_)
             | Error::GroupRefused { .. }
             | Error::TopicRefused { .. } => Self::Denied,
+            _ => Self::Other,
+        }
+    }
+
+    fn of_producer(error: &SendError) -> Self {
+        match error.kind() {
+            SendErrorKind::Invalid => Self::Usage,
+            SendErrorKind::Unreachable => Self::Unreachable,
+            SendErrorKind::Denied => Self::Denied,
             _ => Self::Other,
         }
     }

@@ -2,18 +2,21 @@
 
 mod input;
 mod json;
+mod sender;
 
-use std::{
-    hash::{DefaultHasher, Hash, Hasher},
-    io::{self, IsTerminal},
-};
+use std::io::{self, IsTerminal};
 
 use anyhow::{Context, bail};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use ringpull::admin::{Outgoing, Producer, Receipts};
+use ringpull::{NewMessage, ProducerStats};
 
-use self::{input::Input, json::Parsed};
-use crate::{connect::ConnectArgs, exit::Usage, meter::Meter, values::QueueName};
+use self::{input::Input, json::Parsed, sender::Sender};
+use crate::{
+    connect::{BODY_BYTES_MAX, ConnectArgs},
+    exit::Usage,
+    meter::Meter,
+    values::QueueName,
+};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
@@ -21,9 +24,9 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 ///
 /// Lines end with LF or CRLF. Empty ones are skipped with a warning, because brokers refuse an
 /// empty body. Queues take the messages in turn, and each keeps their order. A missing topic is
-/// created if the brokers allow that. The command exits once brokers have stored every message,
-/// with 1 if they could not flush or replicate some as they are set to. A bad line or a signal
-/// stops it, and it says how many messages were stored before.
+/// created, with a note, if the brokers allow that. The command exits once brokers have stored every
+/// message, with 1 if they could not flush or replicate some as they are set to. A bad line or a
+/// signal stops it, and it says how many messages were stored before.
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     /// The topic to send to
@@ -71,26 +74,18 @@ fn parse_property(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
-    let mut producer = Producer::new(&args.connect.access()?, &args.topic)?;
-    if let Some(queue) = &args.queue {
-        let missing = || Usage(format!("{:?} has no writable queue {queue}", args.topic));
-        let index = match &queue.broker {
-            Some(broker) => producer.index_of(broker, queue.id).ok_or_else(missing)?,
-            None => queue.id as usize,
-        };
-        producer = producer.with_queue(index)?;
-    }
+    let mut sender = Sender::start(&args.connect.access()?, &args.topic, args.queue.as_ref())?;
     // A meter would overwrite what the user types.
     let meter = match io::stdin().is_terminal() {
         true => Meter::hidden(),
         false => Meter::start("messages stored"),
     };
-    let sent = send_lines(args, &mut producer, &meter);
+    let sent = send_lines(args, &mut sender, &meter);
     // The lines before a bad one are still stored.
-    let flushed = producer.flush();
+    let flushed = sender.producer.flush_blocking();
     drop(meter);
-    let stored = producer.stored();
-    let risk = risk(producer.receipts());
+    let stats = sender.producer.stats();
+    let (stored, risk) = (stats.stored, risks(&stats));
     sent.and(flushed.map_err(Into::into))
         .with_context(|| match &risk {
             Some(risk) => format!("stopped with {stored} messages stored, but {risk}"),
@@ -103,31 +98,27 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     Ok(())
 }
 
+pub(crate) fn risk(receipts: ringpull::admin::Receipts) -> Option<String> {
+    let mut stats = ProducerStats::default();
+    (stats.unflushed, stats.unreplicated) = (receipts.unflushed, receipts.unreplicated);
+    risks(&stats)
+}
+
 /// Names the stored messages that are less safe than their brokers are set to make them.
-pub(crate) fn risk(receipts: Receipts) -> Option<String> {
+pub(crate) fn risks(stats: &ProducerStats) -> Option<String> {
     let kinds = [
-        (receipts.unflushed, "not flushed to disk"),
-        (receipts.unreplicated, "not replicated to a slave"),
+        (stats.unflushed, "not flushed to disk"),
+        (stats.unreplicated, "not replicated to a slave"),
     ];
     let found = kinds.iter().filter(|(count, _)| *count > 0);
     let parts = Vec::from_iter(found.map(|(count, what)| format!("{count} were {what}")));
     (!parts.is_empty()).then(|| parts.join(" and "))
 }
 
-fn send_lines(args: &Args, producer: &mut Producer, meter: &Meter) -> anyhow::Result<()> {
-    let properties = Vec::from_iter(
-        args.property
-            .iter()
-            .map(|(name, value)| (&**name, &**value)),
-    );
-    let template = Outgoing {
-        body: &[],
-        tag: args.tag.as_deref().unwrap_or_default(),
-        keys: &args.key.join(" "),
-        properties: &properties,
-    };
+fn send_lines(args: &Args, sender: &mut Sender, meter: &Meter) -> anyhow::Result<()> {
+    let (tag, keys) = (args.tag.as_deref().unwrap_or_default(), args.key.join(" "));
     let mut input = match args.format {
-        Format::Body => Input::start(io::stdin(), Producer::BODY_BYTES_MAX)?,
+        Format::Body => Input::start(io::stdin(), BODY_BYTES_MAX)?,
         // PowerShell's `>` writes UTF-16. Bodies may be any bytes, but JSON is text.
         Format::Json => {
             let mut decoding = DecodeReaderBytesBuilder::new();
@@ -138,8 +129,8 @@ fn send_lines(args: &Args, producer: &mut Producer, meter: &Meter) -> anyhow::Re
     let (mut parser, mut skipped) = (json::Parser::default(), 0_u64);
     for number in 1_u64.. {
         let flush = || {
-            producer.flush()?;
-            meter.set(producer.stored());
+            sender.producer.flush_blocking()?;
+            meter.set(sender.producer.stats().stored);
             Ok(())
         };
         let Some(mut line) = input.next_line(flush)? else {
@@ -149,24 +140,34 @@ fn send_lines(args: &Args, producer: &mut Producer, meter: &Meter) -> anyhow::Re
         if number == 1 || args.format == Format::Json {
             line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
         }
-        let sent = match args.format {
+        let place = || format!("at line {number}");
+        let copy: Parsed;
+        let message = match args.format {
             Format::Body if line.is_empty() => {
                 skipped += 1;
                 continue;
             }
             Format::Json if line.trim_ascii().is_empty() => continue,
-            Format::Body => Ok(producer.send(&Outgoing {
-                body: line,
-                ..template
-            })),
-            Format::Json => (parser.parse(line)).map(|it| send_copy(producer, it, &template)),
+            Format::Body => NewMessage::new(&args.topic, line).tag(tag),
+            Format::Json => {
+                copy = parser.parse(line).map_err(Usage).with_context(place)?;
+                if let Some((broker, queue_id)) = &copy.source {
+                    sender.turn_to(broker, *queue_id);
+                }
+                copy_of(&copy, args)
+            }
         };
-        let place = || format!("at line {number}");
-        sent.map_err(Usage)
-            .with_context(place)?
-            .with_context(place)?;
-        if number % 1024 == 0 {
-            meter.set(producer.stored());
+        let message = (args.property.iter()).fold(message.key(&keys), |message, (name, value)| {
+            message.property(name, value)
+        });
+        sender.send(message).with_context(place)?;
+        if number % 64 == 0 {
+            let stats = sender.producer.stats();
+            meter.set(stats.stored);
+            // The flush that follows gives the error.
+            if stats.failed > 0 {
+                break;
+            }
         }
     }
     if skipped > 0 {
@@ -176,34 +177,15 @@ fn send_lines(args: &Args, producer: &mut Producer, meter: &Meter) -> anyhow::Re
 }
 
 /// The options' tag and properties replace the message's own, and their keys are added.
-fn send_copy(
-    producer: &mut Producer,
-    mut message: Parsed,
-    options: &Outgoing<'_>,
-) -> ringpull::admin::Result<()> {
-    if let Some((broker, queue_id)) = &message.source {
-        let index = producer.index_of(broker, *queue_id).unwrap_or_else(|| {
-            let mut hasher = DefaultHasher::new();
-            broker.hash(&mut hasher);
-            (hasher.finish() as usize).wrapping_add(*queue_id as usize)
-        });
-        producer.turn_to(index);
-    }
-    for (name, _) in options.properties {
-        message.properties.remove(*name);
-    }
-    let own = message
-        .properties
-        .iter()
-        .map(|(name, value)| (&**name, &**value));
-    producer.send(&Outgoing {
-        body: &message.body,
-        tag: if options.tag.is_empty() {
-            &message.tag
-        } else {
-            options.tag
-        },
-        keys: format!("{} {}", message.keys, options.keys).trim_matches(' '),
-        properties: &Vec::from_iter(own.chain(options.properties.iter().copied())),
+fn copy_of<'a>(original: &'a Parsed, args: &'a Args) -> NewMessage<'a> {
+    let tag = args.tag.as_ref().filter(|tag| !tag.is_empty());
+    let message = NewMessage::new(&args.topic, &*original.body);
+    let message = message
+        .tag(tag.unwrap_or(&original.tag))
+        .key(&original.keys);
+    let is_kept = |(name, _): &(&String, _)| args.property.iter().all(|it| it.0 != **name);
+    let properties = original.properties.iter().filter(is_kept);
+    properties.fold(message, |message, (name, value)| {
+        message.property(name, value)
     })
 }

@@ -10,7 +10,7 @@ pub const DLQ_PREFIX: &str = "%DLQ%";
 
 const LIGHT_QUEUE_PREFIX: &str = "%LMQ%";
 
-const MAX_TOPIC_BYTES: usize = 127;
+pub(crate) const MAX_TOPIC_BYTES: usize = 127;
 /// The limit of 4.9 on groups, and of 5.x on their topics. A 5.x broker refuses groups over 120.
 const MAX_GROUP_BYTES: usize = 255;
 

@@ -36,6 +36,7 @@
 //! | Run async handlers on the loops, in glommio | [`Builder::start_local`], [`LocalHandler`] |
 //! | Choose between pull and POP | [`Mode`] |
 //! | Keep messages in order | [`Order`], [`Builder::order_by_key`] |
+//! | Publish | [`Producer`], [`NewMessage`] |
 //! | Test a handler with no broker | [`TestMessage`] |
 //! | Supervise it | [`Monitor`], [`Health`], [`Stats`] |
 //!
@@ -58,6 +59,7 @@ mod pop_loop;
 mod pull_loop;
 mod reactor;
 mod runtime;
+mod send_loop;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod transport;
@@ -67,6 +69,8 @@ pub use api::consumer::Consumer;
 pub use api::fixture::{TestBatch, TestMessage};
 pub use api::handle::{Handle, Seek};
 pub use api::monitor::Monitor;
+pub use api::producer::Producer;
+pub use api::producer_builder::ProducerBuilder;
 pub use api::stream::Messages;
 pub use base::config::Driver;
 pub use base::error::{Cause, Error};
@@ -84,6 +88,11 @@ pub use observe::timing::{Histogram, Times};
 pub use ringpull_core::allocation;
 #[doc(inline)]
 pub use ringpull_core::{Mode, Order, Stall, StartFrom, Undeliverable};
+#[doc(inline)]
+pub use ringpull_core::{bare::Durability, wire::Compression};
+pub use send_loop::message::NewMessage;
+pub use send_loop::outcome::{FlushError, ProducerStats, Receipt, SendError, SendErrorKind};
+pub use send_loop::page::PendingReceipt;
 pub use transport::credentials::Credentials;
 #[cfg(feature = "tls")]
 pub use transport::tls::{Tls, TlsError};

@@ -17,6 +17,7 @@ import org.apache.rocketmq.client.producer.LocalTransactionState;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.client.producer.TransactionListener;
 import org.apache.rocketmq.client.producer.TransactionMQProducer;
+import org.apache.rocketmq.client.producer.selector.SelectMessageQueueByHash;
 import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageAccessor;
 import org.apache.rocketmq.common.message.MessageExt;
@@ -37,6 +38,7 @@ public final class Producer {
           --tags LIST             message n gets tag n mod length of this comma-separated list
           --keys N                message n gets the key "key-" + n mod N
           --sharding-keys N       the same as a sharding key, which also chooses the queue
+          --by-hash               with --sharding-keys: Apache's hash selector chooses it
           --property KEY=VALUE    repeatable; {n} in the value stands for the number
           --queue INDEX           use one queue of the sorted route (default: round robin)
           --batch N               messages in a request (default 1)
@@ -192,6 +194,10 @@ public final class Producer {
         throws MQClientException, MQBrokerException, RemotingException, InterruptedException {
         if (options.has("transaction")) {
             return producer.sendMessageInTransaction(message(from), null);
+        }
+        if (options.has("by-hash")) {
+            Message message = message(from);
+            return producer.send(message, new SelectMessageQueueByHash(), message.getProperty("__SHARDINGKEY"));
         }
         if (!options.has("batch")) {
             return producer.send(message(from), queue);

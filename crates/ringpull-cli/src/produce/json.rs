@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use ringpull::admin::Producer;
 use ringpull_core::unstable::wire::property;
 use serde_json::{Map, Value};
 
+use crate::connect::BODY_BYTES_MAX;
+
 /// JSON may take six bytes for each of a body's, and of the properties'.
-pub(super) const LINE_BYTES_MAX: usize = 6 * (Producer::BODY_BYTES_MAX + (128 << 10));
+pub(super) const LINE_BYTES_MAX: usize = 6 * (BODY_BYTES_MAX + (128 << 10));
 /// A parsed value takes up to a hundred times its text. A message that brokers take has under 50,000.
 const VALUES_MAX: usize = 100_000;
 /// Bounds the warnings, and what is kept to give each once.

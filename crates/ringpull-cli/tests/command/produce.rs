@@ -25,7 +25,12 @@ fn lines_are_spread_evenly_over_brokers_and_queues_with_their_metadata() {
         &mock,
         "produce -t new --namespace ns --tag paid --key a --key b --property p=x=y",
     );
-    run_with_input(&mut command, numbered(4000).as_bytes()).succeeds();
+    let run = run_with_input(&mut command, numbered(4000).as_bytes()).succeeds();
+    assert!(
+        run.stderr
+            .contains("\"new\" does not exist, so sending creates it"),
+        "{run:?}"
+    );
 
     assert_eq!(
         Vec::from_iter(mock.end_offsets("ns%new").into_values()),
@@ -109,18 +114,30 @@ fn messages_that_are_not_flushed_or_replicated_are_counted_and_fail_the_run() {
         code::SLAVE_NOT_AVAILABLE,
         code::FLUSH_SLAVE_TIMEOUT,
     ] {
-        mock.intercept_once(code::SEND_BATCH, Action::Reply(Frame::new(code)));
+        mock.intercept_once(code::SEND, Action::Reply(Frame::new(code)));
     }
+    // Delayed messages go one to a request.
+    let mut produce = against(&mock, "produce -t T --property DELAY=1");
+    run_with_input(&mut produce, numbered(10).as_bytes()).fails(
+        1,
+        "10 messages are stored, but 1 were not flushed to disk and 2 were not replicated",
+    );
+    // They were not sent again.
+    assert_eq!(mock.request_count(code::SEND), 10);
+}
+
+#[test]
+fn a_refusal_stops_it_with_its_exit_code() {
+    let mock = mock_with(2, 0);
+    mock.intercept(|_, request| match request.code {
+        code::ROUTE => Action::Pass,
+        _ => Action::Reply(Frame::new(code::NO_PERMISSION).with_remark("not yours")),
+    });
     run_with_input(
         &mut against(&mock, "produce -t T"),
         numbered(1000).as_bytes(),
     )
-    .fails(
-        1,
-        "1000 messages are stored, but 256 were not flushed to disk and 512 were not replicated",
-    );
-    // They were not sent again.
-    assert_eq!(mock.messages("T").len(), 1000 - 3 * 256);
+    .fails(4, "not yours");
 }
 
 #[test]

@@ -56,6 +56,7 @@ impl Letter {
             body,
             properties: str::from_utf8(properties).ok()?,
             born_ms: self.born_ms,
+            sys_flag: 0,
         })
     }
 

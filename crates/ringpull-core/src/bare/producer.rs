@@ -30,6 +30,8 @@ impl<'a> ProducerConfig<'a> {
             settings: Settings {
                 request_timeout_ms: 3000,
                 send_timeout_ms: 10_000,
+                route_refresh_ms: 30_000,
+                new_topic_queues: 0,
                 first_turn: (seed ^ (seed >> 32)) as u32,
             },
             seed,

@@ -17,7 +17,7 @@ use crate::wire::Signer;
 
 /// Holds the header of a broker's answer. The longest is that to a timed message, which repeats its topic.
 const RECEIVE: usize = 640;
-/// What a request has beside its message, its topic's name twice, and any credentials.
+/// What a request has beside its message, the names of its topic and broker, and any credentials.
 const REQUEST_OVERHEAD_BYTES: usize = 140;
 
 /// The tables and buffers of one [`Producer`](super::Producer). A new one is all zeros, so as a `static`

@@ -1,5 +1,7 @@
 //! What the producer's machine needs from its driver, and what it tells it.
 
+use core::ops::Range;
+
 use super::message::Attempt;
 use super::outcome::{Receipt, SendError};
 use crate::call::{Millis, Peer, Unsent};
@@ -34,4 +36,12 @@ pub trait Effects {
 
     /// A send has ended. With a receipt comes the name of the broker that gave it.
     fn finished(&mut self, token: u32, outcome: Result<(Receipt, &str), SendError>);
+
+    /// A parcel no longer fits its topic's [`Shape`](super::Shape). Its send has ended, and its
+    /// messages are to be grouped anew. That never happens to those of [`Sender::submit`](super::Sender::submit).
+    fn returned(&mut self, _token: u32, _may_be_stored: bool) {}
+
+    /// A [`Target::Listing`](super::Target::Listing) has ended. The writable queues come in Java's
+    /// order, as a broker's name with ids.
+    fn listed(&mut self, _token: u32, _queues: &mut dyn Iterator<Item = (&str, Range<u32>)>) {}
 }

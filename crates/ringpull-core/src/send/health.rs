@@ -1,5 +1,6 @@
-//! Whether a broker gets messages, after what became of the last ones.
+//! Whether a broker gets messages, after what became of the last ones, and how many at a time.
 
+use super::parcel::Parcel;
 use crate::call::{Backoff, Millis};
 
 /// How long a broker that failed is passed over, if there is another.
@@ -33,5 +34,42 @@ impl Health {
     /// The broker stored a message.
     pub(super) fn succeed(&mut self) {
         *self = Self::default();
+    }
+}
+
+/// What the producer knows of a broker's master.
+#[derive(Default)]
+pub(super) struct Master {
+    pub(super) health: Health,
+    pub(super) load: Load,
+    /// When it last stored a message.
+    pub(super) stored_at: Millis,
+    /// Its last answer came from a release that has timers.
+    pub(super) has_timers: bool,
+}
+
+/// The attempts in flight on one connection.
+#[derive(Default)]
+pub(super) struct Load {
+    reply_bytes: u32,
+    request_bytes: u32,
+}
+
+impl Load {
+    /// A proxy throws a reply away if 64 KiB of others wait on its connection. With the one attempt
+    /// that may pass this limit, ours stay below that.
+    const REPLY_BYTES: u32 = 48 * 1024;
+    const REPLY_OVERHEAD_BYTES: u32 = 256;
+    /// A message's id in a reply, with its comma. That of a broker on IPv6 would have 24 more.
+    const ID_BYTES: u32 = 33;
+    const REQUEST_BYTES: u32 = 2 << 20;
+
+    pub(super) fn has_room(&self) -> bool {
+        self.reply_bytes < Self::REPLY_BYTES && self.request_bytes < Self::REQUEST_BYTES
+    }
+
+    pub(super) fn add(&mut self, parcel: &Parcel) {
+        self.reply_bytes += Self::REPLY_OVERHEAD_BYTES + Self::ID_BYTES * parcel.messages;
+        self.request_bytes = self.request_bytes.saturating_add(parcel.bytes);
     }
 }

@@ -6,10 +6,15 @@ use crate::name::validate_topic;
 use crate::storage::List;
 use crate::wire::code::request;
 use crate::wire::record_writer::encode_property;
-use crate::wire::{Digits, Envelope, Error, Format, FrameWriter, Head, property};
+use crate::wire::{Digits, Envelope, Error, Format, FrameWriter, HAS_OS, Head, property};
 
 /// Brokers want a producer group, and use it only for transactions.
 const GROUP: &str = "ringpull-producer";
+
+/// A broker that makes topics on demand offers this one, and copies its settings.
+pub(super) const TEMPLATE_TOPIC: &str = "TBW102";
+/// No topic can have this name.
+const NO_TEMPLATE: &str = ".";
 
 /// A message to publish.
 #[derive(Clone, Copy, Debug)]
@@ -113,13 +118,14 @@ impl<'a> NewMessage<'a> {
 }
 
 /// The id that consumers see: the producer's seed, and how many messages it sent before.
-#[derive(Clone, Copy)]
-pub(crate) struct MessageId(pub(crate) u64, pub(crate) u32);
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MessageId(pub u64, pub u32);
 
 impl MessageId {
-    /// To find a message, `mqadmin` reads digits 21 to 28 as the time to search from. Zeros there mean
-    /// the start of the month.
-    fn digits(self) -> [u8; 32] {
+    /// The id as text. To find a message, `mqadmin` reads digits 21 to 28 as the time to search from.
+    /// Zeros there mean the start of the month.
+    #[inline]
+    pub fn digits(self) -> [u8; 32] {
         let Self(seed, count) = self;
         let words = [
             (seed >> 32) as u32,
@@ -138,21 +144,38 @@ impl MessageId {
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
 pub struct Attempt<'a> {
-    /// The broker's index, and its master's address.
+    /// The broker's index and name, and its master's address.
     pub broker: u16,
+    pub broker_name: &'a str,
     pub address: &'a str,
     pub topic: &'a str,
     pub queue_id: u32,
     pub opaque: i32,
+    pub form: Form,
+    /// How many queues a broker that lacks the topic is to give it, or 0 if it is to refuse.
+    pub new_topic_queues: u8,
+}
+
+/// Which request an attempt is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// One message.
+    Single,
+    /// Entries, of which there may be just one.
+    Batch,
+    /// A question that stores nothing. Its answer tells the broker's release.
+    Probe,
 }
 
 /// What a driver holds for one send.
 #[derive(Clone, Copy, Debug, Default)]
 #[allow(missing_docs)]
 pub struct Payload<'a> {
+    /// In a [`Form::Batch`] the entries, which hold the properties too.
     pub body: &'a [u8],
     pub properties: &'a str,
     pub born_ms: i64,
+    pub sys_flag: i32,
 }
 
 impl Payload<'_> {
@@ -164,20 +187,41 @@ impl Payload<'_> {
         envelope: Envelope<'_>,
         out: &mut impl List<u8>,
     ) -> Result<(), Error> {
-        let head = Head::request(Format::Binary, request::SEND, envelope.opaque);
-        let mut frame = FrameWriter::new(out, head);
+        let code = match attempt.form {
+            Form::Probe if HAS_OS => request::MAX_OFFSET,
+            Form::Batch if HAS_OS => request::SEND_BATCH,
+            _ => request::SEND,
+        };
+        let mut frame = FrameWriter::new(out, Head::request(Format::Binary, code, envelope.opaque));
+        if code == request::MAX_OFFSET {
+            frame
+                .field("topic", attempt.topic)
+                .number("queueId", attempt.queue_id.into())
+                .field("bname", attempt.broker_name);
+            envelope.seal(&mut frame);
+            return frame.finish();
+        }
+        // A broker that lacks the topic makes it from the template. Without one, a route that is out
+        // of date cannot bring a deleted topic back.
+        let template = match attempt.new_topic_queues {
+            0 => NO_TEMPLATE,
+            _ => TEMPLATE_TOPIC,
+        };
         frame
             .field("a", GROUP)
             .field("b", attempt.topic)
-            // A broker that lacks the topic makes it from the one named here. It lacks that too, so a
-            // route that is out of date cannot bring a deleted topic back.
-            .field("c", attempt.topic)
-            .field("d", "1")
+            .field("c", template)
+            .number("d", attempt.new_topic_queues.max(1).into())
             .number("e", attempt.queue_id.into())
-            .field("f", "0")
+            .number("f", self.sys_flag.into())
             .number("g", self.born_ms)
             .field("h", "0")
-            .field("i", self.properties);
+            .field("i", self.properties)
+            // A proxy passes the request on to this broker.
+            .field("n", attempt.broker_name);
+        if code == request::SEND_BATCH {
+            frame.field("m", "true");
+        }
         envelope.seal(&mut frame);
         frame.body(self.body);
         frame.finish()

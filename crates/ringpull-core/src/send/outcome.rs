@@ -2,8 +2,8 @@
 
 use core::fmt;
 
-use crate::wire::Error;
 use crate::wire::code::response;
+use crate::wire::{Error, HAS_OS, Header, proxy};
 
 /// A broker has stored the message. Consumers get it whatever its [`Durability`], so sending it again
 /// would repeat it.
@@ -89,7 +89,7 @@ pub enum SendFault {
     /// No name server answered in time.
     #[error("no name server answers")]
     NoNameServer,
-    /// The name servers do not know the topic. A producer creates none.
+    /// The name servers do not know the topic.
     #[error("the topic does not exist")]
     TopicMissing,
     /// The name servers' answer does not parse.
@@ -104,6 +104,9 @@ pub enum SendFault {
     /// The time ran out behind earlier messages.
     #[error("earlier messages took all the time")]
     NoTurn,
+    /// The message is for a time, and the broker would deliver it at once.
+    #[error("timed delivery needs a 5.x broker")]
+    NoTimers,
     /// A broker answered with this [response code](crate::wire::code::response).
     #[error("the broker refuses with code {0}")]
     Refused(i32),
@@ -117,34 +120,65 @@ pub(super) enum Verdict {
     Passing {
         may_be_stored: bool,
     },
-    /// This broker will go on refusing, but another may not.
+    /// The broker works, but our route is out of date: the topic or the queue has gone.
+    Stale,
+    /// This broker will go on refusing the topic or the message, but another may not.
     NotHere,
-    /// No broker will take this message.
+    /// The fault lies in the request, and not with the broker. If it is a batch, smaller ones may pass.
     Never,
+    /// A proxy finds that the request's header does not suit the topic's `message.type`.
+    Mistyped(Mistype),
+}
+
+/// A proxy types a request by its header: a lone message with a sharding key is `FIFO`, and any batch
+/// is `NORMAL`. Whether a message went alone depends on the load, and its fate must not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Mistype {
+    /// The topic is `FIFO`. A batch could say so only with one key, which older brokers would put in place of
+    /// each entry's own.
+    NeedsSingles,
+    /// The topic is `NORMAL`, and the message has a sharding key.
+    NeedsBatch,
+    /// The topic is missing, or is for delayed messages alone, or for none.
+    Hopeless,
 }
 
 impl Verdict {
-    pub(super) fn of(code: i32) -> Self {
-        match code {
+    /// With the code that names the cause best.
+    pub(super) fn of(header: &Header<'_>) -> (Self, i32) {
+        let says = |text| HAS_OS && header.remark().contains(text);
+        let code = match proxy::broker_code(header) {
+            // Any exception gives this code, and so do refusals that have none of their own.
+            response::SYSTEM_ERROR if says("AclException") => response::NO_PERMISSION,
+            response::SYSTEM_ERROR if says("size exceeded") => response::MESSAGE_ILLEGAL,
+            response::SYSTEM_ERROR if says("request queueId[") => response::INVALID_PARAMETER,
+            code => code,
+        };
+        let verdict = match code {
             response::SUCCESS => Self::Stored(Durability::AsConfigured),
             response::FLUSH_DISK_TIMEOUT => Self::Stored(Durability::NotFlushed),
             response::SLAVE_NOT_AVAILABLE | response::FLUSH_SLAVE_TIMEOUT => {
                 Self::Stored(Durability::NotReplicated)
             }
-            // Any exception gives this code, also one that is thrown after the append.
+            response::SYSTEM_ERROR if says("timer message is not enabled") => Self::Never,
+            // The exception may have been thrown after the append.
             response::SYSTEM_ERROR => Self::Passing {
                 may_be_stored: true,
             },
-            // The last two come of a route that is out of date: the topic or the queue has gone.
-            response::BUSY
-            | response::SERVICE_NOT_AVAILABLE
-            | response::GO_AWAY
-            | response::TOPIC_NOT_FOUND
-            | response::INVALID_PARAMETER => Self::Passing {
+            response::BUSY | response::SERVICE_NOT_AVAILABLE | response::GO_AWAY => Self::Passing {
                 may_be_stored: false,
             },
+            response::TOPIC_NOT_FOUND | response::INVALID_PARAMETER | response::NOT_LEADER => {
+                Self::Stale
+            }
+            response::MESSAGE_ILLEGAL if says("TopicMessageType") => Self::Mistyped(match () {
+                () if says("is FIFO, but actual type is NORMAL") => Mistype::NeedsSingles,
+                () if says("is NORMAL, but actual type is FIFO") => Mistype::NeedsBatch,
+                () => Mistype::Hopeless,
+            }),
             response::MESSAGE_ILLEGAL => Self::Never,
             _ => Self::NotHere,
-        }
+        };
+        (verdict, code)
     }
 }

@@ -20,6 +20,7 @@ struct Sent {
     address: String,
     queue_id: u32,
     opaque: i32,
+    form: Form,
 }
 
 type Ending = Result<(Receipt, String), SendError>;
@@ -33,6 +34,7 @@ struct Driver {
     suspected: Vec<Peer>,
     moved: Vec<u16>,
     ended: Vec<(u32, Ending)>,
+    returned: Vec<(u32, bool)>,
 }
 
 impl Effects for Driver {
@@ -49,6 +51,7 @@ impl Effects for Driver {
             address: attempt.address.into(),
             queue_id: attempt.queue_id,
             opaque: attempt.opaque,
+            form: attempt.form,
         });
         Ok(())
     }
@@ -68,6 +71,10 @@ impl Effects for Driver {
     fn finished(&mut self, token: u32, outcome: Result<(Receipt, &str), SendError>) {
         let outcome = outcome.map(|(receipt, broker)| (receipt, broker.into()));
         self.ended.push((token, outcome));
+    }
+
+    fn returned(&mut self, token: u32, may_be_stored: bool) {
+        self.returned.push((token, may_be_stored));
     }
 }
 
@@ -89,6 +96,8 @@ impl Rig {
         let settings = Settings {
             request_timeout_ms: 3000,
             send_timeout_ms: SEND_TIMEOUT_MS,
+            route_refresh_ms: 30_000,
+            new_topic_queues: 0,
             first_turn: 0,
         };
         Self {
@@ -131,9 +140,35 @@ impl Rig {
         self.poll();
     }
 
+    fn submit_batch(&mut self, target: Target, messages: u32) {
+        let parcel = Parcel {
+            target,
+            handling: Handling::Plain,
+            messages,
+            bytes: 100 * messages,
+        };
+        let submitted = (self.sender).submit_parcel(self.now, self.next_token, "T", parcel, None);
+        assert_eq!(submitted, Ok(()));
+        self.next_token += 1;
+        self.poll();
+    }
+
+    /// Refuses the oldest attempt, and returns its form.
+    fn refuse_one(&mut self, code: i32, remark: &str) -> Form {
+        let sent = self.driver.sent.remove(0);
+        self.reply_with(sent.opaque, code, remark);
+        self.poll();
+        sent.form
+    }
+
     fn reply(&mut self, opaque: i32, code: i32) -> bool {
+        self.reply_with(opaque, code, "")
+    }
+
+    fn reply_with(&mut self, opaque: i32, code: i32, remark: &str) -> bool {
+        let head = Head::response(Format::Json, code, opaque).remark(remark);
         let mut bytes = Vec::new();
-        let mut frame = FrameWriter::new(&mut bytes, Head::response(Format::Json, code, opaque));
+        let mut frame = FrameWriter::new(&mut bytes, head);
         frame.number("queueOffset", 77);
         frame.finish().unwrap();
         let (frame, _) = Frame::parse(&bytes, 1000).unwrap().unwrap();
@@ -424,6 +459,81 @@ fn a_full_driver_or_table_pushes_back() {
 }
 
 #[test]
+fn a_shard_comes_back_with_its_doubt_once_the_topic_has_another_number_of_queues() {
+    let mut rig = Rig::with(&[A]);
+    rig.now += 2000;
+    rig.submit_batch(Target::Shard { index: 3, of: 4 }, 10);
+    assert_eq!(rig.answer_one(response::SYSTEM_ERROR).queue_id, 3);
+    rig.give_route(&[A, B]);
+    assert_eq!(rig.driver.returned, [(0, true)]);
+    assert_eq!((rig.sender.shape("T").queues, rig.sender.pending()), (7, 0));
+}
+
+#[test]
+fn a_batch_that_is_too_large_comes_back_and_rests_no_broker() {
+    for (code, remark) in [
+        (13, ""),
+        (1, "RuntimeException: message body size exceeded"),
+    ] {
+        let mut rig = Rig::with(&[A]);
+        rig.submit_batch(Target::InTurn, 10);
+        rig.refuse_one(code, remark);
+        assert_eq!(rig.driver.returned, [(0, false)]);
+        let fits = |bytes| rig.sender.shape("T").fits(Handling::Plain, 2, bytes);
+        assert_eq!([500, 501].map(fits), [true, false]);
+        rig.submit_batch(Target::InTurn, 5);
+        assert_eq!(rig.answer_one(response::SUCCESS).form, Form::Batch);
+    }
+}
+
+#[test]
+fn a_request_takes_the_form_that_a_proxy_wants_for_the_topic() {
+    let mistyped = |wanted, got| {
+        format!(
+            "TopicMessageType validate failed, the expected type is {wanted}, but actual type is {got}"
+        )
+    };
+    let mut rig = Rig::with(&[A]);
+    rig.submit(Some("a"));
+    assert_eq!(
+        rig.refuse_one(13, &mistyped("NORMAL", "FIFO")),
+        Form::Single
+    );
+    assert_eq!(rig.answer_one(response::SUCCESS).form, Form::Batch);
+    rig.receipt();
+
+    rig.submit_batch(Target::InTurn, 2);
+    rig.refuse_one(13, &mistyped("FIFO", "NORMAL"));
+    assert_eq!(rig.driver.returned, [(1, false)]);
+    rig.submit(None);
+    assert_eq!(
+        rig.refuse_one(13, &mistyped("FIFO", "NORMAL")),
+        Form::Single
+    );
+    assert_eq!(rig.wait_for_error(), (SendFault::Refused(13), false));
+}
+
+#[test]
+fn a_slow_broker_pushes_back_and_only_a_request_that_is_overtaken_times_out() {
+    let mut rig = Rig::with(&[A]);
+    (0..30).for_each(|_| rig.submit_batch(Target::InTurn, 256));
+    assert_eq!(rig.driver.sent.len(), 6);
+    let dropped = rig.driver.sent.remove(0).token;
+    let mut answered = Vec::new();
+    while rig.sender.pending() > 0 {
+        rig.now += 900;
+        rig.poll();
+        answered.push(rig.answer_one(response::SUCCESS).token);
+    }
+    // Its one repeat is among them, and nothing else was sent twice or ran out of time.
+    answered.sort_unstable();
+    assert_eq!(answered, Vec::from_iter(0..30));
+    for (token, ending) in rig.driver.ended {
+        assert_eq!(ending.unwrap().0.may_be_repeated, token == dropped);
+    }
+}
+
+#[test]
 fn a_message_is_checked_and_encoded_with_its_id() {
     let id = MessageId(0x0123_4567_89AB_CDEF, 0x0002_0001);
     let encode = |message: NewMessage<'_>| {
@@ -450,6 +560,7 @@ fn a_message_is_checked_and_encoded_with_its_id() {
         body: b"body",
         properties: &properties,
         born_ms: 5,
+        sys_flag: 0,
     };
     let attempt = Attempt {
         broker: 0,
@@ -457,6 +568,9 @@ fn a_message_is_checked_and_encoded_with_its_id() {
         topic: "T",
         queue_id: 2,
         opaque: 0,
+        broker_name: "a",
+        form: Form::Single,
+        new_topic_queues: 0,
     };
     let mut bytes = Vec::new();
     payload

@@ -119,6 +119,25 @@ pub fn encode_batch_entry(
     out.finish()
 }
 
+/// Like [`encode_batch_entry`], with the properties that `append` writes.
+#[inline]
+pub(crate) fn encode_entry_with<B: List<u8>>(
+    out: &mut B,
+    body: &[u8],
+    append: impl FnOnce(&mut B) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let mut out = Appender::new(out);
+    out.put(&[0; 16]);
+    out.put_sized(4, body);
+    let len_at = out.out.len();
+    out.put(&[0; 2]);
+    out.result.and_then(|()| append(out.out))?;
+    let len = i16::try_from(out.out.len() - len_at - 2).map_err(|_| Error::TooLong)?;
+    out.patch(len_at, &len.to_be_bytes());
+    out.patch_len(out.start, out.start);
+    out.finish()
+}
+
 /// Appends one property, refusing any that would not read back as written.
 pub fn encode_property(out: &mut impl List<u8>, name: &str, value: &str) -> Result<(), Error> {
     let mut out = Appender::new(out);

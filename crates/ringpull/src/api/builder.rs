@@ -8,6 +8,7 @@ use std::time::Duration;
 use ringpull_core::allocation::Strategy;
 use ringpull_core::{Mode, Order, StartFrom, Undeliverable};
 
+use super::connection::connection_methods;
 use super::consumer::Consumer;
 use super::stream::Messages;
 use crate::base::config::Driver;
@@ -22,9 +23,10 @@ use crate::delivery::runner::{RunnerFactory, runner_factory};
 use crate::handoff::handler::{Handler, Outcome};
 use crate::handoff::message::Message;
 use crate::pull_loop::start_hook::StartHook;
+use crate::runtime::cluster::ClusterOptions;
 use crate::runtime::launch::launch;
 use crate::runtime::options::{Options, Placing};
-use crate::transport::credentials::Credentials;
+use crate::transport::connection::Dialer;
 
 /// The settings of a [`Consumer`]. They are checked together when it starts.
 #[derive(Clone)]
@@ -45,22 +47,10 @@ impl Consumer {
 }
 
 impl Builder {
-    /// Adds name servers, or a proxy: `host:port` or `http://host:port`, several separated by `;`.
-    /// Without any, `NAMESRV_ADDR` is read.
-    pub fn name_server(mut self, addresses: impl ToString) -> Self {
-        self.options
-            .cluster
-            .name_servers
-            .push(addresses.to_string());
-        self
-    }
+    connection_methods!();
 
-    /// Finds the name servers at an `http://` URL, whose reply lists them on its first line. It is
-    /// asked at the start and every 30 s, or every 2 s while none of them answers.
-    pub fn name_server_url(mut self, url: impl AsRef<str>) -> Self {
-        let Options { cluster, hooks, .. } = &mut self.options;
-        cluster.set_url(url.as_ref(), &mut hooks.dialer);
-        self
+    fn connection(&mut self) -> (&mut ClusterOptions, &mut Dialer) {
+        (&mut self.options.cluster, &mut self.options.hooks.dialer)
     }
 
     /// Subscribes to a topic. `tags` is `*` for all messages, or tags separated by `||`.
@@ -195,32 +185,6 @@ impl Builder {
         listener: impl Fn(&QueueEvent) + Send + Sync + 'static,
     ) -> Self {
         self.options.hooks.listener = Some(Arc::new(listener));
-        self
-    }
-
-    /// Signs every request, for ACL 1.0 and 2.0. See also [`Consumer::set_credentials`].
-    pub fn credentials(mut self, credentials: Credentials) -> Self {
-        self.options.hooks.dialer.credentials = Some(credentials);
-        self
-    }
-
-    /// Encrypts every connection.
-    #[cfg(feature = "tls")]
-    pub fn tls(mut self, tls: crate::transport::tls::Tls) -> Self {
-        self.options.hooks.dialer.tls = Some(tls);
-        self
-    }
-
-    /// Prefixes the group and the topics on the wire. Handlers see the bare names.
-    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
-        self.options.cluster.namespace = namespace.into();
-        self
-    }
-
-    /// Names a cloud instance in every request, as Java's `namespaceV2` does. Topics and groups keep
-    /// their bare names.
-    pub fn namespace_v2(mut self, namespace: impl Into<String>) -> Self {
-        self.options.hooks.dialer.namespace_v2 = namespace.into();
         self
     }
 
@@ -387,19 +351,6 @@ impl Builder {
     #[cfg(feature = "metrics")]
     pub fn publish_metrics(mut self, interval: Duration) -> Self {
         self.options.metrics_interval = Some(interval);
-        self
-    }
-
-    /// Replaces the system's name look-up, for our own tests. Not part of the stable API.
-    #[cfg(feature = "testing")]
-    pub fn resolver(
-        mut self,
-        resolve: impl Fn(&str, u16) -> std::io::Result<Vec<std::net::SocketAddr>>
-        + Send
-        + Sync
-        + 'static,
-    ) -> Self {
-        self.options.hooks.dialer.resolver = Arc::new(resolve);
         self
     }
 

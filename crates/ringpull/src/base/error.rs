@@ -25,7 +25,7 @@ impl std::ops::Deref for Cause {
     }
 }
 
-/// An error of a consumer. No variant holds a secret.
+/// An error of a consumer, or of a producer's start. No variant holds a secret.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -103,6 +103,9 @@ pub enum Error {
     /// The consumer has failed for good: one of its threads could not start, or ended.
     #[error("the consumer has failed: {0}")]
     Failed(String),
+    /// A producer's thread, or what it waits with, cannot be had from the system.
+    #[error("the producer cannot start: {0}")]
+    ProducerStart(String),
     /// The consumer has stopped, but some messages will be delivered again. None is lost.
     #[error("the shutdown was not clean: {0}")]
     UncleanShutdown(String),

@@ -1,18 +1,16 @@
-//! Consume traces: noted where a message is answered for, and sent in bulk by a thread of their own.
+//! Consume traces: noted where a message is answered for, and packed into few messages by a thread of
+//! their own.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use crossbeam_queue::ArrayQueue;
-use ringpull_core::unstable::wire::operator::{TRACE_TOPIC, Trace, TraceResult};
+use ringpull_core::unstable::wire::operator::{Trace, TraceResult};
 use ringpull_core::unstable::wire::{Properties, property};
 
 use crate::base::life::Life;
 use crate::base::sync::lock;
-use crate::transport::blocking::access::Access;
-use crate::transport::blocking::error;
-use crate::transport::blocking::producer::{Outgoing, Producer};
 use crate::transport::credentials::Credentials;
 
 /// Traces are best effort: beyond this many they are dropped and counted, and no handler waits.
@@ -24,6 +22,15 @@ const SEND_INTERVAL: Duration = Duration::from_millis(200);
 const KEYS_PER_MESSAGE_BYTES: usize = 8 * 1024;
 const BODY_PER_MESSAGE_BYTES: usize = 256 * 1024;
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+
+/// Sends messages to the trace topic. An error is given as its text.
+pub(crate) trait TraceSink {
+    fn set_credentials(&self, credentials: Credentials);
+    /// Begins to send one message.
+    fn send(&self, keys: &str, body: &[u8]) -> Result<(), String>;
+    /// Waits until those are stored.
+    fn flush(&self) -> Result<(), String>;
+}
 
 struct Noted {
     message_id: String,
@@ -97,21 +104,21 @@ impl Tracer {
     }
 
     /// Sends what is noted until the consumer has stopped.
-    pub(crate) fn serve(&self, life: &Life, mut access: Access) {
-        let (mut producer, mut warned_at, mut cause) = (None, None::<Instant>, None);
+    pub(crate) fn serve(&self, life: &Life, sink: &impl TraceSink) {
+        let (mut warned_at, mut cause) = (None::<Instant>, None);
         loop {
             let is_last = life.await_stop(SEND_INTERVAL).is_some();
             if let Some(credentials) = lock(&self.new_credentials).take() {
-                (access, producer) = (access.with_credentials(credentials), None);
+                sink.set_credentials(credentials);
             }
             let round =
                 Vec::from_iter(std::iter::from_fn(|| self.waiting.pop()).take(WAITING_TRACES));
             if !round.is_empty()
-                && let Err(error) = send(&round, &access, &mut producer)
+                && let Err(error) = send(&round, sink)
             {
                 self.dropped
                     .fetch_add(round.len() as u64, Ordering::Relaxed);
-                (producer, cause) = (None, Some(error.to_string()));
+                cause = Some(error);
             }
             if warned_at.is_none_or(|at| at.elapsed() > WARNING_INTERVAL)
                 && let dropped @ 1.. = self.dropped.swap(0, Ordering::Relaxed)
@@ -127,12 +134,8 @@ impl Tracer {
     }
 }
 
-/// Packs the traces into as few messages as will hold them. It connects if there is no producer.
-fn send(round: &[Noted], access: &Access, producer: &mut Option<Producer>) -> error::Result<()> {
-    let producer = match producer {
-        Some(producer) => producer,
-        None => producer.insert(Producer::new(access, TRACE_TOPIC)?),
-    };
+/// Packs the traces into as few messages as will hold them.
+fn send(round: &[Noted], sink: &impl TraceSink) -> Result<(), String> {
     let (mut body, mut keys) = (Vec::new(), String::new());
     for (index, noted) in round.iter().enumerate() {
         body.extend_from_slice(&noted.records);
@@ -141,13 +144,10 @@ fn send(round: &[Noted], access: &Access, producer: &mut Option<Producer>) -> er
             || body.len() > BODY_PER_MESSAGE_BYTES
             || index + 1 == round.len()
         {
-            producer.send(&Outgoing {
-                keys: keys.trim_end(),
-                ..Outgoing::new(&body)
-            })?;
+            sink.send(keys.trim_end(), &body)?;
             body.clear();
             keys.clear();
         }
     }
-    producer.flush()
+    sink.flush()
 }

@@ -4,6 +4,7 @@ use std::sync::{Arc, mpsc};
 
 use super::handles::Runtime;
 use super::options::{Hooks, Options};
+use super::traces::TraceProducer;
 use crate::base::config::Config;
 use crate::base::cpus;
 use crate::base::error::{Error, failed};
@@ -14,7 +15,6 @@ use crate::offset_file::store::OffsetStore;
 use crate::reactor::choice::Reactor;
 use crate::reactor::epoll::Epoll;
 use crate::reactor::uring::executor::Occupancy;
-use crate::transport::blocking::access::Access;
 
 /// Returns once every thread runs. Without a factory, the one worker's place is left to a stream.
 pub(crate) fn launch(
@@ -84,9 +84,9 @@ fn open_offsets(options: &Options, config: &Config) -> Result<OffsetDirectory, E
 fn start_observers(runtime: &Arc<Runtime>, options: &Options) -> Result<(), Error> {
     if let Some(tracer) = runtime.tracer.clone() {
         let name_servers = runtime.config.name_servers.clone();
-        let access = Access::checked(name_servers, options.hooks.dialer.clone());
+        let producer = TraceProducer::start(name_servers, options.hooks.dialer.clone())?;
         runtime.spawn("ringpull-trace", move |runtime| {
-            tracer.serve(&runtime.life, access);
+            tracer.serve(&runtime.life, &producer);
             Ok(())
         })?;
     }

@@ -5,3 +5,5 @@ pub(crate) mod handles;
 pub(crate) mod launch;
 pub(crate) mod local;
 pub(crate) mod options;
+pub(crate) mod producer;
+mod traces;

@@ -242,7 +242,7 @@ impl Options {
     }
 }
 
-fn within<T: PartialOrd + Display>(
+pub(super) fn within<T: PartialOrd + Display>(
     setting: &'static str,
     value: T,
     range: RangeInclusive<T>,
@@ -255,7 +255,7 @@ fn within<T: PartialOrd + Display>(
     Err(Error::invalid(setting, value, reason))
 }
 
-fn choose_driver(driver: Driver) -> Result<Driver, Error> {
+pub(super) fn choose_driver(driver: Driver) -> Result<Driver, Error> {
     let named = std::env::var("RINGPULL_DRIVER").unwrap_or_default();
     match (driver, named.as_str()) {
         (Driver::Auto, "io_uring") => Ok(Driver::IoUring),

@@ -57,7 +57,7 @@ impl Default for Dialer {
 
 impl Dialer {
     /// Calls `encode` with an envelope that signs. Without an `opaque` the request is one-way.
-    pub(super) fn with_envelope<T>(
+    pub(crate) fn with_envelope<T>(
         &self,
         broker: &str,
         opaque: Option<i32>,
