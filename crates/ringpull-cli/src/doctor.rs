@@ -63,7 +63,8 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     let mut report = Report::new(&mut stdout, args.format);
     let mut admin = Admin::new(&access);
     host::check(&mut report);
-    if let Some(brokers) = cluster::check(&mut report, &access) {
+    if let Some(brokers) = cluster::check(&mut report, &access, args.group.as_deref(), &args.topic)
+    {
         for topic in &args.topic {
             cluster::check_topic(&mut report, &admin, topic);
         }

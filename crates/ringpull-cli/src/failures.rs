@@ -41,6 +41,9 @@ impl Failures {
         let Some((broker, error)) = self.0.first_key_value() else {
             return Ok(());
         };
+        if error.kind() == ErrorKind::BeyondProxy {
+            return Err(error.clone().into());
+        }
         let names = Vec::from_iter(self.0.keys().map(String::as_str)).join(", ");
         Err(error.clone()).context(format!("no figures from {names}; asking {broker}"))
     }

@@ -12,6 +12,7 @@ use serde::Serialize;
 use crate::{
     connect::ConnectArgs,
     failures::Failures,
+    listing::listable_brokers,
     meter::Meter,
     parallel::at_once,
     stop,
@@ -80,7 +81,7 @@ struct Held {
 pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     let access = args.connect.access()?;
     stop::exit_on_signals()?;
-    let brokers = Admin::new(&access).cluster()?.brokers;
+    let brokers = listable_brokers(&access, "groups")?;
     let (meter, mut failures) = (Meter::start("answers"), Failures::default());
     let answers = at_once(&brokers, |broker| {
         ask_groups(&access, broker, args.all, &meter)

@@ -11,7 +11,7 @@ use std::{
 };
 
 use anyhow::bail;
-use ringpull::admin::{Admin, Route, TOOLS_GROUP};
+use ringpull::admin::{Admin, Error, Route, TOOLS_GROUP};
 
 use self::{rates::Rates, rows::Standing};
 use crate::{
@@ -32,6 +32,7 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 /// them if that is "none". The age is that of the oldest of them. A broker whose master is away is
 /// marked "(slave)", and its figures may be behind. The owner is "-" if no member reads the queue, and
 /// "?" if one that might did not answer. A ringpull member also gives its own reason.
+/// Through a proxy no member can be asked, and a group without one needs --topic.
 ///
 /// In POP mode every member reads every queue, and the offset moves when a message is taken. One that
 /// is not acknowledged shows again, after its invisible time, in the POP retry topic.
@@ -86,8 +87,13 @@ fn show(args: &Args, admin: &mut Admin, rates: &mut Rates) -> anyhow::Result<()>
     let topic = args.topic.as_deref();
     let brokers = match topic {
         Some(topic) => admin.route(topic)?,
-        None => admin.cluster()?,
+        None => admin.brokers_of(args.group.as_deref().unwrap_or_default(), &[])?,
     };
+    if brokers.is_behind_proxy() && args.group.is_none() {
+        bail!(Error::beyond_proxy(
+            "tell which groups read a topic; name one with --group"
+        ));
+    }
     let mut failures = Failures::default();
     let (groups, meter) = match (&args.group, args.watch) {
         (Some(group), _) => (BTreeSet::from([group.clone()]), Meter::hidden()),
@@ -129,8 +135,16 @@ fn show(args: &Args, admin: &mut Admin, rates: &mut Rates) -> anyhow::Result<()>
             }
         })?;
     }
+    if brokers.is_behind_proxy() && rows.iter().any(|row| row.members > 0) && args.watch.is_none() {
+        log::note("a proxy cannot ask members what they read, so owners and reasons are unknown");
+    }
     failures.check()?;
     match (&args.group, rows.is_empty()) {
+        (Some(group), true) if brokers.is_behind_proxy() && topic.is_none() => {
+            bail!(Error::beyond_proxy(format_args!(
+                "tell which topics {group:?} has read while it has no live member; name one with --topic"
+            )))
+        }
         (Some(group), true) => {
             bail!("the group {group:?} has no offsets and reads no queue; check its name")
         }

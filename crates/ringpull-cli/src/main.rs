@@ -12,6 +12,7 @@ mod failures;
 mod get;
 mod groups;
 mod lag;
+mod listing;
 mod log;
 mod meter;
 mod mock;

@@ -186,6 +186,12 @@ impl Survey {
         self.reports.values().any(Result::is_err)
     }
 
+    /// Whether the members were not asked, because a proxy cannot.
+    pub(crate) fn is_behind_proxy(&self) -> bool {
+        let mut errors = self.reports.values().filter_map(|it| it.as_ref().err());
+        errors.any(|it| it.kind() == ErrorKind::BeyondProxy)
+    }
+
     /// The members that say they read `queue`.
     pub(crate) fn owners(&self, queue: &Queue) -> Vec<&str> {
         self.accounts(queue).map(|(id, _)| id).collect()

@@ -9,6 +9,7 @@ use serde::Serialize;
 use crate::{
     connect::ConnectArgs,
     failures::Failures,
+    listing::listable_brokers,
     meter::Meter,
     parallel::at_once,
     stop,
@@ -58,7 +59,7 @@ type Listed = Vec<(String, admin::Result<Vec<Holding>>)>;
 pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     let access = args.connect.access()?;
     stop::exit_on_signals()?;
-    let brokers = Admin::new(&access).cluster()?.brokers;
+    let brokers = listable_brokers(&access, "topics")?;
     let meter = Meter::start("topics");
     let answers = at_once(&brokers, |broker| list(&access, broker, args.all, &meter));
     drop(meter);

@@ -3,7 +3,7 @@
 use anyhow::bail;
 use ringpull::admin::{self, Admin, DeadQueue, Route};
 
-use crate::failures::Failures;
+use crate::{failures::Failures, log};
 
 /// The queues that hold any, on the brokers that answer.
 pub(super) fn queues(
@@ -17,7 +17,11 @@ pub(super) fn queues(
         queues.extend(failures.note(&broker.name, found).into_iter().flatten());
     }
     // "No dead letters" would be a comforting answer to a typing mistake.
-    if queues.is_empty() && failures.is_empty() && !may_exist(admin, cluster, group)? {
+    if queues.is_empty() && cluster.is_behind_proxy() {
+        log::note(
+            "a proxy cannot tell whether the group exists, and shows its first dead letter up to 20 s late",
+        );
+    } else if queues.is_empty() && failures.is_empty() && !may_exist(admin, cluster, group)? {
         bail!("no broker knows the group {group:?}; check its name");
     }
     Ok((queues, failures))

@@ -65,7 +65,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<()> {
     access.group(&args.group)?;
     stop::exit_on_signals()?;
     let mut admin = Admin::new(&access);
-    let cluster = admin.cluster()?;
+    let cluster = admin.brokers_of(&args.group, &[])?;
     let (queues, mut failures) = find::queues(&mut admin, &cluster, &args.group)?;
     let sum = |count: fn(&DeadQueue) -> u64| queues.iter().map(count).fold(0, u64::saturating_add);
     let (held, waiting) = (sum(DeadQueue::held), sum(DeadQueue::waiting));

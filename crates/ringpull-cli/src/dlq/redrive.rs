@@ -84,7 +84,7 @@ struct Mishaps {
 pub(super) fn run(args: &Args) -> anyhow::Result<()> {
     let mut admin = Admin::new(&args.connect.access()?);
     admin.access().group(&args.group)?;
-    let (stop, cluster) = (Stop::on_signals()?, admin.cluster()?);
+    let (stop, cluster) = (Stop::on_signals()?, admin.brokers_of(&args.group, &[])?);
     let (queues, failures) = find::queues(&mut admin, &cluster, &args.group)?;
     let mut jobs = match args.id[..] {
         [] => queues

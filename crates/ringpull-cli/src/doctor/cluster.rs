@@ -8,7 +8,13 @@ use super::{Report, list};
 use crate::parallel::at_once;
 
 /// Returns the replicas that can be asked more, unless no name server knows a broker.
-pub(super) fn check(report: &mut Report<'_>, access: &Access) -> Option<Route> {
+/// Where a proxy lists none, they are those of the `group` and the `topics`.
+pub(super) fn check(
+    report: &mut Report<'_>,
+    access: &Access,
+    group: Option<&str>,
+    topics: &[String],
+) -> Option<Route> {
     let name_servers = access.name_servers();
     let answers = at_once(name_servers, |address| {
         Admin::new(access).cluster_at(address)
@@ -23,6 +29,17 @@ pub(super) fn check(report: &mut Report<'_>, access: &Access) -> Option<Route> {
     }
     for (address, answer) in name_servers.iter().zip(&answers) {
         match answer {
+            Err(error) if error.kind() == ErrorKind::BeyondProxy => report.warn(
+                format_args!("proxy {address} answers, but its brokers go unchecked: {error}"),
+                "name a topic or a group, whose brokers are then asked",
+            ),
+            Err(error) if error.kind() == ErrorKind::Denied => {
+                report.fail(format_args!("proxy {error}"), advise_on_keys(access))
+            }
+            Ok(route) if route.is_behind_proxy() => report.ok(format_args!(
+                "proxy {address} leads to {}",
+                list(route.brokers.iter().map(|it| &it.name))
+            )),
             Err(error) => report.fail(
                 format_args!("name server {address}: {error}"),
                 "check the address, the firewall and the --tls options; the usual port is 9876",
@@ -45,7 +62,14 @@ pub(super) fn check(report: &mut Report<'_>, access: &Access) -> Option<Route> {
         }
     }
     if brokers.is_empty() {
-        return None;
+        let mut errors = answers.iter().filter_map(|it| it.as_ref().err());
+        errors.find(|it| it.kind() == ErrorKind::BeyondProxy)?;
+        let mut admin = Admin::new(access);
+        let found = match group {
+            Some(group) => admin.brokers_of(group, topics),
+            None => admin.brokers_with(topics.to_vec()),
+        };
+        return Some(found.unwrap_or_default());
     }
 
     let mut brokers = Vec::from_iter(brokers.into_values());
@@ -65,6 +89,10 @@ fn check_broker(report: &mut Report<'_>, access: &Access, broker: &mut Broker) {
             "start its master; until then its queues take no sends, retries or locks",
         );
     }
+    if broker.address().is_proxy() {
+        // Whichever replica is asked for, a proxy asks the master.
+        broker.replicas.truncate(1);
+    }
     let replicas = broker.replicas.clone();
     let probes = at_once(&replicas, |(_, address)| Admin::new(access).probe(address));
     for ((id, address), probe) in replicas.iter().zip(probes) {
@@ -79,13 +107,19 @@ fn check_broker(report: &mut Report<'_>, access: &Access, broker: &mut Broker) {
             } else {
                 "needs no credentials"
             };
-            report.ok(format_args!("{replica} at {address} answers, and {how}"));
+            let (place, address) = (
+                if address.is_proxy() { "behind" } else { "at" },
+                address.address(),
+            );
+            report.ok(format_args!(
+                "{replica} {place} {address} answers, and {how}"
+            ));
             continue;
         };
         let advice = match error.kind() {
-            ErrorKind::Denied if is_signed => "check the access key and the secret key",
-            ErrorKind::Denied => {
-                "give --credentials, or set ROCKETMQ_ACCESS_KEY and ROCKETMQ_SECRET_KEY"
+            ErrorKind::Denied => advise_on_keys(access),
+            _ if address.is_proxy() => {
+                "check that it runs and that the proxy can reach it; see the proxy's log"
             }
             _ => {
                 "check that it runs, that its brokerIP1 can be reached from here, and the --tls options"
@@ -93,6 +127,13 @@ fn check_broker(report: &mut Report<'_>, access: &Access, broker: &mut Broker) {
         };
         report.fail(format_args!("{replica}: {error}"), advice);
         broker.replicas.retain(|(other, _)| other != id);
+    }
+}
+
+fn advise_on_keys(access: &Access) -> &'static str {
+    match access.credentials() {
+        Some(_) => "check the access key and the secret key",
+        None => "give --credentials, or set ROCKETMQ_ACCESS_KEY and ROCKETMQ_SECRET_KEY",
     }
 }
 

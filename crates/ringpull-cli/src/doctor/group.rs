@@ -24,6 +24,12 @@ pub(super) fn check(
     topics: &[String],
     stuck_after: Duration,
 ) {
+    if brokers.brokers.is_empty() {
+        return report.warn(
+            format_args!("group {group} goes unchecked, since no broker can be asked about it"),
+            "see the findings above; through a proxy, name a topic that the group reads",
+        );
+    }
     let mut survey = Survey::take(admin, brokers, group);
     let queues = survey.progress(admin, brokers, group, None);
     check_members(report, admin, &survey, group);
@@ -115,7 +121,13 @@ fn check_members(report: &mut Report<'_>, admin: &Admin, survey: &Survey, group:
 }
 
 fn judge(report: &mut Report<'_>, survey: &Survey, queues: &[Queue]) {
-    for (id, answer) in &survey.reports {
+    if survey.is_behind_proxy() {
+        report.warn(
+            "a proxy cannot ask members what they read, so owners and differing subscriptions go unchecked",
+            "see each member's log and health; a ringpull member warns of another's subscription",
+        );
+    }
+    for (id, answer) in survey.reports.iter().filter(|_| !survey.is_behind_proxy()) {
         if let Err(error) = answer {
             report.warn(
                 format_args!("member {id} did not say what it reads, so owners go unchecked: {error}"),

@@ -40,14 +40,23 @@ pub(super) fn check(
         if topics.is_empty() && !routes.is_empty() {
             continue;
         }
-        if let Err(error) = check_broker(report, admin, broker, subject, &topics) {
+        let checked = check_broker(report, admin, broker, subject, &topics);
+        if let Some(error) = checked
+            .err()
+            .filter(|it| it.kind() != ErrorKind::BeyondProxy)
+        {
             report.warn(
                 format_args!("the settings of group {group} on {} go unchecked: {error}", broker.name),
                 "under access control, listing groups and reading a broker's settings may need an administrator",
             );
         }
     }
-    if report.findings == before {
+    if brokers.is_behind_proxy() {
+        report.warn(
+            format_args!("a proxy cannot show the settings of group {group}, so its bans and retry queues go unchecked"),
+            "run this with a name server's address, where the brokers can be reached",
+        );
+    } else if report.findings == before {
         report.ok(format_args!(
             "no broker would refuse group {group}, and its retries go to queues that it reads"
         ));

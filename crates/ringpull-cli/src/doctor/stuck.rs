@@ -52,6 +52,10 @@ pub(super) fn check_queues(
         }
     }
 
+    if survey.is_behind_proxy() {
+        suspects.extend(old.values().map(|&progress| (progress, "its owner")));
+    }
+
     // Other clients do not say, and an old message may only be the head of a backlog that drains.
     if !suspects.is_empty() {
         let meter = Meter::start("queues to look at again");
@@ -79,7 +83,8 @@ pub(super) fn check_queues(
         }
     }
 
-    if found.is_empty() && !survey.has_silent_members() {
+    let has_ages = (queues.iter()).all(|it| it.waiting(false) == 0 || it.age_ms.is_some());
+    if found.is_empty() && (has_ages && survey.is_behind_proxy() || !survey.has_silent_members()) {
         report.ok("no queue is stuck");
     }
     for standstill in found {

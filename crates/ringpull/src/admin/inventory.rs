@@ -11,10 +11,11 @@ use serde_json::Value;
 
 use super::code;
 use super::json::{entries, items, text};
-use super::requests::{Admin, json_of};
+use super::requests::{Admin, json_of, refuse_proxy};
+use super::route::Queue;
 use crate::transport::blocking::client::Response;
 use crate::transport::blocking::endpoint::Endpoint;
-use crate::transport::blocking::error::{Error, Result};
+use crate::transport::blocking::error::{Error, ErrorKind, Result};
 
 /// What 5.x gives at most by default.
 const PAGE_NAMES: usize = 2000;
@@ -125,6 +126,7 @@ impl Listing {
 
 /// Every topic of a broker.
 pub fn topic_names(admin: &mut Admin, broker: &Endpoint) -> Result<Vec<String>> {
+    refuse_proxy(broker, "list the topics")?;
     let table = TOPICS.fetch(admin, broker, |_, _, _| ())?;
     Ok(table.into_keys().collect())
 }
@@ -140,6 +142,7 @@ pub fn group_configs(
     admin: &mut Admin,
     broker: &Endpoint,
 ) -> Result<BTreeMap<String, GroupConfig>> {
+    refuse_proxy(broker, "list the groups or their settings")?;
     GROUPS.fetch(admin, broker, |page, name, entry| {
         let bans = entries(&page["forbiddenTable"][name]);
         let bans = bans.filter(|(_, bits)| bits.as_u64().unwrap_or(0) & FORBIDS_READING != 0);
@@ -176,11 +179,33 @@ pub fn holdings(
     topics: &[&str],
     tick: impl Fn(),
 ) -> Vec<Result<Vec<Holding>>> {
+    if broker.is_proxy() {
+        let each = topics
+            .iter()
+            .map(|topic| ask_holdings(admin, broker, topic));
+        return each.inspect(|_| tick()).collect();
+    }
     let requests = Vec::from_iter(topics.iter().map(|&topic| [("topic", topic)]));
     admin.ask_each(broker, code::TOPIC_STATS, &requests, |_, answer| {
         tick();
         read_holdings(answer)
     })
+}
+
+/// Through a proxy each queue is asked, and tells no time.
+fn ask_holdings(admin: &mut Admin, broker: &Endpoint, topic: &str) -> Result<Vec<Holding>> {
+    let queues = match admin.routed_queues(broker, topic) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+        queues => queues?,
+    };
+    let ask = |queue: &Queue| {
+        Ok(Holding {
+            id: queue.id,
+            held: admin.held(broker, queue)?,
+            stored_ms: None,
+        })
+    };
+    queues.iter().map(ask).collect()
 }
 
 fn read_holdings(answer: Response) -> Result<Vec<Holding>> {

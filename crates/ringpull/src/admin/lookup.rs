@@ -2,7 +2,8 @@
 //!
 //! A broker's index gives the newest few records of a key up to a time, and keeps times to the
 //! second. So the search goes back page by page. Where one second has more than a page, the index
-//! cannot show the rest, and that second is read from the queues.
+//! cannot show the rest, and that second is read from the queues. Behind a proxy, which gives no access
+//! to the index, the whole span of time is.
 
 use std::collections::HashSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -17,7 +18,7 @@ use super::route::Queue;
 use super::unpack::{Stored, Unpacker, Unreadable};
 use crate::transport::blocking::client::Response;
 use crate::transport::blocking::endpoint::Endpoint;
-use crate::transport::blocking::error::Result;
+use crate::transport::blocking::error::{Error, Result};
 use crate::transport::blocking::route::Broker;
 
 const INDEX_STEP_MS: i64 = 1000;
@@ -79,6 +80,14 @@ impl Lookup<'_> {
             on,
             is_stopped: false,
         };
+        if broker.address().is_proxy() {
+            return match self.times.start {
+                0 => Err(Error::beyond_proxy(
+                    "search the brokers' indexes; with --from, the queues are read from that time on instead",
+                )),
+                _ => search.read_queues(self.times.clone()),
+            };
+        }
         search.ask_log()?;
         search.ask_index()
     }

@@ -11,6 +11,7 @@ use ringpull_core::unstable::wire::code::response;
 use super::json::items;
 use super::requests::{Admin, json_of};
 use super::route::Queue;
+use crate::transport::blocking::access::TOOLS_GROUP;
 use crate::transport::blocking::endpoint::Endpoint;
 use crate::transport::blocking::error::{Error, Result};
 
@@ -45,6 +46,28 @@ impl Progress {
         }
     }
 
+    /// Asks about one queue, with only the requests that a member makes. A proxy passes those on, and
+    /// on a static topic they give logical offsets. 4.9 makes up an offset of 0 for a young queue.
+    pub fn ask(admin: &mut Admin, broker: &Endpoint, group: &str, queue: Queue) -> Result<Self> {
+        // The offset is read first, so that no commit can overtake the end.
+        let committed = admin.stored_offset(broker, group, &queue)?;
+        let held = admin.held(broker, &queue)?;
+        Ok(Self::new(queue, held, committed))
+    }
+
+    /// Finds [`age_ms`](Self::age_ms) by reading the oldest waiting message, and by our own clock.
+    pub fn ask_age(&mut self, admin: &mut Admin, broker: &Endpoint) -> Result<()> {
+        if let waiting @ 1.. = self.waiting(false) {
+            let page = admin.pull(broker, TOOLS_GROUP, &self.queue, self.end - waiting, 1)?;
+            let stored_ms = page
+                .records()?
+                .first()
+                .map(|it| it.store_ms().unsigned_abs());
+            self.age_ms = stored_ms.map(|stored| now_ms().saturating_sub(stored));
+        }
+        Ok(())
+    }
+
     /// The lag, where the offset may be past the end. A slave's copy may merely be behind. A
     /// master's queue was rebuilt or cut short, and the offset says nothing of what it holds now.
     pub fn waiting(&self, from_slave: bool) -> u64 {
@@ -70,13 +93,27 @@ impl Progress {
     }
 }
 
-/// A group's offsets on one broker, in `topic` or else in every topic where it has any.
+/// A group's offsets on one broker, in `topic` or else in every topic where it has any. A proxy
+/// cannot tell which those are, and then gives none.
 pub fn progress(
     admin: &mut Admin,
     broker: &Endpoint,
     group: &str,
     topic: Option<&str>,
 ) -> Result<Vec<Progress>> {
+    if broker.is_proxy() {
+        let route = topic
+            .map(|topic| admin.route(topic))
+            .transpose()?
+            .unwrap_or_default();
+        let topic = admin.access().bare(topic.unwrap_or_default());
+        let here = route
+            .queues(topic)
+            .filter(|(_, queue)| queue.broker == broker.broker());
+        return here
+            .map(|(_, queue)| Progress::ask(admin, broker, group, queue))
+            .collect();
+    }
     let mut found = statistics(admin, broker, group, topic)?;
     for entry in &mut found {
         if entry.committed == Some(0) {
@@ -113,11 +150,16 @@ pub fn add_ages(
     group: &str,
     queues: &mut [Progress],
 ) -> Result<()> {
+    if broker.is_proxy() {
+        return queues
+            .iter_mut()
+            .try_for_each(|it| it.ask_age(admin, broker));
+    }
     let is_behind = |entry: &Progress| entry.waiting(false) > 0;
     let behind = queues.iter().filter(|entry| is_behind(entry));
     for topic in BTreeSet::from_iter(behind.map(|entry| entry.queue.topic.clone())) {
         let spans = time_spans(admin, broker, group, &topic)?;
-        let now_ms = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        let now_ms = now_ms();
         for entry in queues.iter_mut() {
             if entry.queue.topic == topic
                 && is_behind(entry)
@@ -131,6 +173,10 @@ pub fn add_ages(
         }
     }
     Ok(())
+}
+
+fn now_ms() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
 }
 
 fn statistics(

@@ -1,6 +1,10 @@
 //! Reading a topic without joining a group.
 
-use std::{collections::HashMap, thread, time::Duration};
+use std::{
+    collections::{HashMap, VecDeque},
+    thread,
+    time::Duration,
+};
 
 use ringpull_core::unstable::wire::code::{request, response};
 use ringpull_core::unstable::wire::{FactReader, Record, Records, Request, TopicKind, property};
@@ -19,6 +23,8 @@ const MESSAGES_PER_PULL: u32 = 32;
 const HOLD: Duration = Duration::from_secs(5);
 /// Keeps a broker that answers at once, with no progress, from causing a busy loop.
 const PAUSE: Duration = Duration::from_millis(20);
+/// Behind a proxy, how often a queue that has been read to its end is asked again.
+const POLL: Duration = Duration::from_millis(200);
 
 /// Which messages of a topic to read.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,6 +47,11 @@ pub struct Reader {
     hold: Duration,
     /// The pulls in flight, by request id.
     pulls: HashMap<i32, Cursor>,
+    /// A proxy drops replies that queue up behind others. So there one pull is in flight and is not held,
+    /// and the other queues wait their turn here.
+    turns: Option<VecDeque<Cursor>>,
+    /// How many turns in a row have brought nothing.
+    idle_turns: usize,
     unpacker: Unpacker,
 }
 
@@ -72,6 +83,8 @@ impl Reader {
             filter,
             hold: if follow { HOLD } else { Duration::ZERO },
             pulls: HashMap::new(),
+            turns: broker.is_proxy().then(VecDeque::new),
+            idle_turns: 0,
             unpacker: Unpacker::default(),
         };
         reader.check_filter()?;
@@ -110,16 +123,22 @@ impl Reader {
                 self.unpack(record, cursor, &mut on);
             }
         }
-        if next == cursor.offset {
-            if self.hold.is_zero() {
-                return Ok(());
-            }
-            thread::sleep(PAUSE / (self.pulls.len() as u32 + 1));
-        }
-        self.pull(Cursor {
+        let is_at_end = next == cursor.offset;
+        let mut cursor = Cursor {
             offset: next,
             ..cursor
-        })
+        };
+        match &self.turns {
+            _ if !is_at_end => self.idle_turns = 0,
+            _ if self.hold.is_zero() => cursor.end = next,
+            None => thread::sleep(PAUSE / (self.pulls.len() as u32 + 1)),
+            Some(others) if self.idle_turns < others.len() => self.idle_turns += 1,
+            Some(_) => {
+                self.idle_turns = 0;
+                thread::sleep(POLL);
+            }
+        }
+        self.pull(cursor)
     }
 
     fn accept(&self, answer: Response) -> Result<Response> {
@@ -153,14 +172,22 @@ impl Reader {
     }
 
     fn pull(&mut self, cursor: Cursor) -> Result<()> {
-        if cursor.offset < cursor.end {
+        let (mut next, mut hold) = ((cursor.offset < cursor.end).then_some(cursor), self.hold);
+        if let Some(turns) = &mut self.turns {
+            turns.extend(next);
+            (next, hold) = (
+                turns.pop_front_if(|_| self.pulls.is_empty()),
+                Duration::ZERO,
+            );
+        }
+        if let Some(cursor) = next {
             let request = Request::Pull {
                 group: &self.group,
                 subscription: subscription(&self.topic, &self.broker_filter),
                 queue_id: cursor.queue_id.cast_signed(),
                 offset: cursor.offset,
                 max_messages: MESSAGES_PER_PULL,
-                hold_ms: self.hold.as_millis() as u32,
+                hold_ms: hold.as_millis() as u32,
             };
             self.pulls.insert(self.client.send(request)?, cursor);
         }
@@ -181,7 +208,7 @@ impl Reader {
                 config.facts().map(|facts| facts.kind == TopicKind::Batched)
             }
             // 4.9 has neither the request nor such topics.
-            response::UNSUPPORTED => Some(false),
+            response::UNSUPPORTED if self.turns.is_none() => Some(false),
             _ => None,
         };
         match (&self.filter, holds_batches) {

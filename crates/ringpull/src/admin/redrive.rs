@@ -28,6 +28,8 @@ use crate::transport::blocking::error::{Error, ErrorKind, Result};
 
 /// With the doubling pause, a busy broker gets about 10 s.
 const MAX_ATTEMPTS: u32 = 10;
+/// With the same pauses, a copy gets about 0.3 s to show in its queue.
+const SEEK_ATTEMPTS: u32 = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 
 /// What became of one letter.
@@ -63,6 +65,8 @@ struct Receipt {
     outcome: Redriven,
     /// On a broker that may have turned the copy away: where it lies in the commit log.
     doubtful_at: Option<u64>,
+    /// Its offset in the queue that took it.
+    queue_offset: Option<u64>,
 }
 
 impl Redrive<'_> {
@@ -123,6 +127,7 @@ impl Redrive<'_> {
             Ok(Receipt {
                 outcome: Redriven::Unfit(format!("{id}, at offset {offset} of {queue}: {cause}")),
                 doubtful_at: None,
+                queue_offset: None,
             })
         };
         // The copy would get a new checksum, and so pass for sound.
@@ -159,6 +164,7 @@ impl Redrive<'_> {
         let answer = self.call_patiently(admin, Request::RetryCopy(&copy))?;
         let place = answer.field("msgId").and_then(parse_offset_id);
         let doubtful_at = place.filter(|_| !answer.reply.is_from_4x()).map(|it| it.1);
+        let queue_offset = answer.field("queueOffset").and_then(|it| it.parse().ok());
         let outcome = match answer.reply.code {
             response::FLUSH_DISK_TIMEOUT
             | response::SLAVE_NOT_AVAILABLE
@@ -169,6 +175,7 @@ impl Redrive<'_> {
         Ok(Receipt {
             outcome,
             doubtful_at,
+            queue_offset,
         })
     }
 
@@ -187,6 +194,11 @@ impl Redrive<'_> {
     /// 5.x dead-letters a copy while the group holds a queue lock, and answers as if all were well.
     /// No request lists locks, and one that a killed member left lasts 60 s. So we look at the copies.
     fn find_returned(&self, admin: &mut Admin, receipts: &mut [Receipt]) -> Result<()> {
+        if self.target.is_proxy() {
+            return receipts
+                .iter_mut()
+                .try_for_each(|it| self.seek_copy(admin, it));
+        }
         let topic = format!("{RETRY_PREFIX}{}", admin.access().group(self.group)?);
         let places = receipts.iter().filter_map(|it| it.doubtful_at);
         let places = Vec::from_iter(places.map(|offset| offset.to_string()));
@@ -206,6 +218,35 @@ impl Redrive<'_> {
                 Err(error) if error.kind() != ErrorKind::Denied => return Err(error),
                 _ => {}
             }
+        }
+        Ok(())
+    }
+
+    /// A proxy shows no record by its place in the commit log, so the copy is looked for in the two queues
+    /// that may have taken it. It appears there a moment after its receipt.
+    fn seek_copy(&self, admin: &mut Admin, receipt: &mut Receipt) -> Result<()> {
+        let Some((log_offset, offset)) = receipt.doubtful_at.zip(receipt.queue_offset) else {
+            return Ok(());
+        };
+        let group = admin.access().group(self.group)?;
+        let mut holds_it = |prefix| {
+            let queue = Queue::new(&format!("{prefix}{group}"), self.target.broker(), 0);
+            let is_it = |it: &Record<'_>| it.commit_log_offset() == log_offset;
+            match admin.pull(self.target, TOOLS_GROUP, &queue, offset, 1) {
+                Err(error) if error.is_retryable() => Err(error),
+                page => {
+                    Ok(page.is_ok_and(|it| it.records().is_ok_and(|all| all.iter().any(is_it))))
+                }
+            }
+        };
+        for attempt in 0..SEEK_ATTEMPTS {
+            if holds_it(RETRY_PREFIX)? {
+                break;
+            } else if holds_it(DLQ_PREFIX)? {
+                receipt.outcome = Redriven::Returned;
+                break;
+            }
+            thread::sleep(FIRST_PAUSE * (1 << attempt));
         }
         Ok(())
     }

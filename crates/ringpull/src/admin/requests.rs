@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::time::Duration;
 
-use ringpull_core::unstable::name::RETRY_PREFIX;
+use ringpull_core::unstable::name::{DLQ_PREFIX, RETRY_PREFIX};
 use ringpull_core::unstable::wire::code::{request, response};
 use ringpull_core::unstable::wire::{self, Record, Records, Request};
 use serde_json::Value;
@@ -18,7 +18,7 @@ use crate::transport::blocking::access::{Access, TOOLS_GROUP};
 use crate::transport::blocking::client::{Client, REPLY_TIMEOUT, Response};
 use crate::transport::blocking::endpoint::Endpoint;
 use crate::transport::blocking::error::{Error, ErrorKind, Result};
-use crate::transport::blocking::route::{ask, look_up};
+use crate::transport::blocking::route::{EVERYWHERE_TOPIC, ask, look_up};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(4);
 /// How many records are asked for at a time, from a queue or from the index.
@@ -69,6 +69,38 @@ impl Admin {
         look_up(&self.access, None).map(|brokers| Route { brokers })
     }
 
+    /// The brokers on which a group may have anything: all of them, or where a proxy does not list
+    /// those, the ones that hold `topics`, the group's own topics, and what its live members read.
+    pub fn brokers_of(&mut self, group: &str, topics: &[String]) -> Result<Route> {
+        let unlisted = match self.cluster() {
+            Err(error) if error.kind() == ErrorKind::BeyondProxy => error,
+            cluster => return cluster,
+        };
+        let proxies = self.access.name_servers().to_vec();
+        let view = (proxies.iter()).find_map(|it| self.group(&it.as_str().into(), group).ok());
+        let read = view
+            .into_iter()
+            .flat_map(|it| it.subscriptions)
+            .map(|it| it.topic);
+        let own = [RETRY_PREFIX, DLQ_PREFIX].map(|prefix| format!("{prefix}{group}"));
+        let route = self.brokers_with(topics.iter().cloned().chain(read).chain(own))?;
+        (!route.brokers.is_empty()).then_some(route).ok_or(unlisted)
+    }
+
+    /// The brokers that hold any of these topics. One that is missing, or that we may not ask about,
+    /// adds none.
+    pub fn brokers_with(&self, topics: impl IntoIterator<Item = String>) -> Result<Route> {
+        let mut brokers = BTreeMap::new();
+        for topic in topics {
+            match self.route(&topic) {
+                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Denied) => {}
+                route => brokers.extend(route?.brokers.into_iter().map(|it| (it.name.clone(), it))),
+            }
+        }
+        let brokers = brokers.into_values().collect();
+        Ok(Route { brokers })
+    }
+
     /// Every broker that one name server knows.
     pub fn cluster_at(&self, name_server: &str) -> Result<Route> {
         ask(&self.access, name_server, None).map(|brokers| Route { brokers })
@@ -79,7 +111,15 @@ impl Admin {
     pub fn probe(&mut self, broker: &Endpoint) -> Result<()> {
         let (client, fields) = (self.client(broker), [("clientID", "ringpull-doctor")]);
         let answer = client.call_raw(request::UNREGISTER, &fields, PROBE_TIMEOUT)?;
-        answer.success().map(drop)
+        answer.success()?;
+        if broker.is_proxy() {
+            // The proxy answered that itself.
+            let (topic, queue_id) = (EVERYWHERE_TOPIC, 0);
+            client
+                .call(Request::MaxOffset { topic, queue_id }, PROBE_TIMEOUT)?
+                .success()?;
+        }
+        Ok(())
     }
 
     /// The client ids among which a group shares its queues. Any member may ask.
@@ -120,6 +160,9 @@ impl Admin {
         group: &str,
         ids: &[&str],
     ) -> Result<Vec<Result<MemberReport>>> {
+        if let Err(error) = refuse_proxy(broker, "ask a member what it reads") {
+            return Ok(vec![Err(error); ids.len()]);
+        }
         let group = &*self.access.group(group)?;
         let requests = Vec::from_iter(ids.iter().map(|&id| {
             [
@@ -136,8 +179,13 @@ impl Admin {
     /// creates a missing group where brokers do that.
     pub fn check_access(&mut self, broker: &Endpoint, group: &str, topic: &str) -> Result<()> {
         let (group, topic) = (&self.access.group(group)?, &self.access.topic(topic)?);
-        let answer = self.call(broker, Request::CheckAccess { group, topic })?;
+        let request = match broker.is_proxy() {
+            true => Request::knock(group, everything(topic)),
+            false => Request::CheckAccess { group, topic },
+        };
+        let answer = self.call(broker, request)?;
         match answer.reply.code {
+            _ if broker.is_proxy() && answer.remark.contains("is illegal") => Ok(()),
             response::SUBSCRIPTION_NOT_FOUND | response::SUBSCRIPTION_STALE => Ok(()),
             _ => answer.success().map(drop),
         }
@@ -145,6 +193,7 @@ impl Admin {
 
     /// The value of one of the broker's switches, if it has that one.
     pub fn switch(&mut self, broker: &Endpoint, name: &str) -> Result<Option<bool>> {
+        refuse_proxy(broker, "show a broker's settings")?;
         Ok(self.setting(broker, name)?.and_then(|it| it.parse().ok()))
     }
 
@@ -189,6 +238,7 @@ impl Admin {
 
     /// The groups that subscribe to a topic on one broker, or have offsets in it.
     pub fn readers(&mut self, broker: &Endpoint, topic: &str) -> Result<Vec<String>> {
+        refuse_proxy(broker, "tell which groups read a topic")?;
         let topic = self.access.topic(topic)?;
         let answer = self.call_raw(broker, code::READERS_OF_TOPIC, &[("topic", &topic)])?;
         let json = json_of(answer)?;
@@ -313,11 +363,25 @@ impl Admin {
         Ok(found.map(|record| id_of(record, record.properties()).into_owned()))
     }
 
+    /// The queues of a topic on one broker, be they readable or writable, going by its route.
+    pub(super) fn routed_queues(&self, broker: &Endpoint, topic: &str) -> Result<Vec<Queue>> {
+        let route = self.route(topic)?;
+        let here = route.brokers.iter().find(|it| it.name == broker.broker());
+        let count = here.map_or(0, |it| it.read_queues.max(it.write_queues));
+        Ok(Vec::from_iter(
+            (0..count).map(|id| Queue::new(topic, broker.broker(), id)),
+        ))
+    }
+
     /// Creates a topic, or changes its number of queues, on every master. Name servers learn of
     /// it a little later.
     pub fn create_topic(&mut self, topic: &str, queues: u32) -> Result<()> {
         let topic = &self.access.topic(topic)?;
-        let cluster = self.cluster()?;
+        let cluster = match self.cluster() {
+            Ok(cluster) if !cluster.is_behind_proxy() => cluster,
+            Err(error) if error.kind() != ErrorKind::BeyondProxy => return Err(error),
+            _ => return Err(Error::beyond_proxy("create a topic")),
+        };
         let masters = Vec::from_iter(cluster.brokers.iter().filter_map(|broker| broker.master()));
         if masters.is_empty() {
             let text = format!("no master broker is registered to hold {topic:?}");
@@ -380,14 +444,10 @@ impl Admin {
         offset: u64,
         most: u32,
     ) -> Result<Page> {
+        let topic = &self.access.topic(&queue.topic)?;
         let request = Request::Pull {
             group: &self.access.group(group)?,
-            subscription: wire::Subscription {
-                topic: &self.access.topic(&queue.topic)?,
-                expression: "*",
-                sql: false,
-                version: 0,
-            },
+            subscription: everything(topic),
             queue_id: queue.id.cast_signed(),
             offset,
             max_messages: most,
@@ -415,6 +475,23 @@ impl Admin {
     fn client(&mut self, broker: &Endpoint) -> &mut Client {
         let known = self.clients.entry(broker.to_owned());
         known.or_insert_with(|| Client::new(&self.access, broker).with_reply_limit(REPLY_BYTES_MAX))
+    }
+}
+
+/// Fails if `broker` is behind a proxy, which cannot do `what`.
+pub(super) fn refuse_proxy(broker: &Endpoint, what: &str) -> Result<()> {
+    match broker.is_proxy() {
+        true => Err(Error::beyond_proxy(what)),
+        false => Ok(()),
+    }
+}
+
+fn everything(topic: &str) -> wire::Subscription<'_> {
+    wire::Subscription {
+        topic,
+        expression: "*",
+        sql: false,
+        version: 0,
     }
 }
 

@@ -103,6 +103,12 @@ impl Reset {
             Error::new(ErrorKind::Unreachable, text)
         })?;
         let method = match (target, only) {
+            _ if address.is_proxy() && is_read => {
+                return Err(Error::beyond_proxy(
+                    "reset a running group; stop its members first, or give a name server's address",
+                ));
+            }
+            _ if address.is_proxy() => Method::Commit,
             _ if resets_on_broker(admin, address)? => Method::OnBroker,
             _ if !is_read => Method::Commit,
             (Target::First, None) => Method::Push(0),

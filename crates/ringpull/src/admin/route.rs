@@ -48,6 +48,11 @@ impl fmt::Display for Queue {
 }
 
 impl Route {
+    /// Whether it came from a proxy.
+    pub fn is_behind_proxy(&self) -> bool {
+        self.brokers.iter().any(|it| it.address().is_proxy())
+    }
+
     /// The readable queues of `topic`, whose route this is, each with its broker's address.
     pub fn queues<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = (&'a Endpoint, Queue)> {
         self.brokers.iter().flat_map(move |broker| {

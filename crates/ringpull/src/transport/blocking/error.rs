@@ -20,6 +20,8 @@ pub enum ErrorKind {
     Denied,
     /// The topic or group does not exist.
     NotFound,
+    /// Only a broker could tell, and the proxy before it does not pass the question on.
+    BeyondProxy,
     /// A server refused for another reason, or made no sense.
     Other,
 }
@@ -56,6 +58,11 @@ impl Error {
     pub(crate) fn malformed(server: impl Display, cause: impl Into<Box<AnyError>>) -> Self {
         let what = format!("{server} sent a malformed reply");
         Self::caused(ErrorKind::Other, what, cause)
+    }
+
+    /// The error for something that a proxy cannot do, such as "list the topics".
+    pub fn beyond_proxy(what: impl Display) -> Self {
+        Self::new(ErrorKind::BeyondProxy, format!("a proxy cannot {what}"))
     }
 
     /// Says what was being done.

@@ -4,17 +4,21 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use ringpull_core::unstable::wire::code::response;
 use ringpull_core::unstable::wire::{self, Request};
 use ringpull_core::unstable::{Host, MASTER, cluster};
 
 use super::access::Access;
-use super::client::Client;
+use super::client::{Client, Response};
 use super::endpoint::Endpoint;
 use super::error::{Error, ErrorKind, Result};
 use crate::transport::address::{explain_route_refusal, without_java_trace};
 
 /// Leaves time to report the failure within 5 s.
 const TIMEOUT: Duration = Duration::from_millis(4500);
+
+/// A topic that every broker makes for itself. A proxy lists no brokers, so this route serves instead.
+pub(crate) const EVERYWHERE_TOPIC: &str = "SELF_TEST_TOPIC";
 
 /// The replicas that share a name, and a topic's queues on them. It has at least one address.
 #[derive(Clone, Debug)]
@@ -62,7 +66,7 @@ pub(crate) fn look_up(access: &Access, topic: Option<&str>) -> Result<Vec<Broker
     while let Ok((index, answer)) = answers.recv_timeout(time_left()) {
         match answer {
             Ok(brokers) if !brokers.is_empty() => return Ok(brokers),
-            Err(error) if error.kind() != ErrorKind::NotFound => {
+            Err(error) if error.is_retryable() || error.kind() == ErrorKind::Other => {
                 failures[index] = error.to_string()
             }
             empty => without_brokers = Some(empty),
@@ -76,18 +80,46 @@ pub(crate) fn look_up(access: &Access, topic: Option<&str>) -> Result<Vec<Broker
 pub(crate) fn ask(access: &Access, server: &str, topic: Option<&str>) -> Result<Vec<Broker>> {
     let topic = topic.map(|topic| access.topic(topic)).transpose()?;
     let request = (topic.as_deref()).map_or(Request::ClusterInfo, |topic| Request::Route { topic });
-    let answer = Client::new(access, server).call(request, TIMEOUT)?;
-    let refusal = match answer.is_from_proxy {
+    let mut client = Client::new(access, server);
+    let answer = client.call(request, TIMEOUT)?;
+    if topic.is_none() && answer.reply.code == response::UNSUPPORTED {
+        let everywhere = client.call(
+            Request::Route {
+                topic: EVERYWHERE_TOPIC,
+            },
+            TIMEOUT,
+        )?;
+        if everywhere.is_from_proxy {
+            let is_forbidden = everywhere.remark.contains("no permission");
+            return read(everywhere, Some(EVERYWHERE_TOPIC)).map_err(|error| {
+                match is_forbidden || error.kind() == ErrorKind::NotFound {
+                    true => Error::beyond_proxy(format_args!(
+                        "list the brokers but by the route of {EVERYWHERE_TOPIC} ({error})"
+                    )),
+                    false => error,
+                }
+            });
+        }
+    }
+    read(answer, topic.as_deref())
+}
+
+fn read(answer: Response, topic: Option<&str>) -> Result<Vec<Broker>> {
+    let (server, is_proxy) = (answer.server.clone(), answer.is_from_proxy);
+    let refusal = match is_proxy {
         true => format!("the proxy refuses: {}", without_java_trace(&answer.remark)),
         false => explain_route_refusal(answer.reply.code, &answer.remark),
     };
+    let refusal = format!("{server}: {refusal}");
     match (answer.success(), topic) {
-        (Ok(answer), _) => parse(server, &answer.body, answer.is_from_proxy),
+        (Ok(answer), _) => parse(&server, &answer.body, is_proxy),
         (Err(error), Some(topic)) if error.kind() == ErrorKind::NotFound => {
             let text = format!("the topic {topic:?} does not exist");
             Err(Error::new(ErrorKind::NotFound, text))
         }
-        (Err(error), _) => Err(Error::new(error.kind(), format!("{server}: {refusal}"))),
+        (Err(error), _) if is_proxy => Err(Error::new(error.kind(), refusal)),
+        // Whatever else refuses is no name server.
+        (Err(_), _) => Err(Error::new(ErrorKind::Other, refusal)),
     }
 }
 
