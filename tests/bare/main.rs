@@ -5,6 +5,7 @@ mod faults;
 mod groups;
 mod late;
 mod nal;
+mod proxy;
 mod publishing;
 mod records;
 mod rig;

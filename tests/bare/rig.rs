@@ -72,6 +72,9 @@ impl Cluster {
 
     pub(crate) fn carry_outputs(&mut self) {
         while let Some(output) = self.model.poll_output() {
+            if let Output::Send(id, bytes) = &output {
+                self.model.note_written(*id, bytes.len());
+            }
             let (Output::Send(id, _) | Output::Close(id)) = &output;
             match (self.streams.get_mut(id), output) {
                 (Some(stream), Output::Send(_, bytes)) => stream.to_device.extend(bytes),

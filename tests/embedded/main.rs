@@ -4,9 +4,10 @@ mod backlog;
 mod board;
 mod ethernet;
 mod producer;
+mod proxy;
 mod uart;
 
-use std::fs;
+use std::{fs, thread};
 
 use ringpull_tests::ClusterBuilder;
 
@@ -15,7 +16,12 @@ use board::{image, variable};
 /// One test, because the firmwares' groups and topics are fixed.
 #[test]
 fn each_firmware_consumes_what_apache_s_producer_sent() {
-    let cluster = ClusterBuilder::new(&variable("RINGPULL_VERSION")).start();
+    let version = variable("RINGPULL_VERSION");
+    // A proxy starts only while the namespace has no TAP device.
+    let proxied =
+        (!version.starts_with("4.")).then(|| ClusterBuilder::new(&version).apache_proxy().start());
+    let proxied = proxied.map(|cluster| thread::spawn(move || proxy::consume_and_retry(&cluster)));
+    let cluster = ClusterBuilder::new(&version).start();
     for topic in [backlog::TOPIC, ethernet::REPORTS] {
         cluster.create_topic(topic, 4, &[]);
     }
@@ -24,6 +30,7 @@ fn each_firmware_consumes_what_apache_s_producer_sent() {
     let alone = uart::consume_alone(&cluster);
     let (beside_linux, shared) = uart::share_with_linux(&cluster);
     let on_ethernet = ethernet::consume_through_faults(&cluster, shared);
+    proxied.into_iter().for_each(|it| it.join().unwrap());
     for (firmware, stack) in [("uart", alone.max(beside_linux))]
         .iter()
         .chain(&on_ethernet)

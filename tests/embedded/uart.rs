@@ -12,7 +12,7 @@ use crate::board::{Board, image};
 const GROUP: &str = "devices";
 const FILTER: &str = "open || close";
 
-fn boot(cluster: &Cluster) -> Board {
+pub(crate) fn boot(cluster: &Cluster) -> Board {
     let bridge = concat!(
         env!("CARGO_MANIFEST_DIR"),
         "/../examples/firmware/bridge.py"

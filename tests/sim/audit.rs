@@ -10,7 +10,8 @@ use crate::queue::Queue;
 use crate::servers::BROKERS;
 use crate::world::{DEAD_LETTERS, GROUP, Micros, RETRY_TOPIC, TOPIC, Trouble, World};
 
-/// The flag of a pull that carries its filter. The others only ask whether the group may read.
+/// The flag of a pull that carries its filter. The others only ask whether the group may read, as
+/// does one for queue -1.
 const OWN_FILTER: u32 = 4;
 
 /// Who sent a request, and to whom.
@@ -57,7 +58,9 @@ impl World {
     }
 
     fn audit_pull(&mut self, from: Envelope, request: &Frame) {
-        if request.number::<u32>("sysFlag").unwrap() & OWN_FILTER == 0 {
+        if request.number::<u32>("sysFlag").unwrap() & OWN_FILTER == 0
+            || request.field("queueId") == Some("-1")
+        {
             return;
         }
         let (queue, offset) = (from.queue(request), request.number("queueOffset").unwrap());

@@ -32,7 +32,7 @@ fn scenario(
 }
 
 impl World {
-    fn refuse_with(&mut self, request: i32, reply: Frame, times: u32) {
+    pub(crate) fn refuse_with(&mut self, request: i32, reply: Frame, times: u32) {
         self.refusal = Some(Refusal {
             request,
             reply,

@@ -9,6 +9,7 @@ mod network;
 mod operator;
 mod plan;
 mod process;
+mod proxy;
 mod queue;
 mod seeds;
 mod servers;

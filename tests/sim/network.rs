@@ -214,6 +214,7 @@ impl World {
 
     fn receive(&mut self, socket: usize, mut frame: Vec<u8>) {
         if self.strikes(self.weather.lost_replies) {
+            self.note_written(socket, frame.len());
             return trace!(self, "#{socket} loses {}", describe(&frame));
         }
         trace!(
@@ -233,6 +234,13 @@ impl World {
         queued.push_back(frame);
         if queued.len() == 1 {
             self.send_segment(socket);
+        }
+    }
+
+    /// No kernel buffer helps a proxy here: a reply waits in it until the member has all of it.
+    fn note_written(&mut self, socket: usize, len: usize) {
+        if let Some(connection) = self.network.sockets[socket].connection {
+            self.model.note_written(connection, len);
         }
     }
 
@@ -267,6 +275,7 @@ impl World {
                 break;
             };
             state.crossed = 0;
+            self.note_written(socket, frame.len());
             // A torn one does not decode.
             if let Ok(reply) = Frame::decode(&frame) {
                 self.audit_reply(process, &reply);

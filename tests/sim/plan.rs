@@ -22,6 +22,8 @@ pub(crate) struct Plan {
     pub(crate) is_marked: bool,
     pub(crate) brokers: usize,
     pub(crate) has_slave: bool,
+    /// The first name server is a proxy, and members know no other.
+    pub(crate) has_proxy: bool,
     pub(crate) queues_per_broker: u32,
     pub(crate) is_compacted: bool,
     /// The group's `retryQueueNums` when its retry topic is made.
@@ -74,6 +76,7 @@ impl Plan {
             is_marked: true,
             brokers: 2,
             has_slave: false,
+            has_proxy: false,
             queues_per_broker: 2,
             is_compacted: false,
             retry_queues: 1,
@@ -161,7 +164,11 @@ impl Plan {
 
     pub(crate) fn builder(&self) -> Builder {
         let builder = Consumer::builder(GROUP)
-            .name_server("127.0.0.1:1;127.0.0.1:2")
+            .name_server(if self.has_proxy {
+                "127.0.0.1:1"
+            } else {
+                "127.0.0.1:1;127.0.0.1:2"
+            })
             .subscribe(TOPIC, if self.is_filtered { "Aa" } else { "*" })
             .start_from(if self.starts_at_end {
                 StartFrom::Last

@@ -89,9 +89,13 @@ fn seeds(trouble: Trouble) -> impl Iterator<Item = u64> {
     (0..seed_count()).filter(move |seed| kinds[*seed as usize % kinds.len()] == trouble)
 }
 
-/// Members come and go while messages arrive, in bursts so that handlers are busy when they do.
 fn run(mut rng: Rng, is_traced: bool, trouble: Trouble) -> World {
-    let mut world = World::new(Plan::random(&mut rng, trouble), trouble, rng, is_traced);
+    run_plan(Plan::random(&mut rng, trouble), rng, is_traced, trouble)
+}
+
+/// Members come and go while messages arrive, in bursts so that handlers are busy when they do.
+pub(crate) fn run_plan(plan: Plan, rng: Rng, is_traced: bool, trouble: Trouble) -> World {
+    let mut world = World::new(plan, trouble, rng, is_traced);
     let spans: &[Micros] = match trouble {
         Trouble::None => &[1, 3, 12],
         Trouble::Operations => &[2, 6, 20],
@@ -247,27 +251,31 @@ fn operations_lose_nothing_and_keep_order() {
 fn clean_joins_and_leaves_repeat_nothing() {
     for_seeds(seeds(Trouble::None), |rng, is_traced| {
         let _log = forbid_warnings();
-        let mut world = run(rng, is_traced, Trouble::None);
-        world
-            .running()
-            .into_iter()
-            .for_each(|process| world.leave(process));
-        assert!(
-            world.run_until(SECOND, |world| world.running().is_empty()),
-            "an idle member is slow to leave"
-        );
-        for (index, process) in world.processes.iter().enumerate() {
-            assert!(
-                matches!(process.outcome, Some(Ok(()))),
-                "m{index} ended with {:?}",
-                process.outcome
-            );
-        }
-        world.ledger.check_nothing_repeated();
-        if world.plan.starts_at_end {
-            world.ledger.check_no_history_read();
-        }
+        check_clean_run(run(rng, is_traced, Trouble::None));
     });
+}
+
+/// After a run without trouble, every member leaves at once, and nothing was read twice or needlessly.
+pub(crate) fn check_clean_run(mut world: World) {
+    world
+        .running()
+        .into_iter()
+        .for_each(|process| world.leave(process));
+    assert!(
+        world.run_until(SECOND, |world| world.running().is_empty()),
+        "an idle member is slow to leave"
+    );
+    for (index, process) in world.processes.iter().enumerate() {
+        assert!(
+            matches!(process.outcome, Some(Ok(()))),
+            "m{index} ended with {:?}",
+            process.outcome
+        );
+    }
+    world.ledger.check_nothing_repeated();
+    if world.plan.starts_at_end {
+        world.ledger.check_no_history_read();
+    }
 }
 
 #[test]

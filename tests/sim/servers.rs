@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use ringpull_mock::Message;
-use ringpull_mock::model::{Frame, ServerId, code};
+use ringpull_mock::model::{Frame, Model, ServerId, code};
 
 use crate::audit::Envelope;
 use crate::ledger::Content;
@@ -32,7 +32,10 @@ impl World {
     /// `servers` becomes the name servers, then the brokers, with the master of the first in front.
     pub(crate) fn build_cluster(&mut self) {
         for port in 1..=NAME_SERVERS as u16 {
-            self.servers.push(self.model.add_name_server(address(port)));
+            self.servers.push(match self.plan.has_proxy && port == 1 {
+                true => self.model.add_proxy(address(port)),
+                false => self.model.add_name_server(address(port)),
+            });
         }
         (0..self.plan.brokers).for_each(|broker| self.start_master(broker));
         if self.plan.has_slave {
@@ -181,7 +184,14 @@ impl World {
                 .model
                 .send(connection, reply.answering(request.opaque), now_ms);
         }
-        let led = self.broker_led_by(server);
+        let mut led = self.broker_led_by(server);
+        if let Some(name) = Model::addressee(&request).filter(|_| self.plan.has_proxy) {
+            led = BROKERS.iter().position(|known| *known == name);
+            // The proxy fails by itself if it cannot pass the request on.
+            if !self.model.is_within_reach(&name) {
+                return self.model.handle(connection, &request, now_ms);
+            }
+        }
         let from = Envelope {
             process,
             // Only the first broker has a slave.

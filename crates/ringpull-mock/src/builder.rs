@@ -32,6 +32,7 @@ use crate::{
 pub struct Builder {
     address: SocketAddr,
     brokers: usize,
+    is_behind_proxy: bool,
     settings: Settings,
 }
 
@@ -40,6 +41,7 @@ impl Builder {
         Self {
             address: (Ipv4Addr::LOCALHOST, 0).into(),
             brokers: 1,
+            is_behind_proxy: false,
             settings: Settings::default(),
         }
     }
@@ -55,6 +57,15 @@ impl Builder {
     /// How many brokers to run, from `broker-a` to `broker-z`. The default is one.
     pub fn brokers(mut self, count: usize) -> Self {
         self.brokers = count;
+        self
+    }
+
+    /// Puts a proxy like Apache's before the brokers. [`Mock::name_server`] is then its address.
+    ///
+    /// Like the real one it sends no notices, drops replies that queue up, and keeps each route for
+    /// `route_cache`, where the real one takes 20 s. That delays a new group's first retry.
+    pub fn behind_proxy(mut self, route_cache: Duration) -> Self {
+        (self.is_behind_proxy, self.settings.proxy_cache_ms) = (true, crate::millis(route_cache));
         self
     }
 
@@ -94,7 +105,10 @@ impl Builder {
         }
         let poll = mio::Poll::new()?;
         let mut server = Server::new(Model::new(self.settings), &poll)?;
-        let name_server = server.listen(self.address, Model::add_name_server)?;
+        let name_server = match self.is_behind_proxy {
+            true => server.listen(self.address, Model::add_proxy)?,
+            false => server.listen(self.address, Model::add_name_server)?,
+        };
         let free_port = SocketAddr::new(self.address.ip(), 0);
         for letter in ('a'..='z').take(self.brokers) {
             let name = format!("broker-{letter}");

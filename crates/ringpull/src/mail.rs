@@ -69,6 +69,8 @@ pub(crate) enum LoopCommand {
     DoubtMaster(u16, bool),
     /// Each broker on which the group reads the retry topic, and how many queues it reads there.
     RetryQueues(Vec<(u16, u32)>),
+    /// The brokers are reached through a proxy from now on, or no longer.
+    BehindProxy(bool),
     /// A broker's replica has a new address, or has left the route.
     Replica {
         broker: u16,

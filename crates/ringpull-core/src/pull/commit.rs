@@ -176,6 +176,11 @@ impl Commits {
         self.master_failure == Some(Some(response::TOPIC_NOT_FOUND))
     }
 
+    /// Whether the master refuses commits because it does not know the group.
+    pub(super) fn is_group_unknown(&self) -> bool {
+        self.master_failure == Some(Some(response::GROUP_NOT_FOUND))
+    }
+
     /// Whether more than one request in a row has failed.
     pub(super) fn keeps_failing(&self) -> bool {
         self.exchange.failures() > 1

@@ -10,6 +10,11 @@ use crate::wire::{HAS_OS, Locks, Request, RetryCopy, Subscription, TopicKind};
 /// The filter of a probe. No message has this tag, so no body is fetched.
 const PROBE_TAG: &str = "ringpull-probe";
 
+/// Whether a request is a probe, whose reply has no records.
+pub fn is_probe(request: &Request<'_>) -> bool {
+    matches!(request, Request::Pull { subscription, .. } if subscription.expression == PROBE_TAG)
+}
+
 /// What a queue machine reads but does not own. The driver lends it for one call.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {

@@ -222,6 +222,21 @@ impl<S: Storage> Fetch<S> {
             .for_each(|pull| pull.call.lose_if_to(server));
     }
 
+    /// The reply to a pull or probe may never come. A pull that can still be parked stays, since a second
+    /// would bring the next message twice; a probe shows whether it has been woken.
+    pub(super) fn dropped(&mut self, opaque: i32, now: Millis) {
+        if self.probe.take(opaque).is_none() && !self.awaits(opaque) {
+            return;
+        }
+        let known_end = self.known_end;
+        let may_sleep = |pull: &Pull| {
+            let is_held = now < pull.call.sent_at() + Millis::from(HOLD_MS);
+            pull.parks && is_held && Some(pull.start) >= known_end
+        };
+        self.take(&|pull| pull.call.opaque() == opaque && !may_sleep(pull));
+        (self.follow_up, self.follow_up_at) = (FollowUp::Probe, now);
+    }
+
     /// `preferred` if it is in the route and has not just failed, else the best other one.
     pub(super) fn choose_replica(&self, context: &Context<'_>, preferred: u8) -> Server {
         // Firmware knows one replica of a broker.

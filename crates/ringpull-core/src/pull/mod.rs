@@ -59,7 +59,7 @@ pub mod unpack;
 
 pub use effects::{
     Allowance, Context, Effects, Event, Faults, GivenStart, Lane, LoadLimits, Operation, Routine,
-    Uncopied,
+    Uncopied, is_probe,
 };
 pub use records::Ending;
 pub use retry::{Disposition, Failure};
@@ -357,6 +357,14 @@ impl<S: Storage> Queue<S> {
                 };
                 self.commit_answered(context, Some(&reply), effects);
             }
+        }
+    }
+
+    /// A proxy may have thrown the reply to this pull away. That is no failure of the broker, so what the
+    /// pull was for is asked again at once.
+    pub fn handle_dropped(&mut self, opaque: i32, now: Millis) {
+        if self.continuity.exchange.take(opaque).is_none() {
+            self.fetch.dropped(opaque, now);
         }
     }
 
@@ -1332,6 +1340,11 @@ impl<S: Storage> Queue<S> {
         }
         if allowance == Allowance::NoMemory {
             self.fetch.free_memory(cursor);
+        }
+        // A broker creates a group at its first heartbeat or pull, and a proxy passes no heartbeat on.
+        if S::IS_HOST && self.commits.is_group_unknown() {
+            let caller = &mut Caller::new(context, effects, &mut self.opaques);
+            self.fetch.poll_probe(caller, cursor, wake);
         }
         // Until a computed start is stored, a member that takes the queue over might compute another.
         if self.commits.is_start_unsaved()

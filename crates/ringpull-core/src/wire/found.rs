@@ -51,9 +51,17 @@ impl Text<'_> {
                 reply.min_offset = Some(offset?);
             } else if let Some(id) = self.after(br#""suggestWhichBrokerId":""#) {
                 reply.suggested_replica = id?.try_into().ok();
+            } else if let Some(flag) =
+                (self.after(br#""topicSysFlag":""#)).or_else(|| self.after(br#""groupSysFlag":""#))
+            {
+                flag?;
             } else {
-                self.after(br#""topicSysFlag":""#)
-                    .or_else(|| self.after(br#""groupSysFlag":""#))??;
+                // A proxy adds these two.
+                self.skip(br#""TRACE_ON":""#)
+                    .or_else(|| self.skip(br#""MSG_REGION":""#))?;
+                while let [b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-', rest @ ..] = self.0 {
+                    self.0 = rest;
+                }
             }
             if self.skip(b"\",").is_none() {
                 break;

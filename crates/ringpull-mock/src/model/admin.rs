@@ -35,6 +35,7 @@ impl Model {
     /// Stops a server cleanly. A broker leaves the routes and forgets members, locks, held pulls and
     /// pending resets. It keeps messages and offsets.
     pub fn stop(&mut self, server: ServerId, now_ms: u64) {
+        self.fail_held_pulls(server, now_ms);
         let stopped = &mut self.servers[server.0];
         (stopped.running, stopped.registered) = (false, false);
         if let Some(replica) = &mut stopped.replica {

@@ -45,7 +45,8 @@ impl Model {
 
     /// The members that `server` lists, once for each connection.
     pub fn members(&self, server: ServerId, group: &str) -> Vec<(ConnectionId, String)> {
-        let members = self.replica(server).into_iter();
+        let proxy = self.proxies.get(&server).map(|proxy| &proxy.members);
+        let members = self.replica(server).or(proxy).into_iter();
         members
             .flat_map(|replica| replica.members(group))
             .map(|(connection, id)| (connection, id.to_owned()))

@@ -11,6 +11,7 @@ mod frame;
 mod inspect;
 mod name_server;
 mod network;
+mod proxy;
 mod queue;
 mod record;
 mod settings;
@@ -34,7 +35,7 @@ const HOUSEKEEPING_MS: u64 = 10_000;
 const CLUSTER: &str = "DefaultCluster";
 const DEFAULT_TOPIC: &str = "TBW102";
 
-/// A name server, a master or a slave.
+/// A name server, a proxy, a master or a slave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ServerId(usize);
 
@@ -44,7 +45,7 @@ struct Server {
     running: bool,
     /// A broker appears in routes; a name server knows of brokers.
     registered: bool,
-    /// `None` for a name server.
+    /// `None` for a name server or a proxy.
     replica: Option<Replica>,
 }
 
@@ -56,6 +57,7 @@ pub struct Model {
     servers: Vec<Server>,
     /// By broker name.
     stores: BTreeMap<String, Store>,
+    proxies: BTreeMap<ServerId, proxy::Proxy>,
     network: Network,
     request_counts: BTreeMap<i32, u64>,
     housekeeping_ms: u64,
@@ -79,7 +81,10 @@ impl Model {
         if self.network.connections.is_empty() {
             self.housekeeping_ms = now_ms + HOUSEKEEPING_MS;
         }
-        Some(self.network.open(server, now_ms))
+        Some(
+            self.network
+                .open(server, self.proxies.contains_key(&server), now_ms),
+        )
     }
 
     /// Handles one whole frame, length included. One that cannot be read closes the connection.
@@ -99,8 +104,10 @@ impl Model {
         let Some(server) = self.network.touch(connection, now_ms) else {
             return;
         };
+        let is_proxy = self.proxies.contains_key(&server);
         let outcome = match self.broker(server, now_ms) {
             Some(mut broker) => broker.handle(connection, request),
+            None if is_proxy => self.answer_as_proxy((server, connection), request, now_ms),
             None => self
                 .answer_as_name_server(server, request, now_ms)
                 .map(Some),
@@ -126,9 +133,8 @@ impl Model {
 
     /// Notes that the client closed `connection`.
     pub fn disconnect(&mut self, connection: ConnectionId, now_ms: u64) {
-        let closed = self.network.connections.remove(&connection);
-        if let Some(mut broker) = closed.and_then(|closed| self.broker(closed.server, now_ms)) {
-            broker.leave(connection, None);
+        if let Some(closed) = self.network.connections.remove(&connection) {
+            self.with_members(closed.server, now_ms, |it| it.leave(connection, None));
         }
     }
 
@@ -150,6 +156,9 @@ impl Model {
                 broker.forget_old_locks();
                 silent.extend(broker.silent_members());
             });
+            for proxy in Vec::from_iter(self.proxies.keys().copied()) {
+                self.with_members(proxy, now_ms, |it| silent.extend(it.silent_members()));
+            }
             for connection in silent {
                 self.cut(connection, now_ms);
             }

@@ -8,6 +8,8 @@ use super::{
     CLUSTER, DEFAULT_TOPIC, Frame, Model, Refusal, ServerId, TopicConfig, code, unsupported,
 };
 
+/// Every broker makes this topic for itself.
+const OWN_TOPIC: &str = "SELF_TEST_TOPIC";
 /// Older clients get routes with bare integer keys.
 const STANDARD_JSON_VERSION: i32 = 401;
 
@@ -57,7 +59,8 @@ impl Model {
             perm: 7,
             ..TopicConfig::new(8)
         };
-        let offered = topic == DEFAULT_TOPIC && self.settings.auto_create_topics;
+        let offered =
+            topic == OWN_TOPIC || (topic == DEFAULT_TOPIC && self.settings.auto_create_topics);
         let (mut brokers, mut queues) = (Vec::new(), Vec::new());
         for (&name, addresses) in all {
             let config = self.stores[name].route(topic, now_ms);

@@ -93,6 +93,8 @@ pub struct Settings {
     pub batch_acks: bool,
     /// Refuse commits. Those that ride on a pull are dropped.
     pub refuse_commits: bool,
+    /// How long a proxy keeps a route, or the answer that there is none.
+    pub proxy_cache_ms: u64,
 }
 
 impl Default for Settings {
@@ -123,6 +125,7 @@ impl Default for Settings {
             pop_service: PopService::Classic,
             batch_acks: true,
             refuse_commits: false,
+            proxy_cache_ms: 20_000,
         }
     }
 }

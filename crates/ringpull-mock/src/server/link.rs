@@ -23,6 +23,7 @@ pub(super) struct Link {
     /// How much of the first frame in `output` has been written.
     written: usize,
     unsent: usize,
+    finished: usize,
 }
 
 impl Link {
@@ -34,6 +35,7 @@ impl Link {
             output: VecDeque::new(),
             written: 0,
             unsent: 0,
+            finished: 0,
         }
     }
 
@@ -67,6 +69,11 @@ impl Link {
         }
     }
 
+    /// The size of the frames that have been written whole since the last call.
+    pub(super) fn take_finished(&mut self) -> usize {
+        std::mem::take(&mut self.finished)
+    }
+
     pub(super) fn is_paused(&self) -> bool {
         self.unsent >= PAUSE_BYTES
     }
@@ -90,6 +97,7 @@ impl Link {
             }
             while let Some(sent) = self.output.pop_front_if(|f| f.len() <= self.written) {
                 self.written -= sent.len();
+                self.finished += sent.len();
             }
         }
         Ok(())

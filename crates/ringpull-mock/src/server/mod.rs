@@ -223,7 +223,9 @@ impl Server {
                 continue;
             };
             let was_paused = link.is_paused();
-            if link.flush().is_err() || link.is_hopeless() {
+            let flushed = link.flush();
+            self.model.note_written(id, link.take_finished());
+            if flushed.is_err() || link.is_hopeless() {
                 self.model.cut(id, now_ms);
                 self.take_outputs();
             } else if was_paused && !link.is_paused() {

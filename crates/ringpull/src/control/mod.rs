@@ -48,6 +48,8 @@ pub(crate) struct Control {
     supervisor: Box<dyn Supervisor>,
     /// The retry topic's queues on each broker, as the loops were last told.
     retry_route: Vec<(u16, u32)>,
+    /// Likewise, whether the routes come from a proxy.
+    is_behind_proxy: bool,
 }
 
 impl Control {
@@ -74,6 +76,7 @@ impl Control {
             registry,
             supervisor,
             retry_route: Vec::new(),
+            is_behind_proxy: false,
         }
     }
 
@@ -122,6 +125,13 @@ impl Control {
     /// Lets the machine and the other parts do what is due. Returns when the next thing is.
     fn poll(&mut self, net: &mut dyn Net) -> Millis {
         let (now, group, effects) = (self.effects.now, &mut self.group, &mut self.effects);
+        if group.is_behind_proxy() != self.is_behind_proxy {
+            self.is_behind_proxy = group.is_behind_proxy();
+            if self.is_behind_proxy {
+                tracing::info!("the brokers are reached through a proxy");
+            }
+            (effects.mail).tell_loops(|| LoopCommand::BehindProxy(self.is_behind_proxy));
+        }
         if !group.retry_queues().eq(self.retry_route.iter().copied()) {
             self.retry_route = group.retry_queues().collect();
             (effects.mail).tell_loops(|| LoopCommand::RetryQueues(self.retry_route.clone()));

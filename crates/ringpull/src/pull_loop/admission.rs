@@ -9,6 +9,7 @@ use std::collections::VecDeque;
 use ringpull_core::unstable::Millis;
 use ringpull_core::unstable::pull::{Allowance, LoadLimits};
 
+use super::dues;
 use super::flow::Outlook;
 use crate::memory::budget::Budget;
 
@@ -56,6 +57,8 @@ struct Claim {
     broker: u16,
     pulls: usize,
     size: Size,
+    /// See [`dues::load`].
+    load: usize,
     is_backlogged: bool,
     is_in_line: bool,
     /// The memory that its next reply is expected to need.
@@ -67,6 +70,7 @@ struct BrokerShare {
     /// The pulls in flight, and what they are expected to bring.
     pulls: usize,
     size: Size,
+    load: usize,
     /// What is expected of a queue that has not had a reply yet.
     first_reply_bytes: usize,
     line: VecDeque<u16>,
@@ -77,7 +81,11 @@ impl BrokerShare {
     fn link_room(&self, on_wire: usize) -> usize {
         let bytes = self.outlook.window.saturating_sub(self.size.on_wire);
         let least = LEAST_LINK_DEPTH.saturating_sub(self.pulls);
-        (bytes.div_ceil(on_wire.max(1))).max(least.max(self.outlook.is_idle.into()))
+        let by_proxy = match self.outlook.is_proxy {
+            true => (dues::CAPACITY_BYTES.saturating_sub(self.load)).div_ceil(dues::load(on_wire)),
+            false => usize::MAX,
+        };
+        (bytes.div_ceil(on_wire.max(1)).min(by_proxy)).max(least.max(self.outlook.is_idle.into()))
     }
 
     fn promised(&self) -> usize {
@@ -263,6 +271,7 @@ impl Admission {
                 on_wire: pulls * reply.on_wire,
                 in_memory: pulls * reply.in_memory,
             },
+            load: pulls * dues::load(reply.on_wire),
             is_backlogged,
             next_bytes: reply.in_memory,
             ..former
@@ -277,6 +286,7 @@ impl Admission {
     fn count(&mut self, claim: Claim, apply: fn(usize, usize) -> usize) {
         let share = self.share(claim.broker);
         share.pulls = apply(share.pulls, claim.pulls);
+        share.load = apply(share.load, claim.load);
         share.size.on_wire = apply(share.size.on_wire, claim.size.on_wire);
         share.size.in_memory = apply(share.size.in_memory, claim.size.in_memory);
         if !share.outlook.is_silent {
@@ -317,6 +327,7 @@ impl Admission {
                 outlook: Outlook::default(),
                 pulls: 0,
                 size: Size::default(),
+                load: 0,
                 first_reply_bytes: REPLY_BYTES,
                 line: VecDeque::new(),
             });

@@ -3,11 +3,15 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use ringpull_core::unstable::pull::{Effects, Event, GivenStart, Lane, Routine, Uncopied};
+use ringpull_core::unstable::pull::{
+    Effects, Event, GivenStart, Lane, Routine, Uncopied, is_probe,
+};
 use ringpull_core::unstable::wire::{Extent, Request, RetryCopy};
 use ringpull_core::unstable::{MASTER, Millis, Unsent};
 
 use super::checks::Checks;
+use super::dues::Expected;
+use super::forecast::Forecast;
 use super::links::Links;
 use super::report::Reporter;
 use super::start_hook::{StartHook, StartQuestion};
@@ -25,6 +29,8 @@ use crate::observe::trace::Tracer;
 use crate::offset_file::store::{Asker, OffsetStore};
 use crate::pop_loop::parts::Lent;
 use crate::transport::connection::Dialer;
+/// How many messages a parked pull is expected to bring.
+const WAKING_MESSAGES: u32 = 2;
 
 /// The parts of a loop that its machines act on. Only code that drives a machine takes the whole.
 pub(crate) struct LoopEffects {
@@ -107,28 +113,32 @@ pub(super) struct QueueEffects<'a> {
     pub(super) start_question: &'a mut StartQuestion,
     /// The broker answers a pull below this offset at once, so such a pull can be timed.
     pub(super) known_end: Option<u64>,
-    /// The size of the queue's typical record.
-    pub(super) record_bytes: usize,
+    pub(super) forecast: &'a Forecast,
 }
 
 impl Effects for QueueEffects<'_> {
     fn send(&mut self, replica: u8, opaque: i32, request: &Request<'_>) -> Result<(), Unsent> {
-        let outer = &mut *self.outer;
-        let (link, _) = (outer.links).send(
-            (self.spec.key.broker, replica),
-            self.spec.queue.broker(),
-            opaque,
-            request,
-        )?;
-        if let Request::Pull {
-            hold_ms, offset, ..
+        let (outer, name) = (&mut *self.outer, self.spec.queue.broker());
+        let to = (self.spec.key.broker, replica);
+        let Request::Pull {
+            hold_ms,
+            offset,
+            max_messages,
+            ..
         } = *request
-        {
-            let is_prompt = hold_ms == 0 || Some(offset) < self.known_end;
-            link.flow.note_pull(opaque, is_prompt, outer.now);
-            if is_prompt {
-                outer.stopwatch.note_pull(outer.now, opaque);
-            }
+        else {
+            return outer.links.send(to, name, opaque, request).map(drop);
+        };
+        let parks = hold_ms > 0 && Some(offset) >= self.known_end;
+        let bytes = match parks {
+            _ if is_probe(request) => Some(0),
+            true => self.forecast.bytes_for(WAKING_MESSAGES),
+            false => self.forecast.bytes_for(max_messages),
+        };
+        let pull = (opaque, request, Expected { bytes, parks });
+        outer.links.send_pull(to, name, pull, outer.now)?;
+        if !parks {
+            outer.stopwatch.note_pull(outer.now, opaque);
         }
         Ok(())
     }
@@ -146,13 +156,16 @@ impl Effects for QueueEffects<'_> {
     fn book_check(&mut self) -> Millis {
         let (outer, key) = (&mut *self.outer, self.spec.key);
         let rate = outer.links.outlook(key.broker, outer.now).rate;
-        (outer.checks).book(key, self.spec.slot, (self.record_bytes, rate), outer.now)
+        (outer.checks).book(
+            key,
+            self.spec.slot,
+            (self.forecast.record_bytes(), rate),
+            outer.now,
+        )
     }
 
     fn is_delayed(&self, replica: u8, deadline: Millis) -> bool {
-        let link = (self.outer.links).get(self.spec.key.broker, replica, Lane::Pulls);
-        let patience = self.config.machine.request_timeout_ms;
-        link.is_some_and(|it| it.flow.is_delayed(deadline, patience, self.outer.now))
+        (self.outer.links).is_delayed((self.spec.key.broker, replica), deadline, self.outer.now)
     }
 
     fn ask_local_store(&mut self, opaque: i32, request: &Request<'_>) -> Result<(), Unsent> {
@@ -183,13 +196,7 @@ impl Effects for QueueEffects<'_> {
     }
 
     fn suspect(&mut self, replica: u8, lane: Lane, since: Millis) {
-        if let Some(it) = self
-            .outer
-            .links
-            .get_mut(self.spec.key.broker, replica, lane)
-        {
-            it.link.suspect(since);
-        }
+        (self.outer.links).suspect((self.spec.key.broker, replica), lane, since);
     }
 
     fn given_start(&mut self) -> GivenStart {

@@ -32,6 +32,8 @@ pub(super) struct Outlook {
     pub(super) is_silent: bool,
     /// Nothing was sent or received for a while, so one more pull may go whatever the window.
     pub(super) is_idle: bool,
+    /// It leads through a proxy, which takes only so many large replies at a time.
+    pub(super) is_proxy: bool,
 }
 
 impl Default for Outlook {
@@ -149,6 +151,11 @@ impl Flow {
         self.header_at
     }
 
+    /// Until one has been measured, the longest that can be.
+    pub(super) fn least_round_trip(&self) -> Millis {
+        self.least_round_trip
+    }
+
     pub(super) fn asked_at(&self) -> Millis {
         self.asked_at
     }
@@ -159,6 +166,7 @@ impl Flow {
             rate: self.rate,
             is_silent: self.awaited_since.is_some_and(|at| now >= at + SILENCE_MS),
             is_idle: now >= self.asked_at.max(self.heard_at.unwrap_or(0)) + SILENCE_MS,
+            is_proxy: false,
         }
     }
 

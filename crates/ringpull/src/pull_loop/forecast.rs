@@ -31,6 +31,13 @@ impl Forecast {
         self.record_bytes
     }
 
+    /// The bytes that a pull for so many messages will probably bring at most, once any has brought some.
+    pub(super) fn bytes_for(&self, messages: u32) -> Option<usize> {
+        let reply = self.reply.filter(|_| self.record_bytes > 0)?.on_wire;
+        let most = self.record_bytes.saturating_mul(messages as usize);
+        Some(most.min(reply.max(self.record_bytes)))
+    }
+
     /// A pull found nothing that the filter wants, or the queue is empty.
     pub(super) fn note_empty(&mut self) {
         let reply = self.reply.get_or_insert_default();

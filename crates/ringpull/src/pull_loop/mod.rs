@@ -6,6 +6,7 @@
 
 mod admission;
 mod checks;
+mod dues;
 pub(crate) mod effects;
 mod flow;
 mod forecast;
@@ -27,7 +28,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringpull_core::unstable::{MASTER, Millis, NEVER};
+use ringpull_core::unstable::{Addressee, MASTER, Millis, NEVER};
 
 use self::effects::LoopEffects;
 use self::gather::Gather;
@@ -129,12 +130,16 @@ impl PullLoop {
             LoopCommand::DoubtMaster(broker, true) => _ = outer.acting_masters.insert(broker),
             LoopCommand::DoubtMaster(broker, false) => _ = outer.acting_masters.remove(&broker),
             LoopCommand::RetryQueues(by_broker) => queues.set_retry_queues(by_broker),
+            LoopCommand::BehindProxy(is_it) => {
+                outer.links.set_behind_proxy(is_it);
+                outer.surveys.set_behind_proxy(is_it);
+            }
             LoopCommand::Replica {
                 broker,
                 replica,
                 address,
             } => {
-                for index in outer.links.of_replica(broker, replica) {
+                for index in outer.links.all_of_replica(broker, replica) {
                     self.close_link(net, index, &io::Error::other("the route changed"));
                 }
                 (self.effects.links).set_address(broker, replica, address.as_deref());
@@ -185,6 +190,14 @@ impl PullLoop {
             match self.effects.links.flush(index, net, self.effects.now) {
                 Ok(time) => next = next.min(time),
                 Err(error) => self.close_link(net, index, &error),
+            }
+            while let Some(opaque) = self.effects.links.take_dropped(index, self.effects.now) {
+                if let Addressee::Queue(slot) = Addressee::of(opaque) {
+                    self.queues
+                        .tell(slot, &mut self.effects, |machine, context, _| {
+                            machine.handle_dropped(opaque, context.now)
+                        });
+                }
             }
         }
         next

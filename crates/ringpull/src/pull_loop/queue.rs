@@ -184,7 +184,7 @@ impl OwnedQueue {
             deliveries: &mut self.deliveries,
             start_question: &mut self.start_question,
             known_end: self.machine.known_end(),
-            record_bytes: self.forecast.record_bytes(),
+            forecast: &self.forecast,
         };
         act(&mut self.machine, &context, &mut effects)
     }

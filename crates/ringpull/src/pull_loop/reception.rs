@@ -62,7 +62,8 @@ impl Reception<'_> {
         match piece {
             Piece::Found(it) => self.begin(Some(it.opaque), it.reply, Str::default(), it.body_len),
             Piece::Header(header, body_len) => {
-                let opaque = header.is_response().then(|| header.opaque());
+                let is_stray = self.effects.links.catch_stray(self.index, header);
+                let opaque = (header.is_response() && !is_stray).then(|| header.opaque());
                 let incoming = &mut self.effects.links.at(self.index).incoming;
                 incoming.set_offset_delta(offset_delta(header));
                 self.begin(
@@ -78,7 +79,9 @@ impl Reception<'_> {
                 let (broker, mut frame) = (link.broker, link.incoming.take_frame());
                 frame.transfer_ms = self.effects.now - link.flow.header_at();
                 match (link.lane, frame.opaque) {
-                    (Lane::Pulls, Some(opaque)) => link.flow.note_reply(opaque, self.effects.now),
+                    (Lane::Pulls, Some(opaque)) => {
+                        (self.effects.links).note_reply(self.index, opaque, self.effects.now)
+                    }
                     (Lane::Copies, Some(opaque)) => link.uploads.note_reply(opaque),
                     _ => {}
                 }
@@ -88,8 +91,14 @@ impl Reception<'_> {
     }
 
     fn begin(&mut self, opaque: Option<i32>, reply: Reply, remark: Str<'_>, body_len: usize) {
-        let BrokerLink { incoming, flow, .. } = self.effects.links.at(self.index);
+        let BrokerLink {
+            incoming,
+            flow,
+            dues,
+            ..
+        } = self.effects.links.at(self.index);
         flow.note_header(self.effects.now);
+        dues.note_header(body_len);
         if incoming.begin(opaque, reply, remark) && opaque.is_some_and(Addressee::wants_records) {
             incoming.expect_records(body_len, self.max_message_size, &mut self.effects.buffers);
             self.gather.note_reply();

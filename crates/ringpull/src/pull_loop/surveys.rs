@@ -24,7 +24,7 @@ const REST_FACTOR: Millis = 20;
 /// Renewals are not asked again, since the first could land after the unlock that follows the second.
 /// So their reply counts for as long as a lock lasts.
 const RENEWAL_PATIENCE_MS: Millis = 60_000;
-/// A proxy does not know the request, and ACL 2.0 wants a further right for it.
+/// ACL 2.0 wants a further right for the request.
 const REFUSED_MS: Millis = 600_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,9 +82,15 @@ pub(super) struct Surveys {
     count: u64,
     histories: HashMap<(u16, u16), History>,
     steps: Vec<Step>,
+    /// A proxy passes on no survey of offsets.
+    is_behind_proxy: bool,
 }
 
 impl Surveys {
+    pub(super) fn set_behind_proxy(&mut self, is_it: bool) {
+        self.is_behind_proxy = is_it;
+    }
+
     pub(super) fn defer(&mut self, question: Question) {
         self.deferred.push(question);
     }
@@ -178,7 +184,7 @@ impl Surveys {
                 Routine::End(_) => !rests,
                 _ => !std::mem::take(&mut needs_witness),
             });
-        if is_refused || together.len() < least {
+        if is_refused || self.is_behind_proxy || together.len() < least {
             alone.append(&mut together);
         } else {
             self.send(together, now);

@@ -5,6 +5,7 @@ mod behind;
 mod dead_letters;
 mod listings;
 mod messages;
+mod proxy_only_5x;
 mod rewinds;
 
 use serde_json::Value;

@@ -74,6 +74,12 @@ impl Group {
 }
 
 impl Replica {
+    /// The kind and the expression of a group's filter.
+    pub(in crate::model) fn subscription(&self, group: &str, topic: &str) -> Option<(&str, &str)> {
+        let known = self.groups.get(group)?.subscriptions.get(topic)?;
+        Some((&known.expression_type, &known.sub_string))
+    }
+
     pub(in crate::model) fn members(&self, of: &str) -> impl Iterator<Item = (ConnectionId, &str)> {
         let members = self.groups.get(of).into_iter().flat_map(|g| &g.members);
         members.map(|(&connection, member)| (connection, member.client_id.as_str()))

@@ -103,6 +103,11 @@ impl Held {
         self.len
     }
 
+    /// One for each pull.
+    pub(in crate::model) fn connections(&self) -> impl Iterator<Item = ConnectionId> {
+        self.pulls.values().flatten().map(|pull| pull.connection)
+    }
+
     pub(super) fn next_sweep_ms(&self) -> Option<u64> {
         (self.len > 0).then_some(self.sweep_ms)
     }
