@@ -154,7 +154,7 @@ pub(crate) fn producer(access: &Access) -> ProducerBuilder {
 }
 
 /// Reads a small file. It may be a pipe, as from the shell's `<(...)`.
-fn read(path: &Path) -> Result<Vec<u8>, Usage> {
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>, Usage> {
     let refuse = |cause: String| Usage(format!("cannot read {}: {cause}", path.display()));
     let mut content = Vec::new();
     let len = File::open(path)

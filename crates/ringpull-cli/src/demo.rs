@@ -1,13 +1,17 @@
 //! `ringpull demo`.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
 
 use anyhow::Context;
 use ringpull::admin::{Access, Admin};
 use ringpull_mock::Mock;
 
 use crate::{
-    bench::{Measurement, Plan},
+    bench::{Measurement, Plan, Results},
+    table::Format,
     threads::ThreadArgs,
 };
 
@@ -41,10 +45,11 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     let plan = Plan {
         size: 128,
         backlog: args.count,
-        timed: 4000,
-        rate: 2000,
+        rates: vec![2000],
+        duration: Duration::from_secs(2),
+        senders: 1,
     };
     let mut admin = Admin::new(&Access::new(&address)?);
-    Measurement::new(&mut admin, TOPIC)?.run(&plan, &args.threads)?;
-    Ok(())
+    let mut results = Results::new(TOPIC, &plan, &args.threads);
+    Measurement::new(&mut admin, TOPIC, Format::Table)?.run(&plan, &args.threads, &mut results)
 }

@@ -98,12 +98,6 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub(crate) fn risk(receipts: ringpull::admin::Receipts) -> Option<String> {
-    let mut stats = ProducerStats::default();
-    (stats.unflushed, stats.unreplicated) = (receipts.unflushed, receipts.unreplicated);
-    risks(&stats)
-}
-
 /// Names the stored messages that are less safe than their brokers are set to make them.
 pub(crate) fn risks(stats: &ProducerStats) -> Option<String> {
     let kinds = [

@@ -21,6 +21,11 @@ pub(crate) struct ThreadArgs {
 struct Cpus(Vec<usize>);
 
 impl ThreadArgs {
+    /// The CPUs that were named.
+    pub(crate) fn cores(&self) -> &[usize] {
+        self.cores.as_ref().map_or(&[], |Cpus(cpus)| cpus)
+    }
+
     pub(crate) fn apply(&self, mut builder: Builder) -> Builder {
         if let Some(Cpus(cpus)) = &self.cores {
             builder = builder.cores(cpus.iter().copied());

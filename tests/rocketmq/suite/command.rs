@@ -1,7 +1,10 @@
 //! `consume` and `bench`, beside Apache's own clients.
 
+use std::time::Duration;
+
 use ringpull_tests::{
-    Child, Cluster, JavaConsumer, JavaProducer, Ledger, PATIENCE, Signal, unique_name, wait_until,
+    Child, Cluster, JavaConsumer, JavaProducer, Ledger, PATIENCE, Signal, full_run, unique_name,
+    wait_until,
 };
 
 use crate::tools::{finish, lines, objects, ringpull};
@@ -158,4 +161,39 @@ fn bench_measures_its_own_topic_and_refuses_one_in_use() {
         "",
     );
     assert!(refusal().contains(&group));
+}
+
+#[test]
+fn bench_gives_a_curve_and_cleans_up() {
+    let cluster = Cluster::shared();
+    let topic = unique_name("curve");
+    let options = "--count 2000 --rate 100,500 --duration 0.5 --senders 2 --format json --cleanup";
+    let printed = lines(
+        &mut ringpull(cluster, &format!("bench -t {topic} {options}")),
+        "",
+    );
+    let results: serde_json::Value = serde_json::from_str(&printed.concat()).unwrap();
+    assert_eq!(results["received"], 2300, "{results}");
+    assert_eq!(results["latency"][1]["messages"], 250, "{results}");
+    assert_eq!(results["left"], serde_json::json!([]));
+
+    if full_run() {
+        // A pull that was left parked would expire by then, and bring the group back.
+        std::thread::sleep(Duration::from_secs(25));
+    }
+    let group = results["group"].as_str().unwrap();
+    // The broker's topics, offsets and groups, and the name server's topics.
+    for (server, code) in [
+        ("broker-a", 21),
+        ("broker-a", 43),
+        ("broker-a", 201),
+        ("namesrv", 206),
+    ] {
+        let body = cluster.request(server, code, &[], &[]).success().body;
+        let listing = String::from_utf8_lossy(&body);
+        assert!(
+            !listing.contains(&topic) && !listing.contains(group),
+            "{code}: {listing}"
+        );
+    }
 }

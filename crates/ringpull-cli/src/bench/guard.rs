@@ -10,8 +10,12 @@ use anyhow::{Context, bail};
 use ringpull::admin::{Admin, ErrorKind, Filter, Reader, Route};
 use ringpull_core::unstable::wire::property;
 
-use super::measure::{GROUP_PREFIX, TAG};
 use crate::exit::Usage;
+
+/// Marks our messages.
+pub(super) const TAG: &str = "ringpull-bench";
+/// Marks our groups.
+pub(super) const GROUP_PREFIX: &str = "ringpull-bench-";
 
 /// A longer queue is sampled evenly, its ends included.
 const WINDOWS_PER_QUEUE: u64 = 128;
@@ -45,21 +49,31 @@ pub(super) fn await_route(admin: &Admin, topic: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub(super) fn refuse_other_groups(
+/// The groups that read the topic, and are no benchmark's.
+pub(super) fn other_groups(
     admin: &mut Admin,
     route: &Route,
     topic: &str,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<BTreeSet<String>> {
     let mut others = BTreeSet::new();
     for broker in &route.brokers {
-        let groups = (admin.readers(broker.address(), topic))
-            .context("cannot tell who reads the topic; --force skips the check")?;
+        let groups = admin.readers(broker.address(), topic)?;
         others.extend(
             groups
                 .into_iter()
                 .filter(|group| !group.starts_with(GROUP_PREFIX)),
         );
     }
+    Ok(others)
+}
+
+pub(super) fn refuse_other_groups(
+    admin: &mut Admin,
+    route: &Route,
+    topic: &str,
+) -> anyhow::Result<()> {
+    let others = other_groups(admin, route, topic)
+        .context("cannot tell who reads the topic; --force skips the check")?;
     if !others.is_empty() {
         bail!(refusal(topic, &format!("is read by {others:?}")));
     }

@@ -1,114 +1,102 @@
 //! The two measurements: draining a backlog, and latency under a steady load.
 
-use std::{
-    io::{self, Write},
-    thread,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure};
-use hdrhistogram::Histogram;
-use ringpull::{
-    Builder, Consumer, StartFrom,
-    admin::{Admin, Outgoing, Producer},
-};
+use ringpull::{Builder, Consumer, StartFrom, admin::Admin};
 use ringpull_core::unstable::wire::{Request, Subscription};
 
-use super::report;
-use super::report::Progress;
-use super::tally::{HEADER_BYTES, Tally};
-use crate::stop::Stop;
-use crate::threads::ThreadArgs;
-use crate::{connect, produce};
-
-/// Marks our messages.
-pub(super) const TAG: &str = "ringpull-bench";
-/// Marks our groups.
-pub(super) const GROUP_PREFIX: &str = "ringpull-bench-";
-pub(super) const BODY_BYTES_MIN: usize = HEADER_BYTES;
+use super::{
+    guard::GROUP_PREFIX,
+    leftovers::Leftovers,
+    plan::Plan,
+    report::Progress,
+    results::{Drain, Point, Results},
+    senders::{Schedule, Senders},
+    tally::Tally,
+};
+use crate::{
+    connect, produce,
+    stop::Stop,
+    table::{self, Format},
+    threads::ThreadArgs,
+};
 
 /// A run with no progress for this long has failed.
 const STALL: Duration = Duration::from_secs(30);
 const TICK: Duration = Duration::from_millis(10);
-/// Lets the timed sender go on while the broker is slow to confirm.
-const SENDS_IN_FLIGHT: usize = 64;
-
-/// What to send.
-pub(crate) struct Plan {
-    pub(crate) size: usize,
-    /// How many messages to drain.
-    pub(crate) backlog: u64,
-    /// How many messages to time, and how many of them a second.
-    pub(crate) timed: u64,
-    pub(crate) rate: u64,
-}
 
 pub(crate) struct Measurement<'a> {
     admin: &'a mut Admin,
     topic: &'a str,
+    format: Format,
     run_id: u64,
     stop: Stop,
-    /// Whether brokers have heard of the group.
-    pub(super) has_group: bool,
-    /// How many messages brokers have confirmed.
-    pub(super) stored: u64,
+    leftovers: Leftovers,
 }
 
 impl<'a> Measurement<'a> {
-    pub(crate) fn new(admin: &'a mut Admin, topic: &'a str) -> anyhow::Result<Self> {
+    pub(crate) fn new(
+        admin: &'a mut Admin,
+        topic: &'a str,
+        format: Format,
+    ) -> anyhow::Result<Self> {
+        let run_id = fastrand::u64(..);
         Ok(Self {
             admin,
             topic,
-            run_id: fastrand::u64(..),
+            format,
+            run_id,
             stop: Stop::on_signals()?,
-            has_group: false,
-            stored: 0,
+            leftovers: Leftovers::new(topic, format!("{GROUP_PREFIX}{run_id:016x}")),
         })
     }
 
-    pub(super) fn admin(&mut self) -> &mut Admin {
-        self.admin
+    /// The way to the cluster, and the record of what was made there.
+    pub(super) fn cluster(&mut self) -> (&mut Admin, &mut Leftovers) {
+        (self.admin, &mut self.leftovers)
     }
 
-    /// A name that no one has used.
-    pub(super) fn group(&self) -> String {
-        format!("{GROUP_PREFIX}{:016x}", self.run_id)
+    pub(super) fn into_leftovers(self) -> Leftovers {
+        self.leftovers
     }
 
-    /// Prints the results, and returns the latencies. A signal ends it early, with what it has.
+    /// Fills in `results`, and prints each as it comes unless the format is JSON. A signal ends it
+    /// early, with what it has.
     pub(crate) fn run(
         &mut self,
         plan: &Plan,
         threads: &ThreadArgs,
-    ) -> anyhow::Result<Histogram<u64>> {
+        results: &mut Results,
+    ) -> anyhow::Result<()> {
+        results.group = self.leftovers.use_group().to_owned();
         self.skip_older_messages()?;
-        let builder = connect::consumer(self.admin.access(), &self.group());
-        let builder = threads.apply(
-            builder
-                .subscribe(self.topic, "*")
-                .start_from(StartFrom::Last),
-        );
-        let tally = Tally::new(self.run_id, plan.backlog + plan.timed)?;
-        let mut producer =
-            Producer::new(self.admin.access(), self.topic)?.with_window(SENDS_IN_FLIGHT);
+        let builder = connect::consumer(self.admin.access(), &results.group);
+        let builder = builder
+            .subscribe(self.topic, "*")
+            .start_from(StartFrom::Last);
+        let (tally, stop) = (Tally::new(self.run_id, plan.messages())?, self.stop.clone());
+        let senders = Senders::start(self.admin.access(), self.topic, plan, (&tally, &stop))?;
 
-        let result = self.send_and_consume(plan, builder, &tally, &mut producer);
-        let flushed = producer.flush();
-        self.stored = producer.stored();
-        result?;
-        flushed?;
-        if let Some(risk) = produce::risk(producer.receipts()) {
+        let outcome =
+            self.send_and_consume(plan, threads.apply(builder), &tally, &senders, results);
+        let (stats, counts) = (senders.stats(), tally.counts());
+        self.leftovers.note_stored(stats.stored);
+        (results.sent, results.received, results.repeated) =
+            (stats.stored, counts.distinct, counts.repeats);
+        outcome?;
+        results.complete = !stop.is_requested();
+        if let Some(risk) = produce::risks(&stats) {
             tracing::warn!("of the messages that were sent, {risk}");
         }
+        self.tell(&results.totals())
+    }
 
-        let counts = tally.counts();
-        let (distinct, repeats) = (counts.distinct, counts.repeats);
-        writeln!(
-            io::stdout(),
-            "received: {distinct} of {} sent, {repeats} repeated",
-            self.stored
-        )?;
-        Ok(counts.latency.clone())
+    fn tell(&self, lines: &str) -> anyhow::Result<()> {
+        match self.format {
+            Format::Table => Ok(table::print(lines)?),
+            Format::Json => Ok(()),
+        }
     }
 
     fn send_and_consume(
@@ -116,80 +104,50 @@ impl<'a> Measurement<'a> {
         plan: &Plan,
         builder: Builder,
         tally: &Tally,
-        producer: &mut Producer,
+        senders: &Senders<'_>,
+        results: &mut Results,
     ) -> anyhow::Result<()> {
-        let mut body = vec![b'.'; plan.size];
-        let mut progress = Progress::new();
-        for sequence in 0..plan.backlog {
-            if sequence % 64 == 0 {
-                progress.show("sending the backlog", sequence, plan.backlog);
-                if self.stop.is_requested() {
-                    return Ok(());
-                }
-            }
-            tally.stamp(&mut body, sequence, None);
-            producer.send(&Outgoing {
-                tag: TAG,
-                ..Outgoing::new(&body)
-            })?;
+        senders.send(0..plan.backlog, None)?;
+        if self.stop.is_requested() {
+            return Ok(());
         }
-        producer.flush()?;
-        drop(progress);
-
         let (started, handler) = (Instant::now(), tally.clone());
         let consumer = builder.start_with(move || handler.clone())?;
         self.await_messages(tally, plan.backlog)?;
-        print_drain(plan, tally, started)?;
-        if plan.timed > 0 && !self.stop.is_requested() {
-            self.await_queues(&consumer)?;
-            let reached = self.send_on_time(plan, tally, producer, &mut body)?;
-            self.await_messages(tally, producer.stored())?;
-            let latency = &tally.counts().latency;
-            let (count, rate, table) = (latency.len(), plan.rate, report::percentiles(latency));
-            write!(
-                io::stdout(),
-                "rate: {rate} a second offered, {reached:.0} reached\n\
-                 latency: {count} messages, from due time to handler\n{table}"
-            )?;
+        results.drain = Drain::new(&tally.counts(), started);
+        if let Some(drain) = &results.drain {
+            self.tell(&drain.text(plan.size))?;
         }
-        Ok(consumer.shutdown(Duration::from_secs(5))?)
-    }
 
-    /// An open loop: a message is due by the clock, whatever became of those before it, so a
-    /// stall counts against every message that it delays. Returns the messages stored a second.
-    fn send_on_time(
-        &self,
-        plan: &Plan,
-        tally: &Tally,
-        producer: &mut Producer,
-        body: &mut [u8],
-    ) -> anyhow::Result<f64> {
-        let (began, mut progress) = (Instant::now(), Progress::new());
-        let stored_before = producer.stored();
-        for index in 0..plan.timed {
-            let due = began + Duration::from_nanos(index * 1_000_000_000 / plan.rate);
-            if due > Instant::now() {
-                producer.dispatch()?;
-                thread::sleep(due.saturating_duration_since(Instant::now()));
-            }
+        let mut first = plan.backlog;
+        for &rate in &plan.rates {
+            self.await_queues(&consumer)?;
             if self.stop.is_requested() {
                 break;
             }
-            ensure!(
-                due.elapsed() < STALL,
-                "sending fell {STALL:?} behind; the cluster cannot take this rate"
-            );
-            tally.stamp(body, plan.backlog + index, Some(due));
-            producer.send(&Outgoing {
-                tag: TAG,
-                ..Outgoing::new(body)
-            })?;
-            progress.show("timing", index, plan.timed);
+            let (planned, before) = (plan.messages_at(rate), senders.stats().stored);
+            let start = Instant::now();
+            let sent_at = senders.send(first..first + planned, Some(Schedule { start, rate }))?;
+            let stored = senders.stats().stored;
+            // So the next rate begins with no backlog.
+            self.await_messages(tally, stored)?;
+            first += planned;
+
+            let sent = stored - before;
+            let unsent = if self.stop.is_requested() {
+                0
+            } else {
+                planned - sent
+            };
+            let (latency, consumed_at) = tally.take_latency();
+            let times = [sent_at, consumed_at].map(|end| end.saturating_duration_since(start));
+            if let Some(point) = Point::new(rate, (sent, unsent), times, latency) {
+                let text = point.text(plan.rates.len() == 1);
+                results.latency.push(point);
+                self.tell(&text)?;
+            }
         }
-        producer.flush()?;
-        let sent = (producer.stored() - stored_before) as f64;
-        // The last message is due one interval before the end of its share of the time.
-        Ok((sent / began.elapsed().as_secs_f64()).min(plan.rate as f64))
+        Ok(consumer.shutdown(Duration::from_secs(5))?)
     }
 
     fn await_messages(&self, tally: &Tally, total: u64) -> anyhow::Result<()> {
@@ -233,8 +191,8 @@ impl<'a> Measurement<'a> {
     /// Commits each queue's end, which is exact where "last" is not: 4.9 replays a young topic.
     fn skip_older_messages(&mut self) -> anyhow::Result<()> {
         let access = self.admin.access();
-        let (group, topic) = (&access.group(&self.group())?, &access.topic(self.topic)?);
-        self.has_group = true;
+        let group = &access.group(self.leftovers.use_group())?;
+        let topic = &access.topic(self.topic)?;
         for (address, queue) in self.admin.route(self.topic)?.queues(self.topic) {
             let offset = self.admin.max_offset(address, &queue)?;
             if queue.id == 0 {
@@ -265,30 +223,4 @@ impl<'a> Measurement<'a> {
         }
         Ok(())
     }
-}
-
-/// The rate runs from the first batch to the last, so it leaves out start-up.
-fn print_drain(plan: &Plan, tally: &Tally, started: Instant) -> io::Result<()> {
-    let counts = tally.counts();
-    let Some((first, first_count)) = counts.first else {
-        return Ok(());
-    };
-    let (count, size, seconds) = (
-        counts.distinct,
-        plan.size,
-        (counts.last - first).as_secs_f64(),
-    );
-    let rate = (count - first_count) as f64 / seconds;
-    let figures = match rate.is_finite() {
-        true => format!(
-            "{rate:.0} messages/s, {:.1} MiB/s",
-            rate * size as f64 / f64::from(1 << 20)
-        ),
-        false => "too few for a rate".to_owned(),
-    };
-    let first_ms = (first - started).as_secs_f64() * 1e3;
-    writeln!(
-        io::stdout(),
-        "drain: {count} messages of {size} bytes in {seconds:.3} s: {figures}; the first after {first_ms:.1} ms"
-    )
 }

@@ -8,7 +8,7 @@ use std::{
 
 use hdrhistogram::Histogram;
 
-const NANOSECONDS_PER_MS: f64 = 1e6;
+pub(super) const NANOSECONDS_PER_MS: f64 = 1e6;
 
 /// One line that is redrawn on a terminal, and a line every few seconds elsewhere.
 pub(super) struct Progress {
@@ -43,22 +43,6 @@ impl Drop for Progress {
             let _ = io::stderr().write_all(b"\x1b[K");
         }
     }
-}
-
-/// The usual percentiles, one a line.
-pub(super) fn percentiles(latency: &Histogram<u64>) -> String {
-    let marks = [
-        ("p50", 0.5),
-        ("p90", 0.9),
-        ("p99", 0.99),
-        ("p99.9", 0.999),
-        ("max", 1.0),
-    ];
-    let line = |(name, quantile)| {
-        let ms = latency.value_at_quantile(quantile) as f64 / NANOSECONDS_PER_MS;
-        format!("  {name:<6}{ms:>10.3} ms\n")
-    };
-    marks.map(line).concat()
 }
 
 /// HdrHistogram's percentile distribution, in milliseconds, as its plotter reads it.

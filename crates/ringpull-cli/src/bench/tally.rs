@@ -30,7 +30,7 @@ pub(super) struct Counts {
     pub(super) first: Option<(Instant, u64)>,
     pub(super) last: Instant,
     /// In nanoseconds, from when a message was due to when its handler began.
-    pub(super) latency: Histogram<u64>,
+    latency: Histogram<u64>,
 }
 
 impl Tally {
@@ -53,6 +53,13 @@ impl Tally {
 
     pub(super) fn counts(&self) -> MutexGuard<'_, Counts> {
         self.counts.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The latencies since the last call, and when the last message came.
+    pub(super) fn take_latency(&self) -> (Histogram<u64>, Instant) {
+        let counts = &mut *self.counts();
+        let fresh = Histogram::new_from(&counts.latency);
+        (std::mem::replace(&mut counts.latency, fresh), counts.last)
     }
 
     /// Writes the header of `body`.
