@@ -10,7 +10,7 @@ use crate::launcher::{Builds, Launcher, Seat};
 use crate::results::{Case, Metric, Round, Sheet, Standing};
 use crate::roster::{Aim, Client, Contestant};
 use crate::selection::{Plan, Selection};
-use crate::servers::broker::Broker;
+use crate::servers::broker::{Broker, Setup};
 use crate::servers::replay::Replay;
 use crate::servers::shaper::OwnNetwork;
 use crate::{system, tables};
@@ -49,6 +49,7 @@ pub(crate) struct Bench<'a> {
     server_cpu: usize,
     pub(crate) network: Option<OwnNetwork>,
     broker: Option<Broker>,
+    setup: Setup,
     workload: &'static str,
     cases: Vec<Case>,
     started: Instant,
@@ -70,6 +71,7 @@ impl<'a> Bench<'a> {
             server_cpu,
             network,
             broker: None,
+            setup: Setup::Plain,
             workload: "",
             cases: Vec::new(),
             started: Instant::now(),
@@ -80,13 +82,14 @@ impl<'a> Bench<'a> {
     pub(crate) fn run(
         &mut self,
         name: &'static str,
-        needs_broker: bool,
+        setup: Option<Setup>,
         workload: fn(&mut Self) -> Result<()>,
     ) -> Sheet {
         let since = Instant::now();
         (self.workload, self.plan) = (name, self.selection.plan());
         // Even at rest, a broker takes CPU time from the replay server and the contestant.
-        self.broker.take_if(|_| !needs_broker);
+        self.broker.take_if(|broker| Some(broker.setup) != setup);
+        self.setup = setup.unwrap_or(Setup::Plain);
         let outcome = despite_panic(|| {
             // No workload inherits another's topics, or a server that a contestant has broken.
             self.replay = Replay::start(self.server_cpu)?;
@@ -114,13 +117,14 @@ impl<'a> Bench<'a> {
     /// The real broker, which starts when first needed, and again if it has died.
     pub(crate) fn broker(&mut self) -> Result<&mut Broker> {
         let running = self.broker.take().filter(Broker::is_alive);
-        Ok(self.broker.insert(running.map_or_else(Broker::start, Ok)?))
+        let broker = running.map_or_else(|| Broker::start(self.setup), Ok)?;
+        Ok(self.broker.insert(broker))
     }
 
     fn broker_jit_time(&self) -> Duration {
         self.broker
             .as_ref()
-            .map_or(Duration::ZERO, |broker| system::jit_time(broker.pid))
+            .map_or(Duration::ZERO, Broker::jit_time)
     }
 
     /// Who runs in a case: nobody, if the user left it out.
@@ -194,7 +198,7 @@ impl<'a> Bench<'a> {
             let name = &lanes[lane].contestant.name;
             lanes.iter().position(|it| &it.contestant.name == name)
         });
-        let mut broker_runs_left = self.plan.cold_runs;
+        let mut broker_runs_left = 2 * self.plan.cold_runs;
         for round in 0..self.plan.rounds {
             // Each round begins with another contestant, so that none always follows the same one.
             for &index in order.iter().cycle().skip(round).take(order.len()) {
@@ -304,7 +308,7 @@ mod tests {
     #[test]
     fn a_failure_costs_only_the_contestant_or_the_workload() {
         with_bench(|bench| {
-            let sheet = bench.run("test", false, |bench| {
+            let sheet = bench.run("test", None, |bench| {
                 bench.contest(&HEAT, |_, contestant, _| match contestant.client {
                     Client::Go => bail!("stalled"),
                     Client::Floor => panic!("overflow"),

@@ -53,7 +53,7 @@ impl Content {
 }
 
 /// The first eight bytes of a body. They are text, so that a body also serves as a line of a file.
-pub(crate) fn digits(sequence: u32) -> [u8; 8] {
+pub fn digits(sequence: u32) -> [u8; 8] {
     std::array::from_fn(|at| b"0123456789abcdef"[(sequence >> (28 - 4 * at)) as usize & 15])
 }
 

@@ -24,6 +24,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Result, ensure};
 
 use bench::Bench;
+pub use body::digits;
 use launcher::Builds;
 pub use options::Options;
 use servers::shaper::OwnNetwork;
@@ -53,7 +54,7 @@ pub fn run(options: &Options) -> Result<()> {
         let mut bench = Bench::new(&options.selection, builds, folder.join("logs"), network)?;
         for workload in options.workloads() {
             let name = workload.name;
-            let mut sheet = bench.run(name, workload.needs_broker(), workload.run);
+            let mut sheet = bench.run(name, workload.setup(), workload.run);
             if let Some(cause) = &sheet.failure {
                 eprintln!("{name} ended early: {cause}");
                 failed.push(name.to_owned());
@@ -80,9 +81,11 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// Does everything that may need the network.
 fn prepare(options: &Options) -> Result<Builds> {
-    if options.workloads().any(|workload| workload.needs_broker()) {
-        servers::broker::fetch_jars()?;
-    }
+    let mut setups: Vec<_> = options.workloads().filter_map(|it| it.setup()).collect();
+    setups.dedup();
+    setups
+        .into_iter()
+        .try_for_each(servers::broker::fetch_jars)?;
     let mut builds = Builds::new();
     let entries = options.selection.entries();
     let peers = entries.iter().filter_map(|entry| entry.client.peer());

@@ -23,6 +23,7 @@ pub(crate) enum Metric {
     RequestsPerSecond,
     KibPerSecond,
     CpuNsPerMessage,
+    ServerCpuNsPerMessage,
     CpuMs,
     SystemCalls,
     P50Us,
@@ -47,6 +48,7 @@ impl Metric {
         match self {
             Self::MessagesPerSecond => "messages/s",
             Self::CpuNsPerMessage => "CPU ns a message",
+            Self::ServerCpuNsPerMessage => "the broker's CPU ns a message",
             Self::LinkPercent => "% of the link",
             Self::FetchedPerDelivered => "bytes fetched for each delivered",
             Self::RequestsPerSecond => "requests/s",

@@ -51,9 +51,19 @@ pub(crate) enum Aim {
     Latency,
     /// Sixteen handlers at once, each of which sleeps 10 ms.
     SlowHandler,
+    /// Messages a second through Apache's proxy, which drops replies if too many bytes wait. A peer
+    /// asks for `batch` at a time.
+    Proxied {
+        batch: u32,
+    },
+    Pop,
+    /// Receipts a second.
+    Send,
+    /// The time to one message's receipt.
+    LoneSend,
 }
 
-pub(crate) const NAMES: [&str; 18] = [
+pub(crate) const NAMES: [&str; 19] = [
     "ringpull",
     "ringpull-inline",
     "ringpull-spin",
@@ -65,6 +75,7 @@ pub(crate) const NAMES: [&str; 18] = [
     "ringpull-per-key",
     "ringpull-orderly",
     "java",
+    "java-lists",
     "java-default",
     "go",
     "go-default",
@@ -76,7 +87,7 @@ pub(crate) const NAMES: [&str; 18] = [
 
 /// `perf/README.md` explains each setting.
 fn settings(name: &str, aim: Aim) -> String {
-    use Aim::{Latency, SlowHandler, Throughput, TwoCpus};
+    use Aim::*;
     let bulk = |cap: u32| format!("pull-batch={cap} consume-batch={cap} threads=1");
     match (name, aim) {
         ("ringpull", SlowHandler) => "threads=16".into(),
@@ -101,8 +112,13 @@ fn settings(name: &str, aim: Aim) -> String {
             format!("{} threshold={threshold} gc-percent=800", bulk(cap))
         }
         ("rust", Throughput { cap }) => {
-            format!("{} threshold=65535 lane=1 io-threads=1", bulk(cap))
+            format!("{} threshold=65535 lane=1 io-threads=1 shards=8", bulk(cap))
         }
+        ("java", Proxied { batch }) => settings(name, Throughput { cap: batch }),
+        ("java", Pop) => format!("consume-batch=32 threads=1 threshold=4096 {JVM}"),
+        ("java", Send) => format!("batch-bytes=65536 window-bytes=4194304 {JVM}"),
+        ("java-lists", Send) => format!("list-bytes=65536 window-bytes=4194304 {JVM}"),
+        ("java", LoneSend) => JVM.into(),
         ("java", SlowHandler) => format!("threads=16 {JVM}"),
         ("go", SlowHandler) => "threads=16".into(),
         ("rust", SlowHandler) => "threads=16 lane=16".into(),

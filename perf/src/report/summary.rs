@@ -18,7 +18,7 @@ const COLUMNS: [(&str, &[&str]); 7] = [
 const LATENCY: &[Metric] = &[P50Us, P99Us, P999Us];
 
 /// The figures that the last table has, with the workload of each.
-const OTHER_FIGURES: [(&str, Metric); 14] = [
+const OTHER_FIGURES: [(&str, Metric); 15] = [
     ("system-calls", SystemCalls),
     ("missed-wake-up", MaxUs),
     ("memory", PeakRssMib),
@@ -31,6 +31,7 @@ const OTHER_FIGURES: [(&str, Metric); 14] = [
     ("broker-load", RequestsPerSecond),
     ("broker-load", KibPerSecond),
     ("broker-load", ServerCpuPercent),
+    ("pop", ServerCpuNsPerMessage),
     ("scaling", CpuMs),
     ("scaling", ClientCpuPercent),
 ];

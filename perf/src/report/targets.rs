@@ -3,7 +3,10 @@
 use super::judge::{Bar, Judge, Verdict};
 use crate::results::Metric::{self, *};
 use crate::results::Sheet;
-use crate::workloads::{ALONE, BUDGET_MIB, IDEAL_SLOW_RATE, STALLED, TWO_CPUS, smaller_case};
+use crate::workloads::{
+    ALONE, BUDGET_MIB, IDEAL_SLOW_RATE, LONE_SEND, POP_FAR, POP_NEAR, STALLED, TWO_CPUS,
+    smaller_case,
+};
 
 const RATE: Metric = MessagesPerSecond;
 const CPU: Metric = CpuNsPerMessage;
@@ -198,6 +201,24 @@ fn apply(judge: &mut Judge<'_>, sheet: &Sheet) {
             judge.require("1.2× its own at 16 queues", CPU, bar);
         }
         "start" => judge.against_peer("the soonest", FirstMessageMs, 1.0),
+        "produce" if case == LONE_SEND => {
+            judge.against_peer("no slower than Java's", P50Us, 1.0);
+            judge.judge("ringpull", None, P99Us, judge.peer(P99Us));
+        }
+        "produce" => {
+            judge.against_peer("at least Java's", RATE, 1.0);
+            judge.against_peer("0.2× Java's", CPU, 0.2);
+        }
+        "pop" if case == POP_NEAR => {
+            judge.against_peer("0.05× Java's", CPU, 0.05);
+            judge.judge("ringpull", None, RATE, judge.peer(RATE));
+        }
+        "pop" if case == POP_FAR => judge.against_peer("10× Java's", RATE, 10.0),
+        "pop" => judge.against_peer("0.2× Java's", ServerCpuNsPerMessage, 0.2),
+        "proxy" => {
+            judge.against_peer("2× Java's", RATE, 2.0);
+            judge.against_peer("0.2× Java's", CPU, 0.2);
+        }
         "command" => {
             judge.against_peer("3× Java's", RATE, 3.0);
             judge.against_peer("0.125× Java's", CPU, 0.125);

@@ -13,6 +13,7 @@ use ringpull_core::unstable::wire::{
     Envelope, Format, FrameWriter, Head, Properties, Records, Request, Subscription, code,
     encode_batch_entry,
 };
+use serde_json::json;
 use tempfile::TempDir;
 
 use super::{BROKER_NAME, DEFAULT_CAP, Schedule, Shape};
@@ -23,6 +24,7 @@ use crate::process::{Job, PATIENCE};
 use crate::system;
 
 const UPDATE_CONFIG: i32 = 25;
+const SET_MODE: i32 = 401;
 const OWN_GROUP: &str = "harness";
 
 fn cluster(folder: Option<&Path>, arguments: &[&str]) -> Result<String> {
@@ -42,8 +44,22 @@ fn cluster(folder: Option<&Path>, arguments: &[&str]) -> Result<String> {
     Ok(String::from_utf8(output.stdout)?)
 }
 
-pub(crate) fn fetch_jars() -> Result<()> {
-    cluster(None, &["classpath"]).map(drop)
+/// What a cluster has beside a name server and a broker.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Setup {
+    Plain,
+    /// The timers that POP needs. They take CPU time at rest, so no other workload has them.
+    Timers,
+    /// Apache's proxy, through which every job then goes.
+    Proxy,
+}
+
+pub(crate) fn fetch_jars(setup: Setup) -> Result<()> {
+    cluster(None, &["classpath"])?;
+    if setup == Setup::Proxy {
+        cluster(None, &["classpath", "--proxy"])?;
+    }
+    Ok(())
 }
 
 /// Polls until `condition` holds, or patience runs out.
@@ -77,7 +93,10 @@ fn send<'a>(topic: &'a str, queue_id: u32, body: &'a [u8], batch: bool) -> Reque
 /// A name server and one broker, which end when this is dropped.
 pub(crate) struct Broker {
     folder: TempDir,
+    pub(crate) setup: Setup,
     name_server: SocketAddr,
+    /// The address and the process of Apache's proxy.
+    proxy: Option<(SocketAddr, u32)>,
     pub(crate) address: SocketAddr,
     pub(crate) pid: u32,
     cap: u32,
@@ -95,14 +114,16 @@ impl Drop for Broker {
 }
 
 impl Broker {
-    pub(crate) fn start() -> Result<Self> {
+    pub(crate) fn start(setup: Setup) -> Result<Self> {
         eprintln!("starting the broker");
         let folder = tempfile::tempdir()?;
         let owner = format!("--owner={}", std::process::id());
-        cluster(
-            Some(folder.path()),
-            &["up", "--bench", "--tls=permissive", &owner],
-        )?;
+        let more = match setup {
+            Setup::Plain => "--tls=permissive",
+            Setup::Timers => "--set=timerWheelEnable=true",
+            Setup::Proxy => "--proxy",
+        };
+        cluster(Some(folder.path()), &["up", "--bench", more, &owner])?;
         let status = cluster(Some(folder.path()), &["status"])?;
         let find = |server: &str| -> Option<(SocketAddr, u32)> {
             let line = status.lines().find_map(|line| line.strip_prefix(server))?;
@@ -114,6 +135,8 @@ impl Broker {
         let backlogs = HashMap::new();
         Ok(Self {
             folder,
+            setup,
+            proxy: find("proxy"),
             name_server,
             address,
             pid,
@@ -125,6 +148,31 @@ impl Broker {
 
     pub(crate) fn is_alive(&self) -> bool {
         Connection::open(self.address).is_ok()
+    }
+
+    /// The process that contestants talk to.
+    pub(crate) fn front(&self) -> u32 {
+        self.proxy.map_or(self.pid, |(_, pid)| pid)
+    }
+
+    /// The time of the broker's compiler, and the proxy's.
+    pub(crate) fn jit_time(&self) -> Duration {
+        let proxy = self.proxy.map(|(_, pid)| system::jit_time(pid));
+        system::jit_time(self.pid) + proxy.unwrap_or_default()
+    }
+
+    pub(crate) fn set_to_pop(&self, job: &Job) -> Result<()> {
+        let mode = json!({
+            "topic": job.topic, "consumerGroup": job.group, "mode": "POP", "popShareQueueNum": 0,
+        });
+        self.call(SET_MODE, &mode.to_string())
+    }
+
+    /// Makes the kernel write the store out now, and not during somebody's turn.
+    pub(crate) fn sync(&self) -> Result<()> {
+        Ok(rustix::fs::syncfs(std::fs::File::open(
+            self.folder.path(),
+        )?)?)
     }
 
     /// Its CPU time, less its compiler's.
@@ -195,7 +243,7 @@ impl Broker {
                 .success()?;
         }
         Ok(Job::new(
-            self.name_server.to_string(),
+            (self.proxy.map_or(self.name_server, |(address, _)| address)).to_string(),
             topic.to_owned(),
             group,
             messages,
@@ -289,8 +337,7 @@ impl Broker {
         }
         self.await_stored(&topic, shape.queues, end * shape.queues)?;
         if shape.messages > 10_000 {
-            // Otherwise the kernel would write the backlog out during somebody's turn.
-            rustix::fs::syncfs(std::fs::File::open(self.folder.path())?)?;
+            self.sync()?;
         }
         Ok(topic)
     }
@@ -325,7 +372,7 @@ impl Broker {
     }
 
     /// Makes sure that a contestant is not blamed for a message that the broker never stored.
-    fn await_stored(&self, topic: &str, queues: u32, wanted: u32) -> Result<()> {
+    pub(crate) fn await_stored(&self, topic: &str, queues: u32, wanted: u32) -> Result<()> {
         let mut broker = Connection::open(self.address)?;
         let mut end = |queue_id| -> Result<u64> {
             let answer = broker

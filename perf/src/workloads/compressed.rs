@@ -21,22 +21,17 @@ pub(crate) const TWO_CPUS: &str = "zlib on two CPUs";
 
 pub(super) fn compressed(bench: &mut Bench<'_>) -> Result<()> {
     const OURS: &str = "ringpull ringpull-epoll decompressor";
-    // The Go client knows only zlib.
-    let (all, without_go) = (format!("{OURS} {PEERS}"), format!("{OURS} java rust"));
+    // The Go client knows only zlib, and the Rust client takes LZ4 in another format than Java's.
+    let [zlib, lz4, zstd] = [PEERS, "java", "java rust"].map(|peers| format!("{OURS} {peers}"));
     let on_one_cpu = |name, lineup| paced(name, lineup, DEFAULT_CAP, Seat::Pinned);
     let sharing = format!("ringpull-inline ringpull-two-loops ringpull-two-workers {PEERS}");
     let on_two_cpus = Heat {
         aim: Aim::TwoCpus,
         ..paced(TWO_CPUS, &sharing, DEFAULT_CAP, Seat::Shared)
     };
-    contest(bench, &on_one_cpu("zlib", &all), "zlib", sys_flag::ZLIB)?;
-    contest(bench, &on_one_cpu("LZ4", &without_go), "LZ4", sys_flag::LZ4)?;
-    contest(
-        bench,
-        &on_one_cpu("zstd", &without_go),
-        "zstd",
-        sys_flag::ZSTD,
-    )?;
+    contest(bench, &on_one_cpu("zlib", &zlib), "zlib", sys_flag::ZLIB)?;
+    contest(bench, &on_one_cpu("LZ4", &lz4), "LZ4", sys_flag::LZ4)?;
+    contest(bench, &on_one_cpu("zstd", &zstd), "zstd", sys_flag::ZSTD)?;
     contest(bench, &on_two_cpus, "zlib", sys_flag::ZLIB)
 }
 

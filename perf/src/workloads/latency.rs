@@ -13,7 +13,7 @@ use crate::roster::{Aim, Contestant};
 use crate::servers::Shape;
 
 /// Fewer would not do for a p99.
-const LEAST_SAMPLES: f64 = 10_000.0;
+pub(super) const LEAST_SAMPLES: f64 = 10_000.0;
 
 /// Each queue starts with one message, whose arrival shows that the contestant is listening there.
 const fn primed(queues: u32) -> Shape {
@@ -66,7 +66,7 @@ fn open_loop(bench: &mut Bench<'_>, seat: Seat, rate: u32, lineup: &str) {
 }
 
 /// Ends a turn, and keeps the latencies of the `last` messages to arrive.
-fn latencies(
+pub(super) fn latencies(
     bench: &mut Bench<'_>,
     contestant: &Contestant,
     turn: Turn,

@@ -5,6 +5,8 @@ mod compressed;
 mod footprint;
 mod latency;
 mod network;
+mod pop;
+mod produce;
 mod scaling;
 mod system_calls;
 mod throughput;
@@ -12,9 +14,12 @@ mod throughput;
 use anyhow::Result;
 
 use crate::bench::Bench;
+use crate::servers::broker::Setup;
 pub(crate) use compressed::TWO_CPUS;
 pub(crate) use footprint::{BUDGET_MIB, STALLED};
 pub(crate) use latency::ALONE;
+pub(crate) use pop::{POP_FAR, POP_NEAR};
+pub(crate) use produce::LONE_SEND;
 pub(crate) use scaling::smaller_case;
 pub(crate) use throughput::IDEAL_SLOW_RATE;
 
@@ -24,7 +29,7 @@ pub(crate) enum Needs {
     Nothing,
     /// The classes of `perf/peers/java`, even if Java is no contestant.
     JavaTools,
-    Broker,
+    Broker(Setup),
 }
 
 pub(crate) struct Workload {
@@ -35,8 +40,11 @@ pub(crate) struct Workload {
 }
 
 impl Workload {
-    pub(crate) fn needs_broker(&self) -> bool {
-        self.needs == Needs::Broker
+    pub(crate) fn setup(&self) -> Option<Setup> {
+        match self.needs {
+            Needs::Broker(setup) => Some(setup),
+            Needs::Nothing | Needs::JavaTools => None,
+        }
     }
 }
 
@@ -48,7 +56,7 @@ const fn real(
     Workload {
         name,
         about,
-        needs: Needs::Broker,
+        needs: Needs::Broker(Setup::Plain),
         run,
     }
 }
@@ -64,7 +72,7 @@ const fn replayed(
     }
 }
 
-/// Those on the replay server come first, so that the real broker is started only once.
+/// Those on the replay server come first, so that each kind of cluster is started only once.
 pub(crate) static WORKLOADS: &[Workload] = &[
     replayed(
         "ceiling",
@@ -186,4 +194,26 @@ pub(crate) static WORKLOADS: &[Workload] = &[
         footprint::idle,
         "Empty queues on the real broker, all contestants at once. A round is a window of time.",
     ),
+    real(
+        "produce",
+        produce::produce,
+        "Sending to 16 queues of the real broker. A message counts when its receipt comes.",
+    ),
+    Workload {
+        needs: Needs::Broker(Setup::Proxy),
+        ..real(
+            "proxy",
+            throughput::through_proxy,
+            "A backlog of the real broker, through Apache's proxy at its default settings. \
+             The server's CPU time is the proxy's.",
+        )
+    },
+    Workload {
+        needs: Needs::Broker(Setup::Timers),
+        ..real(
+            "pop",
+            pop::pop,
+            "A backlog on 16 queues of the real broker, for a group that is set to POP.",
+        )
+    },
 ];

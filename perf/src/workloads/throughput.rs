@@ -235,6 +235,32 @@ pub(super) fn filter_on_broker(bench: &mut Bench<'_>) -> Result<()> {
     from_afar(bench, CLIENTS, tagged(1, sized(bench.plan, 75_000.0)), &[])
 }
 
+pub(super) fn through_proxy(bench: &mut Bench<'_>) -> Result<()> {
+    // Each case's queues, body size and highest rate, and the batch with which Java loses no reply.
+    let cases = [
+        ("128 B", 8, 128, 600_000.0, 32),
+        ("1 KiB", 8, 1024, 250_000.0, 8),
+        ("64 KiB on one queue", 1, 64 << 10, 6000.0, 32),
+    ];
+    for (name, queues, body, fastest, batch) in cases {
+        let shape = Shape {
+            body,
+            ..Shape::of(queues, sized(bench.plan, fastest))
+        };
+        let heat = Heat {
+            aim: Aim::Proxied { batch },
+            ..paced(name, "ringpull java", DEFAULT_CAP, Seat::Shared)
+        };
+        bench.contest(&heat, |bench, contestant, rate| {
+            let messages = run_length(bench.plan, shape, rate);
+            let broker = bench.broker()?;
+            let (job, server) = (broker.tail(shape, messages)?, broker.front());
+            consume(bench, contestant, heat.seat, &job, server)
+        });
+    }
+    Ok(())
+}
+
 pub(super) fn slow_handler(bench: &mut Bench<'_>) -> Result<()> {
     with_slow_handler(bench, "16 × 10 ms", "ringpull java go rust");
     Ok(())

@@ -59,6 +59,10 @@ fn main() -> Result<(), Failure> {
         config.set_use_tls(true);
         config.set_tls_test_mode_enable(true);
     }
+    // A shard lets 4,096 pulls a second through. It drops any more, and their queues then stop for good.
+    if let Some(shards) = job.take("shards")? {
+        config.set_pull_message_service_shards(shards);
+    }
     let mut builder = DefaultMQPushConsumer::builder(runtime)
         .client_config(config)
         .consumer_group(job.require::<String>("group")?)

@@ -1,15 +1,20 @@
 //! ringpull as a contestant. It is a program of its own, so that its memory is its own.
 
+mod sending;
+
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use ringpull::{Builder, Consumer, Driver, Message, Order, Outcome, StartFrom, Tls};
+use ringpull::{Builder, Consumer, Driver, Message, Mode, Order, Outcome, StartFrom, Tls};
 use ringpull_perf::contestant::{Failure, Job, Tally, contribution};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 fn main() -> Result<(), Failure> {
     let mut job = Job::from_args()?;
     let tally = &*Box::leak(Box::new(Tally::begin(&mut job)?));
+    if let Some(size) = job.take("send")? {
+        return sending::run(job, tally, size);
+    }
     let topic: String = job.require("topic")?;
     let mut builder = Consumer::builder(job.require::<String>("group")?)
         .name_server(job.require::<String>("name-server")?)
@@ -35,6 +40,11 @@ fn main() -> Result<(), Failure> {
         let allowed = sched_getaffinity(None)?;
         let cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
         builder = builder.cores(cpus.take(count));
+    }
+    if let Some(millis) = job.take("pop-ms")? {
+        builder = builder
+            .mode(Mode::Pop)
+            .invisible_time(Duration::from_millis(millis));
     }
     if job.take("tls")? == Some(true) {
         // No peer verifies the server either, and the handshake is not measured.
