@@ -100,7 +100,7 @@ fn messages_are_produced_consumed_shown_and_found_and_listings_are_refused() {
         "consume -g $G -t $T --from first --idle-exit 1",
         "tail -t $T --from first",
         "tail -t $T --from first --follow --count 400",
-        "get -t $T --key k1 --from 1h",
+        "get -t $T --key k1 --from -1h",
     ] {
         let mut shown = lines(&mut command(&rig, arguments), "");
         shown.sort();
