@@ -14,6 +14,7 @@ from .remoting import Code
 from .state import Cluster, Role, Server
 
 LOG_FILE = "output.log"
+PROXY_ATTEMPTS = 3
 
 
 def plan(
@@ -96,7 +97,7 @@ def create(cluster: Cluster) -> None:
     start(cluster, cluster.with_role("namesrv", "master"))
     # A slave learns where its master is when it registers.
     start(cluster, cluster.with_role("slave"))
-    # A proxy creates a topic on the brokers, and exits if it cannot.
+    # A proxy creates a topic on the brokers.
     for proxy in cluster.with_role("proxy"):
         start(cluster, [proxy])
 
@@ -127,14 +128,18 @@ def start(cluster: Cluster, servers: list[Server]) -> None:
             raise Failure(f"{server.name} is already running")
         if server.role == "proxy":
             check_proxies(cluster)
-        log = cluster.folder / server.name / LOG_FILE
-        log.write_bytes(b"")
-        server.process = Process.spawn(jvm.server_command(cluster, server), log)
-        cluster.save()
+        _spawn(cluster, server)
     for server in servers:
         _await_boot(cluster, server)
     for broker in cluster.running("master", "slave"):
         _await_registration(cluster, broker)
+
+
+def _spawn(cluster: Cluster, server: Server) -> None:
+    log = cluster.folder / server.name / LOG_FILE
+    log.write_bytes(b"")
+    server.process = Process.spawn(jvm.server_command(cluster, server), log)
+    cluster.save()
 
 
 def _log(cluster: Cluster, server: Server) -> str:
@@ -155,7 +160,14 @@ def _await(cluster: Cluster, server: Server, what: str, condition: Callable[[], 
 
 def _await_boot(cluster: Cluster, server: Server) -> None:
     sign = "startup successfully" if server.role == "proxy" else "boot success"
-    _await(cluster, server, "boot", lambda: sign in _log(cluster, server))
+    # A proxy exits if one of its first requests takes 3 s, as it can on a busy machine.
+    for attempts_left in reversed(range(PROXY_ATTEMPTS if server.role == "proxy" else 1)):
+        try:
+            return _await(cluster, server, "boot", lambda: sign in _log(cluster, server))
+        except Failure:
+            if server.running or not attempts_left:
+                raise
+            _spawn(cluster, server)
 
 
 def _await_registration(cluster: Cluster, broker: Server) -> None:
