@@ -25,6 +25,7 @@ mod order;
 mod pause;
 mod pop;
 mod position;
+mod producer;
 mod proxy;
 mod recovery;
 mod repeats;

@@ -3,7 +3,6 @@
 
 use std::ops::Range;
 
-use ringpull::admin::Outgoing;
 use ringpull::{Order, Outcome};
 use ringpull_core::unstable::wire::code::request;
 use ringpull_tests::{Cluster, PATIENCE, numbered_body, wait_until};
@@ -18,13 +17,9 @@ fn send_keyed(rig: &Rig<'_>, numbers: Range<u64>, key_of: fn(u64) -> u64) {
     for sequence in numbers.clone() {
         let body = numbered_body(sequence, BODY_BYTES);
         let key = key_of(sequence).to_string();
-        let message = Outgoing {
-            keys: &key,
-            ..Outgoing::new(&body)
-        };
-        producer.send(&message).unwrap();
+        producer.send_with(&body, |message| message.key(key));
     }
-    producer.flush().unwrap();
+    producer.flush();
     rig.wait_until_stored(&rig.topic, numbers.end);
 }
 

@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::thread;
 use std::time::Duration;
 
-use ringpull::admin::Outgoing;
 use ringpull::{Consumer, Error, Outcome};
 use ringpull_tests::{ProxiedRoute, numbered_body};
 
@@ -44,15 +43,9 @@ fn sql_selects_and_a_bad_expression_is_refused() {
     let mut producer = rig.producer();
     for sequence in 0..100 {
         let (body, number) = (numbered_body(sequence, BODY_BYTES), sequence.to_string());
-        let properties = [("n", &*number)];
-        producer
-            .send(&Outgoing {
-                properties: &properties,
-                ..Outgoing::new(&body)
-            })
-            .unwrap();
+        producer.send_with(&body, |message| message.property("n", number));
     }
-    producer.flush().unwrap();
+    producer.flush();
     rig.wait_until_stored(&rig.topic, 100);
 
     let bad = rig.member().subscribe_sql(&rig.topic, BAD_SQL);

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ringpull::admin::Outgoing;
 use ringpull::{Message, Outcome};
 use ringpull_core::unstable::wire::code::request;
 use ringpull_tests::{
@@ -54,19 +53,17 @@ fn count(routes: &[ProxiedRoute; 2]) -> [[Counts; 2]; 2] {
     ]
 }
 
-/// Sends single messages for `duration`, numbered from `first`. Returns the next number.
+/// Sends messages one by one for `duration`, numbered from `first`. Returns the next number.
 fn send_steadily(rig: &Rig<'_>, first: u64, rate: u32, duration: Duration) -> u64 {
-    let mut producer = rig.producer().with_batch(1).with_window(4);
+    let mut producer = rig.producer();
     let (began, mut next) = (Instant::now(), first);
     while began.elapsed() < duration {
-        producer
-            .send(&Outgoing::new(&numbered_body(next, BODY_BYTES)))
-            .unwrap();
+        producer.send(&numbered_body(next, BODY_BYTES));
         next += 1;
         let due = Duration::from_secs(next - first) / rate;
         thread::sleep(due.saturating_sub(began.elapsed()));
     }
-    producer.flush().unwrap();
+    producer.flush();
     next
 }
 
@@ -110,11 +107,9 @@ fn compare_with_java(rate: u32, queues: u32) {
     // Counting begins once both read every queue, and their starts are over.
     let mut producer = rig.producer();
     for sequence in 0..queues.into() {
-        producer
-            .send(&Outgoing::new(&numbered_body(sequence, BODY_BYTES)))
-            .unwrap();
+        producer.send(&numbered_body(sequence, BODY_BYTES));
     }
-    producer.flush().unwrap();
+    producer.flush();
     wait_until_committed([&rig, &javas], queues.into());
     let first = send_steadily(&rig, queues.into(), rate, Duration::from_secs(2));
 

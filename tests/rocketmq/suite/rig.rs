@@ -7,9 +7,12 @@ use std::sync::{Arc, LazyLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
-use ringpull::admin::{Access, Admin, Outgoing, Producer};
-use ringpull::{Builder, Consumer, Credentials, Health, Message, Outcome, QueueStats, StartFrom};
-use ringpull_core::unstable::wire::{code::request, property};
+use ringpull::admin::{Access, Admin};
+use ringpull::{
+    Builder, Consumer, Credentials, Health, Message, MessageQueue, NewMessage, Outcome, Producer,
+    QueueStats, StartFrom,
+};
+use ringpull_core::unstable::wire::code::request;
 use ringpull_tests::{
     Cluster, JavaConsumer, JavaProducer, PATIENCE, Payload, ProxiedRoute, Queue, Sent, Tls,
     full_run, numbered_body, unique_name, wait_for, wait_until,
@@ -78,6 +81,37 @@ impl Load {
 impl Drop for Load {
     fn drop(&mut self) {
         self.is_over.store(true, Ordering::Relaxed);
+    }
+}
+
+/// Gives messages to a topic's queues in turn, and each queue keeps their order.
+pub(crate) struct InTurn {
+    producer: Producer,
+    queues: Vec<MessageQueue>,
+    turn: usize,
+}
+
+impl InTurn {
+    #[track_caller]
+    pub(crate) fn send(&mut self, body: &[u8]) {
+        self.send_with(body, |message| message);
+    }
+
+    #[track_caller]
+    pub(crate) fn send_with<'a>(
+        &'a mut self,
+        body: &'a [u8],
+        label: impl FnOnce(NewMessage<'a>) -> NewMessage<'a>,
+    ) {
+        self.turn = (self.turn + 1) % self.queues.len();
+        let queue = &self.queues[self.turn];
+        let message = label(NewMessage::new(queue.topic(), body).queue(queue));
+        self.producer.enqueue_blocking(message).unwrap();
+    }
+
+    #[track_caller]
+    pub(crate) fn flush(&self) {
+        self.producer.flush_blocking().unwrap();
     }
 }
 
@@ -232,9 +266,21 @@ impl<'a> Rig<'a> {
     }
 
     /// Our own producer, for tests that need no JVM to send. Brokers without ACL ignore its signature.
-    pub(crate) fn producer(&self) -> Producer {
-        let access = Access::new(&self.cluster.name_server()).unwrap();
-        Producer::new(&access.with_credentials(admin()), &self.topic).unwrap()
+    #[track_caller]
+    pub(crate) fn producer(&self) -> InTurn {
+        let builder = self
+            .member()
+            .credentials(admin())
+            .producer()
+            .create_topics(4);
+        let builder = builder.request_timeout(Duration::from_secs(60));
+        let producer = builder.send_timeout(PATIENCE).start().unwrap();
+        let queues = producer.queues_blocking(&self.topic).unwrap();
+        InTurn {
+            turn: fastrand::usize(..queues.len()),
+            producer,
+            queues,
+        }
     }
 
     /// Sends up to 100 messages a second.
@@ -245,8 +291,8 @@ impl<'a> Rig<'a> {
             let mut sent = 0;
             while !should_stop.load(Ordering::Relaxed) {
                 let body = numbered_body(sent, BODY_BYTES);
-                producer.send(&Outgoing::new(&body)).unwrap();
-                producer.flush().unwrap();
+                producer.send(&body);
+                producer.flush();
                 sent += 1;
                 thread::sleep(Duration::from_millis(10));
             }
@@ -350,11 +396,9 @@ impl<'a> Rig<'a> {
         let mut producer = self.producer();
         for sequence in numbers {
             let body = numbered_body(sequence, BODY_BYTES);
-            let mut message = Outgoing::new(&body);
-            message.tag = tag(sequence);
-            producer.send(&message).unwrap();
+            producer.send_with(&body, |message| message.tag(tag(sequence)));
         }
-        producer.flush().unwrap();
+        producer.flush();
         self.wait_until_stored(&self.topic, expected);
     }
 
@@ -366,13 +410,9 @@ impl<'a> Rig<'a> {
         for sequence in numbers {
             body[..8].copy_from_slice(&sequence.to_be_bytes());
             let key = key(sequence).to_string();
-            let message = Outgoing {
-                properties: &[(property::SHARDING_KEY, &key)],
-                ..Outgoing::new(&body)
-            };
-            producer.send(&message).unwrap();
+            producer.send_with(&body, |message| message.sharding_key(key));
         }
-        producer.flush().unwrap();
+        producer.flush();
         self.wait_until_stored(&self.topic, expected);
     }
 

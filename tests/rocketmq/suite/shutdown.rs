@@ -5,7 +5,6 @@ use std::process::{Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ringpull::admin::Outgoing;
 use ringpull::{Order, Outcome};
 use ringpull_tests::{Child, PATIENCE, Signal, sequence_of, wait_until};
 
@@ -18,9 +17,9 @@ fn send_lines(rig: &Rig<'_>, count: u64) {
     let mut producer = rig.producer();
     for sequence in 0..count {
         let line = format!("{sequence:x<100}");
-        producer.send(&Outgoing::new(line.as_bytes())).unwrap();
+        producer.send(line.as_bytes());
     }
-    producer.flush().unwrap();
+    producer.flush();
     rig.wait_until_stored(&rig.topic, count);
 }
 

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::time::Duration;
 
-use ringpull::{Consumer, Order, Outcome, StartFrom};
+use ringpull::{Consumer, NewMessage, Order, Outcome, StartFrom};
 use ringpull_core::unstable::wire::code::request;
-use ringpull_tests::{Cluster, PATIENCE, Queue, wait_for, wait_until};
+use ringpull_tests::{Cluster, PATIENCE, Queue, numbered_body, wait_for, wait_until};
 
-use crate::rig::{Rig, fail_once, moment, numbered, stop};
+use crate::rig::{BODY_BYTES, Rig, fail_once, moment, numbered, stop};
 
 const QUEUES: u32 = 4;
 const LOGICAL: &str = "__syslo__global__";
@@ -186,4 +187,45 @@ fn an_operator_s_reset_is_obeyed() {
     stop(consumer);
     assert!((0..40).all(|number| rig.seen.ledger.deliveries_of(number) == 1));
     assert!((40..80).all(|number| rig.seen.ledger.deliveries_of(number) >= 2));
+}
+
+#[test]
+fn a_producer_picks_javas_logical_queues_and_follows_them_when_they_move() {
+    const KEYS: u64 = 20;
+    let rig = static_topic("sent-to");
+    let options = ["--sharding-keys", "20", "--by-hash", "--receipts"];
+    let javas = rig.send_from_java(0..KEYS, &options).receipts;
+    // It learns of the move from the former leader's refusal, and not from a refresh.
+    let builder = rig
+        .member()
+        .producer()
+        .route_refresh(Duration::from_secs(3600));
+    let builder = builder.request_timeout(PATIENCE).send_timeout(PATIENCE);
+    let producer = builder.start().unwrap();
+    let mut ends = BTreeMap::new();
+    for numbers in [KEYS..300, 300..600] {
+        if numbers.start > KEYS {
+            move_to(&rig, "broker-b");
+        }
+        let pending = Vec::from_iter(numbers.clone().map(|sequence| {
+            let message = NewMessage::new(&rig.topic, numbered_body(sequence, BODY_BYTES));
+            let message = message.sharding_key(format!("key-{}", sequence % KEYS));
+            producer.enqueue_blocking(message).unwrap()
+        }));
+        for (sequence, receipt) in numbers.zip(pending) {
+            let (receipt, java) = (receipt.wait().unwrap(), &javas[(sequence % KEYS) as usize]);
+            let queue = receipt.queue();
+            assert_eq!((queue.broker(), queue.id()), (LOGICAL, java.queue_id));
+            let offset = receipt.offset().unwrap();
+            assert!(ends.insert(queue.id(), offset) < Some(offset));
+        }
+    }
+    let queues = producer.queues_blocking(&rig.topic).unwrap();
+    assert!(queues.iter().map(|it| it.id()).eq(0..QUEUES));
+    let last = NewMessage::new(&rig.topic, numbered_body(600, BODY_BYTES)).queue(&queues[3]);
+    assert_eq!(
+        producer.send_blocking(last).unwrap().offset(),
+        Some(ends[&3] + 1)
+    );
+    finish(&rig, rig.seen.start(rig.builder()), 0..601);
 }

@@ -1,4 +1,4 @@
-//! Blocking requests for the `ringpull` command: offsets, members, reading and sending.
+//! Blocking requests for the `ringpull` command: offsets, members and reading.
 //!
 //! This module needs the feature `admin`, and may change in any release. Every method takes bare
 //! names, and adds the namespace itself.
@@ -41,6 +41,4 @@ pub use crate::transport::blocking::access::{Access, TOOLS_GROUP};
 pub use crate::transport::blocking::client::Response;
 pub use crate::transport::blocking::endpoint::Endpoint;
 pub use crate::transport::blocking::error::{Error, ErrorKind, Result};
-pub use crate::transport::blocking::producer::{Outgoing, Producer};
 pub use crate::transport::blocking::route::Broker;
-pub use crate::transport::blocking::sends::Receipts;

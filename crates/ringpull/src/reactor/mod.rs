@@ -9,6 +9,7 @@
 //! An engine never reads a socket and never sees `WouldBlock`, so it does not matter to it whether
 //! the kernel reports completions, as to [`uring`], or readiness, as to [`epoll`].
 
+#[cfg(feature = "admin")]
 pub(crate) mod blocking;
 pub(crate) mod choice;
 pub(crate) mod epoll;
@@ -30,7 +31,7 @@ const KEPT_OUTPUT_BYTES: usize = 64 * 1024;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct SocketId(usize);
 
-/// What an engine may ask of its reactor. Only in [`blocking`], which has no engine, do calls wait.
+/// What an engine may ask of its reactor. Only in `blocking`, which has no engine, do calls wait.
 pub(crate) trait Net {
     /// Begins to connect. A failure may also show later, from any call or in [`Engine::on_error`].
     fn connect(&mut self, address: SocketAddr) -> io::Result<SocketId>;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ringpull_core::unstable::group::Peer;
 use ringpull_core::unstable::name::without_namespace;
-use ringpull_core::unstable::send::{self, Attempt, Effects, SendFault, Unwritten};
+use ringpull_core::unstable::send::{self, Attempt, Effects, Form, SendFault, Unwritten};
 use ringpull_core::unstable::{MASTER, Millis, Unsent};
 use ringpull_core::wire::code::response;
 
@@ -16,15 +16,31 @@ use super::outbox::{Job, Outbox};
 use super::outcome::{SendError, SendErrorKind, Stored};
 use crate::base::queue::MessageQueue;
 
-/// Under load an outage fails thousands of requests a second, and the log gets one line in this time.
-const WARNING_INTERVAL_MS: Millis = 10_000;
+/// Under load an outage fails thousands of requests a second, so the log gets only some.
+#[derive(Default)]
+struct Throttle {
+    quiet_until: Millis,
+}
+
+impl Throttle {
+    const INTERVAL_MS: Millis = 10_000;
+
+    fn allows(&mut self, now: Millis) -> bool {
+        let allows = now >= self.quiet_until;
+        if allows {
+            self.quiet_until = now + Self::INTERVAL_MS;
+        }
+        allows
+    }
+}
 
 /// The last attempt of a send.
 struct Tried {
     broker: u16,
     opaque: i32,
-    /// What the broker said when it last refused the send.
-    remark: String,
+    form: Form,
+    /// The broker's code and words, if it has refused.
+    refusal: Option<(i32, String)>,
 }
 
 pub(super) struct SendEffects {
@@ -37,8 +53,8 @@ pub(super) struct SendEffects {
     tried: BTreeMap<u32, Tried>,
     /// By index, as they were at the last attempt on each.
     broker_names: BTreeMap<u16, String>,
-    /// When a failed attempt may next be logged, and when a failed send.
-    quiet_until: [Millis; 2],
+    repeat_warnings: Throttle,
+    failure_warnings: Throttle,
 }
 
 impl SendEffects {
@@ -51,7 +67,8 @@ impl SendEffects {
             intake,
             tried: BTreeMap::new(),
             broker_names: BTreeMap::new(),
-            quiet_until: [0; 2],
+            repeat_warnings: Throttle::default(),
+            failure_warnings: Throttle::default(),
         }
     }
 
@@ -61,38 +78,38 @@ impl SendEffects {
     }
 
     /// Keeps the words of a refusal for the error that it may end in.
-    pub(super) fn note_refusal(&mut self, opaque: i32, remark: String) {
+    pub(super) fn note_refusal(&mut self, opaque: i32, code: i32, remark: String) {
         if let Some(tried) = self.tried.values_mut().find(|it| it.opaque == opaque) {
-            tried.remark = remark;
+            tried.refusal = Some((code, remark));
         }
-    }
-
-    fn may_warn(&mut self, kind: usize) -> bool {
-        let may_warn = self.now >= self.quiet_until[kind];
-        if may_warn {
-            self.quiet_until[kind] = self.now + WARNING_INTERVAL_MS;
-        }
-        may_warn
     }
 
     fn broker_name(&self, broker: u16) -> &str {
         self.broker_names.get(&broker).map_or("", String::as_str)
     }
 
+    /// Why an attempt failed.
+    fn describe(&self, tried: &Tried) -> String {
+        let name = self.broker_name(tried.broker);
+        match &tried.refusal {
+            Some((code, remark)) => format!("broker {name:?} refuses with code {code}: {remark}"),
+            None => {
+                let cause = self.links.describe(Peer::Broker(tried.broker, MASTER));
+                format!("broker {name:?} does not answer: {cause}")
+            }
+        }
+    }
+
     fn explain(&self, topic: &str, error: send::SendError, tried: Option<Tried>) -> SendError {
-        let has_tried = tried.is_some();
-        let (broker, remark) = tried.map(|it| (it.broker, it.remark)).unwrap_or_default();
-        let (name, fault) = (self.broker_name(broker), error.cause);
+        let (last, fault) = (tried.map(|it| (self.describe(&it), it.broker)), error.cause);
+        let has_tried = last.is_some();
+        let (last, broker) = last.unwrap_or_default();
         let (kind, cause) = match fault {
             SendFault::NoNameServer => {
                 let causes = self.links.describe_name_servers();
                 (SendErrorKind::Unreachable, format!("{fault}: {causes}"))
             }
-            SendFault::NoAnswer => {
-                let cause = self.links.describe(Peer::Broker(broker, MASTER));
-                let cause = format!("broker {name:?} does not answer: {cause}");
-                (SendErrorKind::Unreachable, cause)
-            }
+            SendFault::NoAnswer => (SendErrorKind::Unreachable, last),
             SendFault::Refused(_) if !has_tried => {
                 let causes = self.links.describe_name_servers();
                 (
@@ -106,10 +123,7 @@ impl SendEffects {
                     response::TOPIC_NOT_FOUND => SendErrorKind::TopicMissing,
                     code => SendErrorKind::Refused(code),
                 };
-                (
-                    kind,
-                    format!("broker {name:?} refuses with code {code}: {remark}"),
-                )
+                (kind, last)
             }
             SendFault::TopicMissing if self.intake.config().machine.new_topic_queues > 0 => {
                 let cause = format!("{fault}, and no broker creates topics on demand");
@@ -122,6 +136,7 @@ impl SendEffects {
             }
             SendFault::NoTurn => (SendErrorKind::TimedOut, fault.to_string()),
             SendFault::NoTimers => {
+                let name = self.broker_name(broker);
                 let cause = format!("{fault}, and {name:?} is older; use a delay level");
                 (SendErrorKind::Unsupported, cause)
             }
@@ -152,13 +167,24 @@ impl Effects for SendEffects {
     fn send(&mut self, token: u32, attempt: &Attempt<'_>) -> Result<(), Unwritten> {
         let batch = self.outbox.batch(token).ok_or(Unwritten::TooLarge)?;
         self.links.send(attempt, batch.payload(attempt.form))?;
-        let (broker, opaque, remark) = (attempt.broker, attempt.opaque, String::new());
+        let broker = attempt.broker;
         let tried = Tried {
             broker,
-            opaque,
-            remark,
+            opaque: attempt.opaque,
+            form: attempt.form,
+            refusal: None,
         };
-        self.tried.insert(token, tried);
+        // An attempt in another form follows a probe, or suits a proxy. Nothing has failed then.
+        if let Some(failed) = self.tried.insert(token, tried)
+            && failed.form == attempt.form
+            && self.repeat_warnings.allows(self.now)
+        {
+            tracing::warn!(
+                topic = attempt.topic,
+                "sending again: {}",
+                self.describe(&failed)
+            );
+        }
         if self.broker_name(broker) != attempt.broker_name {
             (self.broker_names).insert(broker, attempt.broker_name.to_owned());
         }
@@ -166,12 +192,6 @@ impl Effects for SendEffects {
     }
 
     fn has_written(&mut self, peer: Peer) -> bool {
-        if let (Peer::Broker(broker, _), false) = (peer, self.is_abandoning)
-            && self.may_warn(0)
-        {
-            let (broker, cause) = (self.broker_name(broker), self.links.describe(peer));
-            tracing::warn!(broker, "a send got no answer, and is tried again: {cause}");
-        }
         self.links.has_written(peer)
     }
 
@@ -205,7 +225,7 @@ impl Effects for SendEffects {
                 let is_send = matches!(job, Job::Send(..));
                 let error = self.explain(job.topic(), error, tried);
                 let error = self.outbox.fail(job, error, self.now);
-                if is_send && self.may_warn(1) {
+                if is_send && self.failure_warnings.allows(self.now) {
                     tracing::warn!("{error}");
                 }
             }

@@ -2,16 +2,16 @@
 //!
 //! ```text
 //! a sending thread                 the engine
-//! NewMessage → Draft → Tray  ═══▶  Lanes → Batch → Sender → link → broker
-//!    PendingReceipt ◀── Page ◀──────────────────── its ending ◀──────┘
+//! NewMessage → Draft → Tray  ═══▶  Accumulator → Batch → Sender → link → broker
+//!    PendingReceipt ◀── Page ◀────────────────────────── its ending ◀──────┘
 //! ```
 
+mod accumulator;
 mod batch;
 pub(crate) mod config;
 pub(crate) mod draft;
 mod effects;
 pub(crate) mod intake;
-mod lanes;
 mod links;
 pub(crate) mod message;
 mod names;
@@ -28,9 +28,9 @@ use std::time::{Duration, Instant};
 use ringpull_core::unstable::send::Sender;
 use ringpull_core::unstable::{Host, Millis, NEVER};
 
+use self::accumulator::PROMPT_REQUESTS;
 use self::effects::SendEffects;
 use self::intake::{Intake, SendCommand};
-use self::lanes::PROMPT_REQUESTS;
 use self::links::Links;
 use self::tray::Tray;
 use crate::base::time::millis;
@@ -89,7 +89,7 @@ impl SendLoop {
         }
     }
 
-    /// Lets the lanes, the machine and the links do what is due. Returns when the next thing is.
+    /// Lets the buckets, the machine and the links do what is due. Returns when the next thing is.
     fn poll(&mut self, net: &mut dyn Net) -> Millis {
         let (now, sender, effects) = (self.effects.now, &mut self.sender, &mut self.effects);
         let (name_servers, discover_at) = effects.links.discover(now, sender.is_cut_off());

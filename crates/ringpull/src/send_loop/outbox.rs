@@ -1,4 +1,4 @@
-//! Every message that the engine holds: in its topic's lanes, or released under a token.
+//! Every message that the engine holds: in its topic's buckets, or released under a token.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -6,9 +6,9 @@ use std::sync::Arc;
 use ringpull_core::unstable::send::{Handling, Parcel, Sender, Target};
 use ringpull_core::unstable::{Host, Millis, NEVER};
 
+use super::accumulator::{Accumulator, BucketKey, Released};
 use super::batch::{Age, Batch};
 use super::intake::{Intake, Question};
-use super::lanes::{LaneKey, Lanes, Released};
 use super::outcome::{Ending, SendError, SendErrorKind};
 use super::tray::Tray;
 
@@ -31,14 +31,14 @@ impl Job {
 pub(super) struct Outbox {
     intake: Arc<Intake>,
     /// Only those that have messages.
-    topics: BTreeMap<Arc<str>, Lanes>,
+    topics: BTreeMap<Arc<str>, Accumulator>,
     /// Jobs for which the machine has had no room yet, the oldest first.
     ready: VecDeque<Job>,
     jobs: BTreeMap<u32, Job>,
     last_token: u32,
     /// Those that the machine has given back since the last `advance`.
     returned: Vec<(Arc<str>, Released)>,
-    /// A job has ended since then, so a lane may have something to release.
+    /// A job has ended since then, so a bucket may have something to release.
     has_news: bool,
 }
 
@@ -64,13 +64,13 @@ impl Outbox {
         self.has_news
     }
 
-    /// Puts a tray's messages in their lanes.
+    /// Puts a tray's messages in their buckets.
     pub(super) fn sort(&mut self, tray: &mut Tray, sender: &Sender<Host>, now: Millis) {
         let age = Age::new(now);
         tray.drain(|topic, letters| {
-            let lanes = self.topics.entry(topic.clone());
-            let lanes = lanes.or_insert_with(|| Lanes::new(sender.shape(topic)));
-            lanes.add(letters, age);
+            let accumulator = self.topics.entry(topic.clone());
+            let accumulator = accumulator.or_insert_with(|| Accumulator::new(sender.shape(topic)));
+            accumulator.add(letters, age);
         });
     }
 
@@ -81,15 +81,15 @@ impl Outbox {
     /// Gives the machine all that may go. Returns when more may, if no reply comes.
     pub(super) fn advance(&mut self, sender: &mut Sender<Host>, now: Millis) -> Millis {
         self.has_news = false;
-        for (topic, Released { batch, lane, .. }) in std::mem::take(&mut self.returned) {
-            self.lanes(&topic)
-                .returned(&lane, batch, sender.shape(&topic));
+        for (topic, Released { batch, bucket, .. }) in std::mem::take(&mut self.returned) {
+            self.accumulator(&topic)
+                .returned(&bucket, batch, sender.shape(&topic));
         }
         let mut next = NEVER;
-        self.topics.retain(|topic, lanes| {
+        self.topics.retain(|topic, accumulator| {
             let take = |released| self.ready.push_back(Job::Send(topic.clone(), released));
-            next = next.min(lanes.release(now, take));
-            !lanes.is_idle()
+            next = next.min(accumulator.release(now, take));
+            !accumulator.is_idle()
         });
         while let Some(job) = self.ready.pop_front_if(|_| sender.has_room()) {
             self.submit(job, sender, now);
@@ -107,8 +107,8 @@ impl Outbox {
         let (since, parcel, broker) = match &job {
             Job::List(_) => (now, LISTING, None),
             Job::Send(_, it) => {
-                let broker = match &it.lane {
-                    LaneKey::Queue(_, queue) => Some(queue.broker()),
+                let broker = match &it.bucket {
+                    BucketKey::Queue(_, queue) => Some(queue.broker()),
                     _ => None,
                 };
                 (it.since, it.batch.parcel(it.target), broker)
@@ -144,7 +144,7 @@ impl Outbox {
     }
 
     pub(super) fn end(&mut self, topic: &str, released: Released, ending: &Ending, now: Millis) {
-        (self.lanes(topic)).ended(&released.lane, ending.as_ref().err(), now);
+        (self.accumulator(topic)).ended(&released.bucket, ending.as_ref().err(), now);
         released.batch.end(&self.intake, ending);
     }
 
@@ -159,11 +159,14 @@ impl Outbox {
             }
         };
         let may_be_stored = error.may_be_stored() || released.batch.class().may_be_stored;
-        let lanes = self.lanes(&topic);
+        let accumulator = self.accumulator(&topic);
         let (error, doomed) = match error.kind() {
-            SendErrorKind::TimedOut => (lanes.failure(&released.lane).unwrap_or(error), Vec::new()),
-            SendErrorKind::TopicMissing => (error, lanes.take_waiting(None)),
-            SendErrorKind::Denied => (error, lanes.take_waiting(Some(&released.lane))),
+            SendErrorKind::TimedOut => (
+                accumulator.failure(&released.bucket).unwrap_or(error),
+                Vec::new(),
+            ),
+            SendErrorKind::TopicMissing => (error, accumulator.take_waiting(None)),
+            SendErrorKind::Denied => (error, accumulator.take_waiting(Some(&released.bucket))),
             _ => (error, Vec::new()),
         };
         let error = error.with_doubt(may_be_stored);
@@ -179,8 +182,8 @@ impl Outbox {
             let error = SendError::stopped(job.topic());
             self.fail(job, error, now);
         }
-        for (topic, mut lanes) in std::mem::take(&mut self.topics) {
-            self.fail_waiting(lanes.take_waiting(None), &SendError::stopped(&topic));
+        for (topic, mut accumulator) in std::mem::take(&mut self.topics) {
+            self.fail_waiting(accumulator.take_waiting(None), &SendError::stopped(&topic));
         }
     }
 
@@ -191,8 +194,8 @@ impl Outbox {
         }
     }
 
-    fn lanes(&mut self, topic: &str) -> &mut Lanes {
-        let lanes = self.topics.get_mut(topic);
-        lanes.expect("a topic stays while it has a batch under way")
+    fn accumulator(&mut self, topic: &str) -> &mut Accumulator {
+        let accumulator = self.topics.get_mut(topic);
+        accumulator.expect("a topic stays while it has a batch under way")
     }
 }

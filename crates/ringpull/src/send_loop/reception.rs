@@ -83,7 +83,7 @@ fn note_remark(effects: &mut SendEffects, peer: Peer, header: &Header<'_>) {
         (Peer::NameServer(_), code) => Some(explain_route_refusal(code, &remark())),
         _ if proxy::is_stray(header) => Some(explain_stray(&remark())),
         _ => {
-            effects.note_refusal(header.opaque(), remark());
+            effects.note_refusal(header.opaque(), header.code(), remark());
             None
         }
     };

@@ -1,4 +1,4 @@
-//! For threads that may wait: the sender of traces, and the command.
+//! Requests that wait for their answers, for the command.
 //!
 //! Callers give bare names of topics and groups, and [`access::Access`] adds the namespace.
 
@@ -6,6 +6,4 @@ pub(crate) mod access;
 pub(crate) mod client;
 pub(crate) mod endpoint;
 pub(crate) mod error;
-pub(crate) mod producer;
 pub(crate) mod route;
-pub(crate) mod sends;
