@@ -170,11 +170,11 @@ fn a_seek_that_fails_says_why_and_leaves_the_queue_where_it_was() {
 }
 
 #[test]
-fn a_topic_in_pop_mode_has_no_seek_and_no_start_hook() {
+fn a_topic_in_pop_mode_has_no_seek() {
     let rig = Rig::new(1);
     rig.mock.set_pop(GROUP, TOPIC, true);
     rig.publish(0..10);
-    let consumer = rig.record(rig.builder().start_offset(|_| Ok(Some(5))));
+    let consumer = rig.record(rig.builder());
     rig.wait_for_queue(&consumer, |queue| queue.is_popped);
     for queue in [
         first_queue(&consumer),

@@ -160,7 +160,9 @@ impl Builder {
     /// says why, and the hook is asked again every second.
     ///
     /// It is called once the previous owner has let go, and each call has a thread of its own, up to
-    /// 256 at a time. So it may block. It is not asked about the retry topic, or topics in POP mode.
+    /// 256 at a time. So it may block. It is not asked about the retry topic.
+    ///
+    /// A member with this hook always pulls, since in POP mode the broker keeps the position.
     ///
     /// ```
     /// # let load_next_offset = |_: &str| std::io::Result::Ok(Some(60));
