@@ -3,7 +3,7 @@
 use anyhow::{Context, bail};
 use ringpull::{
     StartFrom,
-    admin::{Admin, Method, Move, Reset, Target},
+    admin::{Admin, Method, Move, Queue, Reset, Target},
 };
 use serde::Serialize;
 
@@ -166,14 +166,17 @@ fn plan(args: &ResetArgs, admin: &mut Admin, stop: &Stop) -> anyhow::Result<(Vec
     let only = (args.queue.as_ref().map(|it| it.find(&route, topic))).transpose()?;
     let mut brokers = route.brokers;
     brokers.retain(|broker| {
-        let is_chosen = only.as_ref().is_none_or(|it| it.broker == broker.name);
-        if is_chosen && broker.read_queues == 0 {
+        let ids = broker.queue_ids();
+        let has =
+            |queue: &Queue| queue.broker == broker.name_in_queues() && ids.contains(&queue.id);
+        let is_chosen = only.as_ref().is_none_or(has);
+        if is_chosen && ids.is_empty() && !broker.is_static() {
             tracing::warn!(
                 "{} has no readable queue of {topic:?}, and is left as it is",
                 broker.name
             );
         }
-        is_chosen && broker.read_queues > 0
+        is_chosen && !ids.is_empty()
     });
     if brokers.is_empty() {
         bail!("{topic:?} has no readable queue");

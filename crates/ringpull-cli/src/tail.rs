@@ -106,20 +106,21 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let (stop, meter) = (Stop::on_signals()?, Meter::beside_output("messages"));
     let (args, (sender, events)) = (Arc::new(args), mpsc::sync_channel(16));
     for broker in route.brokers {
-        let ids = match &only {
-            Some(queue) if queue.broker != broker.name => continue,
-            Some(queue) => queue.id..queue.id + 1,
-            None => 0..broker.read_queues,
-        };
-        if ids.is_empty() {
+        let mut ids = broker.queue_ids();
+        if let Some(queue) = &only {
+            ids.retain(|&id| (broker.name_in_queues(), id) == (&queue.broker, queue.id));
+        } else if ids.is_empty() && !broker.is_static() {
             tracing::warn!("{} has no readable queue of {:?}", broker.name, args.topic);
+        }
+        if ids.is_empty() {
             continue;
         }
         // Finding where to begin can take long, and must not keep a signal waiting.
         let (args, mut admin, sender) = (args.clone(), Admin::new(&access), sender.clone());
         thread::Builder::new().spawn(move || {
             let reader = open(&args, bounds, &mut admin, &broker, ids);
-            let read = reader.and_then(|it| read(&args, bounds, it, &broker.name, &sender));
+            let read =
+                reader.and_then(|it| read(&args, bounds, it, broker.name_in_queues(), &sender));
             read.or_else(|error| sender.send(Event::Failed(error)))
         })?;
     }
@@ -177,15 +178,15 @@ fn open(
     bounds: Bounds,
     admin: &mut Admin,
     broker: &Broker,
-    ids: Range<u32>,
+    ids: Vec<u32>,
 ) -> anyhow::Result<Reader> {
     let (address, access) = (broker.address(), admin.access().clone());
     let names = (&*args.group, &*args.topic);
     let connect = |follow| Reader::open(&access, address, names, args.filter.filter(), follow);
-    let mut search = Search::new(args.last, args.scan, ids.start);
+    let mut search = Search::new(args.last, args.scan);
     let mut spans = Vec::new();
-    for id in ids.clone() {
-        let queue = Queue::new(&args.topic, &broker.name, id);
+    for &id in &ids {
+        let queue = Queue::new(&args.topic, broker.name_in_queues(), id);
         let held = admin.held(address, &queue)?;
         let end = match bounds.until_ms {
             Some(time) => admin.offset_at(address, &args.group, &queue, held.clone(), time)?,
@@ -195,7 +196,7 @@ fn open(
         let start = match (args.offset, bounds.from) {
             (Some(offset), _) => check_offset(offset, &queue, &held)?,
             (_, None) => {
-                search.add_queue(held.start..end);
+                search.add_queue(id, held.start..end);
                 end
             }
             (_, Some(StartFrom::First)) => 0,

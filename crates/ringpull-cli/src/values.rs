@@ -1,5 +1,6 @@
 //! Parsers of the values that several subcommands take.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::{fmt, time::Duration};
 
 use ringpull::admin::{Filter, Queue, Route};
@@ -55,8 +56,9 @@ impl QueueName {
             queue.id == self.id && self.broker.as_ref().is_none_or(|it| *it == queue.broker)
         };
         let mut found = Vec::from_iter(route.queues(topic).map(|it| it.1).filter(is_named));
-        let choices = route.brokers.iter().filter(|it| it.read_queues > 0);
-        let choices = choices.map(|it| format!("{0}/0 to {0}/{1}", it.name, it.read_queues - 1));
+        let last_ids = route.queues(topic).map(|(_, it)| (it.broker, it.id));
+        let last_ids = BTreeMap::from_iter(BTreeSet::from_iter(last_ids));
+        let choices = (last_ids.iter()).map(|(name, last)| format!("{name}/0 to {name}/{last}"));
         let choices = Vec::from_iter(choices).join(", ");
         match found.len() {
             1 => Ok(found.remove(0)),

@@ -147,7 +147,12 @@ pub(super) fn check_topic(report: &mut Report<'_>, admin: &Admin, topic: &str) -
     let route = route.ok()?;
     for broker in &route.brokers {
         let (name, read, write) = (&broker.name, broker.read_queues, broker.write_queues);
-        if read < write {
+        if broker.is_static() {
+            let led = broker.queue_ids();
+            report.ok(format_args!(
+                "topic {topic} is static, and {name} leads its queues {led:?}"
+            ));
+        } else if read < write {
             report.fail(
                 format_args!("topic {topic} has {write} writable queues on {name}, but {read} readable"),
                 "with mqadmin updateTopic, allow reading (-p 6) and raise -r to -w; nobody gets the rest",

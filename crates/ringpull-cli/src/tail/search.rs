@@ -3,6 +3,7 @@
 //! A broker reads only forwards. So the search reads ever larger windows, each just before the one
 //! before, and keeps nothing but offsets. It also finds enough in a compacted queue, which has gaps.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use ringpull::admin::{self, Reader};
@@ -10,12 +11,12 @@ use ringpull::admin::{self, Reader};
 /// Bounds the offsets that are kept for a queue, and what is read beyond the last match needed.
 const WINDOW_MAX: u64 = 8192;
 
-/// Queues of one broker, whose ids follow each other.
+/// Queues of one broker.
 pub(super) struct Search {
     wanted: u64,
     scan: u64,
-    first_id: u32,
-    queues: Vec<QueueSearch>,
+    /// By id.
+    queues: BTreeMap<u32, QueueSearch>,
 }
 
 struct QueueSearch {
@@ -30,62 +31,64 @@ struct QueueSearch {
 
 impl Search {
     /// Looks for `wanted` messages in each queue's last `scan` offsets.
-    pub(super) fn new(wanted: u64, scan: u64, first_id: u32) -> Self {
+    pub(super) fn new(wanted: u64, scan: u64) -> Self {
         Self {
             wanted,
             scan: scan.max(wanted),
-            first_id,
-            queues: Vec::new(),
+            queues: BTreeMap::new(),
         }
     }
 
-    /// Adds the queue with the next id, which holds these offsets.
-    pub(super) fn add_queue(&mut self, held: Range<u64>) {
-        self.queues.push(QueueSearch {
-            unread: held.end.saturating_sub(self.scan).max(held.start)..held.end,
-            oldest: held.start,
-            missing: self.wanted,
-            start: held.end,
-        });
+    /// Adds a queue, which holds these offsets.
+    pub(super) fn add_queue(&mut self, id: u32, held: Range<u64>) {
+        self.queues.insert(
+            id,
+            QueueSearch {
+                unread: held.end.saturating_sub(self.scan).max(held.start)..held.end,
+                oldest: held.start,
+                missing: self.wanted,
+                start: held.end,
+            },
+        );
     }
 
     pub(super) fn run(&mut self, reader: &mut Reader) -> admin::Result<()> {
         let mut window = self.wanted.min(WINDOW_MAX);
         loop {
-            for (queue, id) in self.queues.iter_mut().zip(self.first_id..) {
+            for (&id, queue) in &mut self.queues {
                 reader.add(id, queue.next_window(window))?;
             }
             if reader.is_done() {
                 return Ok(());
             }
-            let mut matches = vec![Vec::new(); self.queues.len()];
+            let mut matches = BTreeMap::<u32, Vec<u64>>::new();
             while !reader.is_done() {
                 reader.read(|found| {
                     // A record that cannot be read might match, so it is to be reported.
                     let (id, offset) = found
                         .map_or_else(|it| (it.queue_id, it.offset), |it| (it.queue_id, it.offset));
-                    let offsets = &mut matches[(id - self.first_id) as usize];
+                    let offsets = matches.entry(id).or_default();
                     if (offsets.len() as u64) < window {
                         offsets.push(offset);
                     }
                 })?;
             }
-            for (queue, offsets) in self.queues.iter_mut().zip(matches) {
-                queue.take_newest(&offsets);
+            for (id, queue) in &mut self.queues {
+                queue.take_newest(matches.entry(*id).or_default());
             }
             window = (window * 4).min(WINDOW_MAX);
         }
     }
 
-    /// Where to begin in each queue.
+    /// Where to begin in each queue, in the order of their ids.
     pub(super) fn starts(&self) -> impl Iterator<Item = u64> {
-        self.queues.iter().map(|queue| queue.start)
+        self.queues.values().map(|queue| queue.start)
     }
 
     /// How many queues have too few matches, and older messages that were not searched.
     pub(super) fn cut_short(&self) -> usize {
         let is_cut = |queue: &&QueueSearch| queue.missing > 0 && queue.unread.start > queue.oldest;
-        self.queues.iter().filter(is_cut).count()
+        self.queues.values().filter(is_cut).count()
     }
 }
 

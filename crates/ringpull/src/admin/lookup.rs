@@ -18,7 +18,7 @@ use super::route::Queue;
 use super::unpack::{Stored, Unpacker, Unreadable};
 use crate::transport::blocking::client::Response;
 use crate::transport::blocking::endpoint::Endpoint;
-use crate::transport::blocking::error::{Error, Result};
+use crate::transport::blocking::error::{Error, ErrorKind, Result};
 use crate::transport::blocking::route::Broker;
 
 const INDEX_STEP_MS: i64 = 1000;
@@ -174,6 +174,10 @@ impl<F: FnMut(Result<Stored<'_>, Unreadable>) -> ControlFlow<()>> Search<'_, F> 
     }
 
     fn read_queues(&mut self, times: Range<i64>) -> Result<()> {
+        if self.broker.is_static() {
+            let text = "the index holds more matches than it gives, and cannot be paged on a static topic; read that time with `tail`";
+            return Err(Error::new(ErrorKind::Other, text));
+        }
         let (address, group) = (self.broker.address(), self.lookup.group);
         for id in 0..self.broker.read_queues {
             let queue = Queue::new(self.lookup.topic, &self.broker.name, id);

@@ -1,16 +1,19 @@
 //! How far a group has come. A broker's statistics alone give a wrong lag: they count messages that
 //! were deleted, and show a missing offset as 0.
 
+mod moves;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::UNIX_EPOCH;
 
+use ringpull_core::unstable::name::{DLQ_PREFIX, RETRY_PREFIX};
 use ringpull_core::unstable::wire::Request;
 use ringpull_core::unstable::wire::code::response;
 
 use super::json::items;
 use super::requests::{Admin, json_of};
-use super::route::Queue;
+use super::route::{Queue, Route};
 use crate::transport::blocking::access::TOOLS_GROUP;
 use crate::transport::blocking::endpoint::Endpoint;
 use crate::transport::blocking::error::{Error, Result};
@@ -32,6 +35,8 @@ pub struct Progress {
     pub age_ms: Option<u64>,
     /// The oldest offset that the queue holds. It is asked for only if the group is not at the end.
     oldest: u64,
+    /// On a static topic: the offsets that the queue skipped when it moved.
+    gaps: Vec<Range<u64>>,
 }
 
 impl Progress {
@@ -43,6 +48,7 @@ impl Progress {
             committed,
             age_ms: None,
             oldest: held.start,
+            gaps: Vec::new(),
         }
     }
 
@@ -57,8 +63,11 @@ impl Progress {
 
     /// Finds [`age_ms`](Self::age_ms) by reading the oldest waiting message, and by our own clock.
     pub fn ask_age(&mut self, admin: &mut Admin, broker: &Endpoint) -> Result<()> {
-        if let waiting @ 1.. = self.waiting(false) {
-            let page = admin.pull(broker, TOOLS_GROUP, &self.queue, self.end - waiting, 1)?;
+        if self.waiting(false) > 0 {
+            let from = self.committed.filter(|&at| at <= self.end).unwrap_or(0);
+            let past = |at, gap: &Range<u64>| if gap.contains(&at) { gap.end } else { at };
+            let first = self.gaps.iter().fold(from.max(self.oldest), past);
+            let page = admin.pull(broker, TOOLS_GROUP, &self.queue, first, 1)?;
             let stored_ms = page
                 .records()?
                 .first()
@@ -79,12 +88,18 @@ impl Progress {
 
     /// The offsets that the queue holds, from the group's on. With no offset that is all of them.
     pub fn lag(&self) -> u64 {
-        (self.end).saturating_sub(self.committed.unwrap_or(0).max(self.oldest))
+        self.count_from(self.committed.unwrap_or(0).max(self.oldest))
     }
 
     /// The offsets that the queue holds.
     pub fn held(&self) -> u64 {
-        self.end.saturating_sub(self.oldest)
+        self.count_from(self.oldest)
+    }
+
+    fn count_from(&self, from: u64) -> u64 {
+        let skipped = |gap: &Range<u64>| gap.end.saturating_sub(gap.start.max(from));
+        let gaps = self.gaps.iter().map(skipped);
+        gaps.fold(self.end.saturating_sub(from), u64::saturating_sub)
     }
 
     /// How many messages after the group's offset the broker has deleted.
@@ -115,6 +130,14 @@ pub fn progress(
             .collect();
     }
     let mut found = statistics(admin, broker, group, topic)?;
+    // Statistics tell of a static topic's physical queues, and do not say that it is one.
+    let mut of_static_topics = Vec::new();
+    for topic in BTreeSet::from_iter(found.iter().map(|entry| entry.queue.topic.clone())) {
+        if let Some(route) = static_route(admin, &topic) {
+            found.retain(|entry| entry.queue.topic != topic);
+            of_static_topics.extend(logical_progress(admin, (&route, broker), group, &topic)?);
+        }
+    }
     for entry in &mut found {
         if entry.committed == Some(0) {
             entry.committed = admin.stored_offset(broker, group, &entry.queue)?;
@@ -140,7 +163,35 @@ pub fn progress(
             }
         }
     }
+    found.extend(of_static_topics);
     Ok(found)
+}
+
+fn static_route(admin: &Admin, topic: &str) -> Option<Route> {
+    let is_groups = [RETRY_PREFIX, DLQ_PREFIX]
+        .iter()
+        .any(|it| topic.starts_with(it));
+    let route = (!is_groups).then(|| admin.route(topic));
+    route?.ok().filter(Route::is_static)
+}
+
+/// The group's offsets in those queues of a static topic that one broker leads.
+fn logical_progress(
+    admin: &mut Admin,
+    (route, broker): (&Route, &Endpoint),
+    group: &str,
+    topic: &str,
+) -> Result<Vec<Progress>> {
+    let led = route.queues(topic);
+    let led = led.filter(|(leader, _)| leader.broker() == broker.broker());
+    led.map(|(_, queue)| {
+        let mut entry = Progress::ask(admin, broker, group, queue)?;
+        if entry.lag() > 0 {
+            entry.gaps = moves::gaps(admin, (route, broker), &entry.queue, entry.oldest)?;
+        }
+        Ok(entry)
+    })
+    .collect()
 }
 
 /// Finds the age of the oldest waiting message in each writable queue of one broker that has any.
@@ -150,12 +201,11 @@ pub fn add_ages(
     group: &str,
     queues: &mut [Progress],
 ) -> Result<()> {
-    if broker.is_proxy() {
-        return queues
-            .iter_mut()
-            .try_for_each(|it| it.ask_age(admin, broker));
-    }
-    let is_behind = |entry: &Progress| entry.waiting(false) > 0;
+    // A proxy gives no time spans, and a broker only those of physical queues.
+    let has_span = |entry: &Progress| !broker.is_proxy() && entry.queue.broker == broker.broker();
+    let mut without_spans = queues.iter_mut().filter(|entry| !has_span(entry));
+    without_spans.try_for_each(|entry| entry.ask_age(admin, broker))?;
+    let is_behind = |entry: &Progress| has_span(entry) && entry.waiting(false) > 0;
     let behind = queues.iter().filter(|entry| is_behind(entry));
     for topic in BTreeSet::from_iter(behind.map(|entry| entry.queue.topic.clone())) {
         let spans = time_spans(admin, broker, group, &topic)?;
@@ -200,6 +250,7 @@ fn read_statistics(admin: &Admin, json: &serde_json::Value) -> Option<Vec<Progre
             committed: pair[1]["consumerOffset"].as_u64(),
             age_ms: None,
             oldest: 0,
+            gaps: Vec::new(),
         })
     });
     found.collect()

@@ -114,7 +114,8 @@ impl Reader {
         let Some(cursor) = self.pulls.remove(&answer.opaque) else {
             return Ok(());
         };
-        let answer = self.accept(answer)?;
+        let mut answer = self.accept(answer)?;
+        answer.make_logical(cursor.queue_id);
         let missing = || Error::malformed(&answer.server, "it holds no next offset");
         let next = answer.reply.next_offset.ok_or_else(missing)?;
         for record in Records::new(&answer.body) {

@@ -458,6 +458,7 @@ impl Admin {
             // Someone reset the group that we borrow. That is told once, and is not meant for us.
             answer = self.call(broker, request)?;
         }
+        answer.make_logical(queue.id);
         let reading = format_args!("reading {queue} in the name of group {group:?}");
         let answer = match answer.reply.code {
             response::PULL_NOT_FOUND | response::PULL_RETRY | response::OFFSET_MOVED => answer,
@@ -515,7 +516,7 @@ pub(super) fn records_of(answer: &Response) -> Result<Vec<Record<'_>>> {
     records.map_err(|cause| Error::malformed(&answer.server, cause))
 }
 
-fn offset_of(answer: Response) -> Result<u64> {
+pub(super) fn offset_of(answer: Response) -> Result<u64> {
     let Response { server, reply, .. } = answer.success()?;
     (reply.offset).ok_or_else(|| Error::malformed(&server, "it holds no offset"))
 }

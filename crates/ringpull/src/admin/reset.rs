@@ -108,7 +108,11 @@ impl Reset {
                     "reset a running group; stop its members first, or give a name server's address",
                 ));
             }
-            _ if address.is_proxy() => Method::Commit,
+            _ if broker.is_static() && is_read => {
+                let text = "a broker resets only the physical queues of a static topic; stop the group's members first";
+                return Err(Error::new(ErrorKind::Other, text));
+            }
+            _ if address.is_proxy() || broker.is_static() => Method::Commit,
             _ if resets_on_broker(admin, address)? => Method::OnBroker,
             _ if !is_read => Method::Commit,
             (Target::First, None) => Method::Push(0),
@@ -132,8 +136,12 @@ impl Reset {
         };
         let known = progress(admin, address, group, Some(topic))?;
         let known = BTreeMap::from_iter(known.iter().map(|it| (it.queue.id, it.committed)));
-        for id in (0..broker.read_queues).filter(|&id| only.is_none_or(|only| only == id)) {
-            let queue = Queue::new(topic, name, id);
+        for id in broker
+            .queue_ids()
+            .into_iter()
+            .filter(|&id| only.is_none_or(|only| only == id))
+        {
+            let queue = Queue::new(topic, broker.name_in_queues(), id);
             // 4.9 leaves out a topic to which the group's members do not subscribe.
             let from = match known.get(&id) {
                 Some(&from) => from,
@@ -230,7 +238,11 @@ impl Reset {
             }
             committed?;
             if admin.stored_offset(address, group, &change.queue)? != Some(change.to) {
-                let text = format!("{} did not keep its new offset", change.queue);
+                let why = match change.queue.broker == address.broker() {
+                    true => "",
+                    false => "; a static topic's queue cannot go back to before its last move",
+                };
+                let text = format!("{} did not keep its new offset{why}", change.queue);
                 return Err(Error::new(ErrorKind::Other, text));
             }
             change.is_done = true;

@@ -53,11 +53,21 @@ impl Route {
         self.brokers.iter().any(|it| it.address().is_proxy())
     }
 
+    /// Whether it is a static topic's.
+    pub fn is_static(&self) -> bool {
+        self.brokers.iter().any(Broker::is_static)
+    }
+
     /// The readable queues of `topic`, whose route this is, each with its broker's address.
     pub fn queues<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = (&'a Endpoint, Queue)> {
         self.brokers.iter().flat_map(move |broker| {
-            let queue = move |id| (broker.address(), Queue::new(topic, &broker.name, id));
-            (0..broker.read_queues).map(queue)
+            let queue = move |id| {
+                (
+                    broker.address(),
+                    Queue::new(topic, broker.name_in_queues(), id),
+                )
+            };
+            broker.queue_ids().into_iter().map(queue)
         })
     }
 }

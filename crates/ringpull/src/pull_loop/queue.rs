@@ -9,7 +9,7 @@ use ringpull_core::unstable::pull::{
 };
 use ringpull_core::unstable::wire::code::response;
 use ringpull_core::unstable::wire::{RecordHead, Reply, Subscription, TopicKind, make_logical};
-use ringpull_core::unstable::{Host, MASTER, Millis, Queue, QueueKey, Replicas};
+use ringpull_core::unstable::{Host, MASTER, Millis, Notice, Queue, QueueKey, Replicas};
 use ringpull_core::{Order, Stall};
 
 use super::admission::{Admission, Demand, Size};
@@ -137,6 +137,10 @@ impl OwnedQueue {
     /// Replies from the former broker no longer reach the machine, so to it those connections have closed.
     pub(super) fn relocate(&mut self, broker: u16, outer: &mut LoopEffects) {
         tracing::info!(queue = %self.spec.queue, "the queue has moved to another broker");
+        // This disregards the pulls in flight, so that losing them is not reported as a failure.
+        self.drive(outer, |machine, _, effects| {
+            machine.handle_notice(Notice::RouteGap, effects)
+        });
         let replicas = outer.links.replicas(self.broker());
         for replica in (0..Replicas::LIMIT).filter(|&id| id == MASTER || replicas.contains(id)) {
             self.machine.handle_disconnect(replica);

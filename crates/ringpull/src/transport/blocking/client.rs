@@ -53,6 +53,13 @@ impl Response {
         found.map(|(_, value)| &**value)
     }
 
+    /// If this answers a pull from a static topic, gives its records their logical places.
+    pub(crate) fn make_logical(&mut self, queue_id: u32) {
+        if let Some(delta) = self.field("offsetDelta").and_then(|it| it.parse().ok()) {
+            wire::make_logical(&mut self.body, queue_id, delta);
+        }
+    }
+
     /// The response if it reports success, or else its refusal as an error.
     pub fn success(self) -> Result<Self> {
         let (code, remark) = (self.reply.code, without_java_trace(&self.remark));

@@ -31,9 +31,30 @@ pub struct Broker {
     pub read_queues: u32,
     /// How many can be written.
     pub write_queues: u32,
+    /// On a static topic, where those counts mean nothing: what stands for the broker in the queues'
+    /// names, and the ids of the queues that it leads.
+    logical: Option<(String, Vec<u32>)>,
 }
 
 impl Broker {
+    /// Whether the topic is a static one.
+    pub fn is_static(&self) -> bool {
+        self.logical.is_some()
+    }
+
+    /// What stands for it in the names of the topic's queues.
+    pub fn name_in_queues(&self) -> &str {
+        self.logical.as_ref().map_or(&self.name, |(name, _)| name)
+    }
+
+    /// The ids of the topic's queues that are read here, in order.
+    pub fn queue_ids(&self) -> Vec<u32> {
+        match &self.logical {
+            Some((_, ids)) => ids.clone(),
+            None => (0..self.read_queues).collect(),
+        }
+    }
+
     /// Where its master is.
     pub fn master(&self) -> Option<&Endpoint> {
         let (id, endpoint) = self.replicas.first()?;
@@ -129,7 +150,14 @@ pub(crate) fn parse(server: &str, body: &[u8], is_proxy: bool) -> Result<Vec<Bro
         wire::Error::JsonTruncated => Error::malformed(server, "the route is cut short"),
         cause => Error::malformed(server, cause),
     })?;
-    let owned = |broker: &cluster::BrokerRoute<Host>| Broker {
+    let mapping = route.mapping();
+    let owned = |(place, broker): (u16, &cluster::BrokerRoute<Host>)| Broker {
+        logical: mapping.as_ref().map(|mapping| {
+            // A queue with no leader must not pass unnoticed. The first broker will refuse it.
+            let leaders = (0..).zip(&mapping.leaders);
+            let led = leaders.filter(|(_, leader)| leader.unwrap_or(0) == place);
+            (mapping.broker_name.clone(), led.map(|(id, _)| id).collect())
+        }),
         name: broker.name.clone(),
         replicas: (broker.replicas.iter())
             .map(|(id, address)| (*id, Endpoint::of_broker(&broker.name, address, is_proxy)))
@@ -137,5 +165,5 @@ pub(crate) fn parse(server: &str, body: &[u8], is_proxy: bool) -> Result<Vec<Bro
         read_queues: broker.read_queues,
         write_queues: broker.write_queues,
     };
-    Ok(route.brokers().map(owned).collect())
+    Ok((0..).zip(route.brokers()).map(owned).collect())
 }
