@@ -152,13 +152,16 @@ fn percentiles(panel: &Panel<'_>, points: &[&Point]) -> anyhow::Result<()> {
         Vec::from_iter((0..shown).map(|it| points[it * (points.len() - 1) / (shown - 1).max(1)]));
     let lines = Vec::from_iter(points.iter().map(|point| spectrum(point)));
     let (most_nines, latencies) = extent(&lines);
-    let nines = (0.0..most_nines / (1.0 - LEGEND_SHARE)).step(1.0);
+    let right = most_nines / (1.0 - LEGEND_SHARE);
     let mut chart = ChartBuilder::on(panel)
         .margin(12)
         .x_label_area_size(45)
         .y_label_area_size(65)
-        .build_cartesian_2d(nines, latencies.log_scale())?;
+        .build_cartesian_2d(0.0..right, latencies.log_scale())?;
     let percentile = |&nines: &f64| {
+        if nines.fract() != 0.0 || nines > most_nines {
+            return String::new();
+        }
         let decimals = (nines as usize).saturating_sub(2);
         format!("{:.decimals$}%", 100.0 - 10f64.powf(2.0 - nines))
     };
@@ -166,6 +169,7 @@ fn percentiles(panel: &Panel<'_>, points: &[&Point]) -> anyhow::Result<()> {
         .configure_mesh()
         .max_light_lines(0)
         .label_style((FONT, 16)))
+    .x_labels(right as usize + 2)
     .x_label_formatter(&percentile)
     .y_label_formatter(&|&ms| label(ms))
     .x_desc("percentile")
