@@ -240,6 +240,8 @@ impl Process {
 
     /// Waits until the handler has seen `wanted` messages: 0, 1, the warm-up's or all.
     pub(crate) fn reach(&mut self, wanted: u32) -> Result<Reading> {
+        // On a busy machine a new JVM takes long over its first message.
+        self.await_mark(wanted.min(1), 3 * PATIENCE, false)?;
         self.await_mark(wanted, PATIENCE, false)
     }
 

@@ -63,13 +63,14 @@ pub(crate) enum Aim {
     LoneSend,
 }
 
-pub(crate) const NAMES: [&str; 19] = [
+pub(crate) const NAMES: [&str; 20] = [
     "ringpull",
     "ringpull-inline",
     "ringpull-spin",
     "ringpull-epoll",
     "ringpull-inline-epoll",
     "ringpull-stream",
+    "ringpull-local",
     "ringpull-two-loops",
     "ringpull-two-workers",
     "ringpull-per-key",
@@ -97,6 +98,7 @@ fn settings(name: &str, aim: Aim) -> String {
         ("ringpull-inline-epoll", _) => "inline=true epoll=true".into(),
         ("ringpull-two-loops", _) => "inline=true loops=2".into(),
         ("ringpull-two-workers", _) => "threads=2".into(),
+        ("ringpull-local", _) => "await-us=200".into(),
         ("ringpull-stream", _) => "stream=true".into(),
         ("ringpull-per-key", _) => "threads=16 keys=1000".into(),
         ("ringpull-orderly", _) => "threads=16 orderly=true".into(),

@@ -10,6 +10,9 @@ import org.apache.rocketmq.client.exception.MQClientException;
  * After its first job it reads more from standard input, one a line, so that the JIT stays warm.
  */
 public final class Peer {
+    /** On a busy machine a new JVM can need more than the usual 3 s for a request. */
+    static final int TIMEOUT_MS = 15_000;
+
     private Peer() {
     }
 

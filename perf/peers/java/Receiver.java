@@ -51,6 +51,7 @@ final class Receiver implements MessageListenerConcurrently, Closeable {
     private static DefaultMQPushConsumer configure(Job job) throws MQClientException {
         DefaultMQPushConsumer consumer = new DefaultMQPushConsumer(job.require("group"));
         consumer.setNamesrvAddr(job.require("name-server"));
+        consumer.setMqClientApiTimeout(Peer.TIMEOUT_MS);
         consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
         consumer.subscribe(job.require("topic"), job.take("tags", "*"));
         consumer.setUseTLS(job.flag("tls"));

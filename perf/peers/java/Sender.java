@@ -15,7 +15,6 @@ import org.apache.rocketmq.common.message.Message;
 /** A running producer. The tally counts each message when its receipt comes. */
 final class Sender implements Closeable {
     private static final long LONE_PAUSE_NS = 100_000;
-    private static final int TIMEOUT_MS = 10_000;
 
     private final Tally tally;
     private final String topic;
@@ -36,7 +35,8 @@ final class Sender implements Closeable {
         window = new Semaphore(Math.max(listSize, job.take("window-bytes", 1 << 20) / template.length));
         producer = new DefaultMQProducer(job.require("group"));
         producer.setNamesrvAddr(job.require("name-server"));
-        producer.setSendMsgTimeout(TIMEOUT_MS);
+        producer.setSendMsgTimeout(Peer.TIMEOUT_MS);
+        producer.setMqClientApiTimeout(Peer.TIMEOUT_MS);
         job.apply("callback-threads", producer::setClientCallbackExecutorThreads);
         job.apply("batch-bytes", bytes -> {
             producer.setAutoBatch(true);
@@ -44,6 +44,8 @@ final class Sender implements Closeable {
         });
         job.finish();
         producer.start();
+        // Sends that begin together would otherwise all wait for the route, and some give up.
+        producer.fetchPublishMessageQueues(topic);
         thread.start();
     }
 

@@ -131,6 +131,10 @@ fn replayed_latency(judge: &mut Judge<'_>) {
     if judge.case.name == HIGH_RATE {
         against_floor(judge, CPU, 1.15, 1.5);
     }
+    if judge.has("ringpull-local") {
+        let target = Some("with an await of 200 µs: under 400");
+        judge.judge("ringpull-local", target, P50Us, Bar::fixed(400.0));
+    }
 }
 
 fn apply(judge: &mut Judge<'_>, sheet: &Sheet) {

@@ -92,7 +92,7 @@ fn open_loops(bench: &mut Bench<'_>, seat: Seat, cases: [(u32, &str); 2]) {
 
 pub(super) fn replayed(bench: &mut Bench<'_>) -> Result<()> {
     let variants = "ringpull-inline ringpull-spin ringpull-stream go-default";
-    let cases = [(20_000, variants), (1000, "ringpull-inline")];
+    let cases = [(20_000, variants), (1000, "ringpull-inline ringpull-local")];
     open_loops(bench, Seat::Pinned, cases);
     Ok(())
 }
