@@ -1,14 +1,16 @@
 //! Static topics, whose logical queues move between brokers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
 use ringpull::{Consumer, NewMessage, Order, Outcome, StartFrom};
 use ringpull_core::unstable::wire::code::request;
 use ringpull_tests::{Cluster, PATIENCE, Queue, numbered_body, wait_for, wait_until};
+use serde_json::Value;
 
 use crate::rig::{BODY_BYTES, Rig, fail_once, moment, numbered, stop};
+use crate::tools::{finish as run, objects, ringpull};
 
 const QUEUES: u32 = 4;
 const LOGICAL: &str = "__syslo__global__";
@@ -228,4 +230,60 @@ fn a_producer_picks_javas_logical_queues_and_follows_them_when_they_move() {
         Some(ends[&3] + 1)
     );
     finish(&rig, rig.seen.start(rig.builder()), 0..601);
+}
+
+#[test]
+fn the_command_shows_logical_queues_and_counts_no_gap() {
+    let rig = static_topic("shown");
+    let command = |line: &str| {
+        let line = line.replace("$G", &rig.group).replace("$T", &rig.topic);
+        ringpull(rig.cluster, &line)
+    };
+    let lag = || {
+        let rows = objects(&mut command("lag -g $G -t $T --format json"));
+        let has_age = |row: &Value| row["age_ms"].is_u64() == (row["lag"] != 0);
+        assert!(
+            rows.iter()
+                .all(|row| row["broker"] == LOGICAL && has_age(row)),
+            "{rows:?}"
+        );
+        Vec::from_iter(rows.iter().map(|row| row["lag"].as_u64().unwrap()))
+    };
+    send(&rig, 0..40);
+    finish(&rig, rig.seen.start(rig.builder()), 0..40);
+    send(&rig, 40..42);
+    move_to(&rig, "broker-a");
+    send(&rig, 42..80);
+    assert_eq!(lag(), [10; 4]);
+
+    let place = |row: &Value| (row["queue_id"].as_u64(), row["offset"].as_u64());
+    let tailed = objects(&mut command("tail -t $T --from first --format json"));
+    let later = rig.another_group();
+    finish(&later, later.seen.start(later.builder()), 0..80);
+    let consumed = later.seen.calls().into_iter();
+    let consumed = consumed.map(|it| (Some(it.queue.queue_id.into()), Some(it.message.offset)));
+    assert_eq!(tailed.len(), 80);
+    assert_eq!(
+        BTreeSet::from_iter(tailed.iter().map(place)),
+        consumed.collect()
+    );
+
+    let consumer = rig.seen.start(rig.builder());
+    wait_until_committed(&rig);
+    let (code, doctor) = run(&mut command("doctor -g $G -t $T"), "");
+    let report = doctor.stdout_lines().join("\n");
+    let is_sound = report.contains("is static") && !report.contains("owner");
+    assert!(code == Some(0) && is_sound, "{report}");
+    stop(consumer);
+
+    send(&rig, 80..100);
+    assert_eq!(lag(), [5; 4]);
+    let (code, reset) = run(
+        &mut command("offsets reset -g $G -t $T --to last --yes"),
+        "",
+    );
+    assert_eq!((code, lag()), (Some(0), vec![0; 4]), "{}", reset.stderr());
+
+    let idle = "consume -g idle-$G -t $T --from first --idle-exit 1 --format json";
+    assert_eq!(objects(&mut command(idle)).len(), 100);
 }
