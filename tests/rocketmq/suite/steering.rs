@@ -54,7 +54,9 @@ fn a_seek_goes_to_an_offset_a_time_the_first_or_the_last() {
 fn a_start_that_the_user_gives_replaces_a_higher_stored_offset() {
     let rig = Rig::single("given-start");
     rig.send(0..100);
-    rig.cluster.store_offset(&rig.group, &rig.first_queue(), 90);
+    let earlier = rig.builder().start(|_| Outcome::Ack).unwrap();
+    rig.wait_until_committed();
+    stop(earlier);
     let consumer = rig.seen.start(rig.builder().start_offset(|_| Ok(Some(40))));
     rig.finish(consumer, 40..100);
 }
