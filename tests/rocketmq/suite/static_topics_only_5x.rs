@@ -240,7 +240,7 @@ fn the_command_shows_logical_queues_and_counts_no_gap() {
         ringpull(rig.cluster, &line)
     };
     let lag = || {
-        let rows = objects(&mut command("lag -g $G -t $T --format json"));
+        let rows = objects(&mut command("lag -g $G -t $T"));
         let has_age = |row: &Value| row["age_ms"].is_u64() == (row["lag"] != 0);
         assert!(
             rows.iter()
@@ -257,7 +257,7 @@ fn the_command_shows_logical_queues_and_counts_no_gap() {
     assert_eq!(lag(), [10; 4]);
 
     let place = |row: &Value| (row["queue_id"].as_u64(), row["offset"].as_u64());
-    let tailed = objects(&mut command("tail -t $T --from first --format json"));
+    let tailed = objects(&mut command("tail -t $T --from first"));
     let later = rig.another_group();
     finish(&later, later.seen.start(later.builder()), 0..80);
     let consumed = later.seen.calls().into_iter();
@@ -284,6 +284,6 @@ fn the_command_shows_logical_queues_and_counts_no_gap() {
     );
     assert_eq!((code, lag()), (Some(0), vec![0; 4]), "{}", reset.stderr());
 
-    let idle = "consume -g idle-$G -t $T --from first --idle-exit 1 --format json";
+    let idle = "consume -g idle-$G -t $T --from first --idle-exit 1";
     assert_eq!(objects(&mut command(idle)).len(), 100);
 }
