@@ -52,8 +52,13 @@ pub enum NameError {
 }
 
 fn validate(name: &str, max_bytes: usize) -> Result<(), NameError> {
-    let is_allowed =
-        |char: &char| char.is_ascii_alphanumeric() || matches!(char, '%' | '|' | '_' | '-');
+    // Brokers put a plus in one form of the POP retry topic. Firmware reads none.
+    let may_have_plus = cfg!(not(target_os = "none")) && name.starts_with(RETRY_PREFIX);
+    let is_allowed = |char: &char| {
+        char.is_ascii_alphanumeric()
+            || matches!(char, '%' | '|' | '_' | '-')
+            || (may_have_plus && *char == '+')
+    };
     match name.chars().find(|char| !is_allowed(char)) {
         Some(char) => Err(NameError::Character(char)),
         None if name.is_empty() => Err(NameError::Empty),

@@ -4,13 +4,14 @@
 //! offset now and then, and subscribes to a topic in which it finds one. That costs no name server a
 //! request, and passes over another group's ordinary retry topic of the same name.
 
+use super::topic::Topic;
 use crate::assignment::honours_fences;
 use crate::call::Millis;
 use crate::storage::List;
 use crate::tables::Storage;
-use crate::wire::Reply;
 use crate::wire::code::response;
 use crate::wire::pop::{Mark, PopRequest, Source};
+use crate::wire::{Reply, Subscription};
 
 /// How often a group that shows no sign of having popped is asked about.
 const UNLIKELY_MS: Millis = 20_000;
@@ -132,6 +133,21 @@ impl<S: Storage> Default for Leftovers<S> {
 impl<S: Storage> Leftovers<S> {
     pub(super) fn drains(&self, topic: &str) -> bool {
         self.0.iter().any(|drain| *drain.name == *topic)
+    }
+
+    /// The subscription that the pulls of `topic` carry. Heartbeats announce a POP retry topic with no
+    /// filter, as Java's do. But a pop that was never looked at leaves messages there that do not match.
+    pub(super) fn read_under<'a>(
+        &self,
+        topic: &'a Topic<S>,
+        topics: &'a [Topic<S>],
+    ) -> Option<Subscription<'a>> {
+        let drain = self.0.iter().find(|drain| *drain.name == *topic.name());
+        let filtered = drain.map_or(Some(topic), |it| topics.get(usize::from(it.origin)))?;
+        Some(Subscription {
+            topic: topic.name(),
+            ..filtered.subscription()
+        })
     }
 
     /// The members that share `topic`, if those are not all.

@@ -795,6 +795,12 @@ impl<S: Storage> Group<S> {
     /// The topic's queues are given up and taken anew, so that each machine reads through one filter.
     fn filter_changed(&mut self, topic: u16) {
         self.slots.reassign(topic, None);
+        let drains = self.modes.iter().flat_map(|it| it.leftovers.0.iter());
+        for drain in drains.filter(|drain| drain.origin == topic) {
+            if let Some(index) = self.index_of(&drain.name) {
+                self.slots.reassign(index, None);
+            }
+        }
         self.hasten_heartbeats();
     }
 
@@ -1425,7 +1431,7 @@ impl<S: Storage> Group<S> {
                 Some(modes) => effects.assign_as(
                     modes.role(key, topic, now)?,
                     &assignment,
-                    topic.subscription(),
+                    modes.leftovers.read_under(topic, &self.topics)?,
                     name,
                 ),
                 None => effects.assign(&assignment, topic.subscription(), name),

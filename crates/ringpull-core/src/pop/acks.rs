@@ -1,9 +1,12 @@
 //! Acknowledgements, in batches. One that is repeated does no harm, so each is sent until it is answered.
+//!
+//! The KV service syncs its disk for each message of a batch, and for each pop only once. So pops can
+//! outrun acknowledgements until those come too late. The *window* keeps them in step.
 
 use super::caller::{Caller, code_of};
 use super::effects::{Effects, Event, Lane, Operation};
 use super::leases::Term;
-use crate::call::{Backoff, Call, Wake};
+use crate::call::{Backoff, Call, Millis, Wake};
 use crate::storage::List;
 use crate::tables::Storage;
 use crate::wire::Request;
@@ -11,8 +14,13 @@ use crate::wire::code::response;
 use crate::wire::pop::{AckEntries, Item, MAX_ACK_SPAN, PopReply, PopRequest};
 
 const MAX_IN_FLIGHT: usize = 8;
-/// The KV service deletes a row for each message, all on one thread for a request.
-const MESSAGES_PER_BATCH: u32 = 2048;
+const MESSAGES_PER_BATCH: u32 = 1024;
+const MIN_WINDOW: u32 = 256;
+const MAX_WINDOW: u32 = MESSAGES_PER_BATCH * MAX_IN_FLIGHT as u32;
+/// A full window is to be acknowledged in this part of the invisible time.
+const WINDOW_DIVISOR: u32 = 8;
+/// So many finished messages are worth a request at once.
+const BATCH: u32 = 512;
 
 pub(super) struct Entry {
     item: Item,
@@ -42,6 +50,7 @@ pub(super) struct Acks<S: Storage> {
     pace: Backoff,
     /// In all entries.
     messages: u32,
+    window: u32,
     /// Releases before 5.1.2 know no batches.
     is_unsupported: bool,
 }
@@ -53,6 +62,7 @@ impl<S: Storage> Default for Acks<S> {
             calls: Default::default(),
             pace: Backoff::default(),
             messages: 0,
+            window: MIN_WINDOW,
             is_unsupported: false,
         }
     }
@@ -61,6 +71,26 @@ impl<S: Storage> Default for Acks<S> {
 impl<S: Storage> Acks<S> {
     pub(super) fn messages(&self) -> u32 {
         self.messages
+    }
+
+    /// How many messages may be on their way here, or finished without the broker having heard of it.
+    pub(super) fn window(&self) -> u32 {
+        self.window
+    }
+
+    /// How many finished messages do not wait for more.
+    pub(super) fn batch(&self) -> u32 {
+        BATCH.min(self.window / 2)
+    }
+
+    /// The broker took so long for so many.
+    fn note_speed(&mut self, messages: u32, took_ms: Millis, invisible_ms: u32) {
+        let target_ms = Millis::from(invisible_ms / WINDOW_DIVISOR);
+        // The time of a small batch is mostly that of the network.
+        if messages >= MIN_WINDOW / 4 || took_ms > target_ms {
+            let window = Millis::from(messages) * target_ms / took_ms.max(1);
+            self.window = window.clamp(MIN_WINDOW.into(), MAX_WINDOW.into()) as u32;
+        }
     }
 
     pub(super) fn is_failing(&self) -> bool {
@@ -122,7 +152,7 @@ impl<S: Storage> Acks<S> {
         mut singly: impl FnMut(&Item, Term),
     ) -> Option<()> {
         let index = self.calls.iter().position(|it| it.opaque() == opaque)?;
-        self.calls.swap_remove(index);
+        let call = self.calls.swap_remove(index);
         let (now, code) = (caller.context.now, code_of(reply));
         self.is_unsupported |= code == Some(response::UNSUPPORTED);
         let is_failure = !matches!(code, Some(response::SUCCESS | response::UNSUPPORTED));
@@ -131,7 +161,7 @@ impl<S: Storage> Acks<S> {
         } else if self.pace.fail(now) {
             caller.report_failure(Operation::Ack, reply);
         }
-        let (mut kept, mut expired) = (0, 0);
+        let (mut kept, mut expired, before) = (0, 0, self.messages);
         for index in 0..self.entries.len() {
             let entry = &mut self.entries[index];
             let is_own = entry.opaque.take_if(|it| *it == opaque).is_some();
@@ -141,13 +171,17 @@ impl<S: Storage> Acks<S> {
                 continue;
             }
             self.messages -= entry.messages();
-            if is_failure {
+            if now >= entry.term.ends_at {
                 expired += entry.messages();
             } else if code == Some(response::UNSUPPORTED) {
                 singly(&entry.item, entry.term);
             }
         }
         self.entries.truncate(kept);
+        if code == Some(response::SUCCESS) {
+            let took_ms = now.saturating_sub(call.sent_at());
+            self.note_speed(before - self.messages, took_ms, caller.context.invisible_ms);
+        }
         if expired > 0 {
             caller.effects.report(Event::Expired { messages: expired });
         }

@@ -47,12 +47,8 @@ use crate::wire::code::response;
 use crate::wire::pop::{Item, MAX_POP_MESSAGES, PopReply, is_revived_for};
 use crate::wire::{Extent, Properties, RecordHead, property};
 
-/// So many finished messages are acknowledged at once. Fewer wait for the commit interval.
-const ACK_BATCH: u32 = 512;
-/// While there is a backlog they wait this long, since more are sure to follow.
+/// Finished messages wait for more for the commit interval, and this long while there is a backlog.
 const BACKLOG_LINGER_MS: Millis = 500;
-/// Nothing is popped while the broker has yet to hear of this many.
-const MAX_UNSETTLED: u32 = 8192;
 const EVERY: Range<u64> = 0..u64::MAX;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -533,7 +529,7 @@ impl<S: Storage> Popper<S> {
         let is_due = |since: Millis| wake.reached(since.saturating_add(linger));
         let takes_parts = is_half_over || self.finished_since.is_some_and(is_due);
         let (acks, singles) = (&mut self.acks, &mut self.singles);
-        if takes_parts || self.leases.finished() >= ACK_BATCH {
+        if takes_parts || self.leases.finished() >= acks.batch() {
             self.leases
                 .drain_finished(takes_parts, |item, term| match acks.takes(&item) {
                     true => acks.add(item, term),
@@ -571,12 +567,9 @@ impl<S: Storage> Popper<S> {
         let most_open = context.settings.max_buffered.saturating_mul(queues.into());
         let most_open = u32::try_from(most_open).unwrap_or(u32::MAX);
         let allowance = Allowance {
-            messages: match self.unsettled() {
-                ..MAX_UNSETTLED => quota
-                    .saturating_sub(waiting)
-                    .min(most_open.saturating_sub(open)),
-                _ => 0,
-            },
+            messages: (quota.saturating_sub(waiting))
+                .min(most_open.saturating_sub(open))
+                .min(self.acks.window().saturating_sub(self.unsettled())),
             least: (quota.min(most_open) / 2).min(MAX_POP_MESSAGES),
             bytes: capacity.bytes,
             queues,

@@ -10,12 +10,12 @@
 //! pops. And a gap is rewound only if nobody else can be popping.
 //!
 //! ```text
-//! Dating → Surveying ─ no gap, or we are alone, or a Java member pops ─────────→ Ready
-//!              └─ other members may still pull, or may be resting → Resurveying ──┘
+//! Dating → Surveying ─ no gap, or a Java member pops ──────────────────────────→ Ready
+//!              └─ other members may pull, rest or have just left → Resurveying ───┘
 //! ```
 //!
 //! A pull that a broker holds outlives its member, and moves the position when a message wakes it.
-//! So a queue that is quiet at the start is *haunted* for as long as such a pull can last.
+//! So a queue that is quiet or newly pulled is *haunted* for as long as such a pull can last.
 
 use super::caller::{Caller, code_of, is_refusal};
 use super::effects::{Effects, Event, Lane, Operation};
@@ -96,7 +96,9 @@ enum Phase {
     Surveying,
     /// The survey needs the member list to be judged.
     Judging,
-    Resurveying,
+    Resurveying {
+        is_alone: bool,
+    },
     Ready,
 }
 
@@ -396,7 +398,10 @@ impl<S: Storage> Position<S> {
                 self.phase = Phase::Judging;
             }
             Phase::Ready => self.review(now),
-            _ => self.get_ready(self.was_pulled || !has_moved, now),
+            phase => {
+                let is_alone = phase == Phase::Resurveying { is_alone: true };
+                self.get_ready(self.was_pulled || is_alone || !has_moved, now);
+            }
         }
         Some(())
     }
@@ -425,13 +430,16 @@ impl<S: Storage> Position<S> {
                 queue.rewind_to = haunt.map(|haunt| haunt.popped);
                 queue.given = haunt.map_or(0..0, |_| queue.given.clone());
             }
-        } else if is_alone || (has_java && !self.was_pulled) {
-            self.get_ready(rewinds, now);
+        } else if is_alone {
+            // A member may have closed its gaps and left since the survey.
+            (self.phase, self.survey_at) = (Phase::Resurveying { is_alone }, now);
+        } else if has_java && !self.was_pulled {
+            self.get_ready(false, now);
         } else {
             // Those who pulled rewind at once, since another member's first pop hides the gap.
             self.rewind_gaps_if(rewinds);
             let wait = if rewinds { MODE_LAG_MS } else { STILLNESS_MS };
-            (self.phase, self.survey_at) = (Phase::Resurveying, now + wait);
+            (self.phase, self.survey_at) = (Phase::Resurveying { is_alone }, now + wait);
         }
     }
 
@@ -446,9 +454,11 @@ impl<S: Storage> Position<S> {
         (self.phase, self.haunted_until) = (Phase::Ready, now + HAUNTED_MS);
         for queue in self.queues.iter_mut() {
             let position = queue.stored.max(queue.pulled);
-            let quiet_at = queue.end.filter(|&end| position >= Some(end));
-            queue.haunt = quiet_at.map(|end| Haunt {
-                popped: queue.rewind_to.unwrap_or(end),
+            // The pull that ended last need not be the one that went furthest.
+            let was_pulled = self.was_pulled || queue.rewind_to.is_some();
+            let held_at = (queue.end).filter(|&end| was_pulled || position >= Some(end));
+            queue.haunt = held_at.map(|end| Haunt {
+                popped: (queue.rewind_to.or(position)).map_or(end, |it| it.min(end)),
                 end,
                 is_skipped: false,
             });

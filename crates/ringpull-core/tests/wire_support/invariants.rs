@@ -39,7 +39,10 @@ fn describe(header: &Header<'_>) -> String {
         "{} {:?} {fields:?} {:?}",
         header.opaque(),
         header.remark(),
-        Reply::from_header(header)
+        (
+            Reply::from_header(header),
+            Vec::from_iter(pop::PopReply::from_header(header).items())
+        )
     )
 }
 

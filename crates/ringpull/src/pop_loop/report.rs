@@ -77,7 +77,7 @@ pub(super) fn report(
         Event::Expired { messages } => {
             warn!(
                 topic,
-                broker, messages, "the invisible time ran out; these messages will be repeated"
+                broker, messages, "the invisible time ran out; these messages may be repeated"
             )
         }
         Event::DeadLettered {
