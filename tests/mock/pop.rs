@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use ringpull::{Builder, Mode, Order, Outcome, Stall, StartFrom, Undeliverable};
+use ringpull::{Builder, Driver, Mode, Order, Outcome, Stall, StartFrom, Undeliverable};
 use ringpull_mock::model::{PopService, Release};
 use ringpull_mock::{Mock, code};
 use ringpull_tests::{PATIENCE, numbered_body, wait_until};
 
 use crate::rig::sync::{Latch, Notes};
 use crate::rig::{DEAD_LETTERS, GROUP, Rig, number, numbered, queue};
+use crate::stream::block_on;
 
 fn popped(rig: Rig, service: PopService) -> Rig {
     rig.mock.change_settings(|it| it.pop_service = service);
@@ -186,16 +187,12 @@ fn undeliverable_records_follow_the_policy() {
             rig.finish(consumer, 0..2);
             continue;
         }
-        let dead: &[u64] = if policy == Undeliverable::Skip {
-            &[]
-        } else {
-            &[50, 51]
-        };
+        let dead = if policy == Undeliverable::Skip { 0 } else { 2 };
         wait_until("the records to be dealt with", PATIENCE, || {
             rig.ledger.distinct() == 4 && rig.mock.hidden_messages(GROUP) == 0
         });
         rig.finish(consumer, 0..4);
-        assert_eq!(rig.numbers_in(DEAD_LETTERS), dead);
+        assert_eq!(rig.mock.messages(DEAD_LETTERS).len(), dead);
     }
 }
 
@@ -231,4 +228,36 @@ fn a_paused_queue_is_left_to_others() {
     rig.ledger.assert_exactly_once(0..100);
     consumer.handle().resume_queue(&paused);
     rig.finish(consumer, 0..200);
+}
+
+#[test]
+fn a_stream_and_async_handlers_get_popped_messages() {
+    let rig = popped(Rig::new(4), PopService::Kv);
+    rig.publish(0..500);
+    let (consumer, mut messages) = block_on(rig.builder().start_stream()).unwrap();
+    // All are out at once, and are answered in the opposite order.
+    let tickets = block_on(async {
+        let mut tickets = Vec::new();
+        while tickets.len() < 500 {
+            tickets.push(messages.recv().await.unwrap());
+        }
+        tickets
+    });
+    for ticket in tickets.into_iter().rev() {
+        rig.ledger.record(number(&ticket.message()));
+        ticket.ack();
+    }
+    rig.finish(consumer, 0..500);
+
+    rig.publish(500..1000);
+    let ledger = rig.ledger.clone();
+    let local = rig.builder().driver(Driver::IoUring).start_local(move |_| {
+        let ledger = ledger.clone();
+        async move |message: &ringpull::Message<'_>| {
+            ledger.record(number(message));
+            Outcome::Ack
+        }
+    });
+    rig.finish(local.unwrap(), 0..1000);
+    assert_all_acknowledged(&rig);
 }

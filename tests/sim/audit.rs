@@ -36,6 +36,7 @@ impl World {
     /// Lets `handle` serve a request to a broker, between the ledger's looks at the cluster.
     pub(crate) fn audit(&mut self, from: Envelope, request: &Frame, handle: impl Fn(&mut Self)) {
         match request.code {
+            code if self.plan.may_pop => *self.network.served.entry(code).or_default() += 1,
             code::SEND | code::SEND_BACK => return self.audit_copy(from, request, handle),
             code::LOCK | code::UNLOCK => return self.audit_lock(from, request, handle),
             code::COMMIT => return self.audit_commit(from, request, handle),

@@ -8,6 +8,7 @@ mod ledger;
 mod network;
 mod operator;
 mod plan;
+mod pop;
 mod process;
 mod proxy;
 mod queue;

@@ -52,6 +52,8 @@ pub(crate) struct Network {
     /// By process: when its link will have carried the segments that it has taken.
     link_free_at: BTreeMap<usize, Micros>,
     pub(crate) requests: u64,
+    /// Those that reached a broker, by code, in a run that may pop.
+    pub(crate) served: BTreeMap<i32, u64>,
     /// The records that have reached members.
     pub(crate) fetched_bytes: usize,
 }

@@ -14,6 +14,8 @@ use crate::world::{GROUP, MS, Micros, SECOND, TOPIC, Trouble};
 pub(crate) struct Plan {
     pub(crate) order: Order,
     pub(crate) is_broadcast: bool,
+    /// The group is set to POP at times, so the rules for offsets are not checked.
+    pub(crate) may_pop: bool,
     pub(crate) is_filtered: bool,
     pub(crate) starts_at_end: bool,
     /// Applied last, for what one scenario needs.
@@ -70,6 +72,7 @@ impl Plan {
         Self {
             order,
             is_broadcast: false,
+            may_pop: false,
             is_filtered: false,
             starts_at_end: false,
             adjust: |builder| builder,

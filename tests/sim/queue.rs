@@ -19,7 +19,7 @@ impl Queue {
     pub(crate) fn new(topic: &str, id: &QueueId) -> Self {
         let broker = BROKERS.iter().position(|&name| name == id.broker());
         Self {
-            is_retry: topic == RETRY_TOPIC,
+            is_retry: topic.starts_with(RETRY_TOPIC),
             broker: broker.unwrap(),
             id: id.id(),
         }

@@ -9,13 +9,15 @@ use std::sync::{Arc, LazyLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ringpull::{Builder, Consumer, Outcome, StartFrom};
+use ringpull::{Builder, Consumer, Credentials, Outcome, StartFrom};
 use ringpull_core::unstable::wire::code::request;
-use ringpull_tests::{Child, Cluster, PATIENCE, Payload, Queue, Signal, log, wait_until};
+use ringpull_tests::{
+    Child, Cluster, PATIENCE, Payload, Queue, Signal, log, unique_name, wait_until,
+};
 use serde_json::json;
 
 use crate::recorder::Recorder;
-use crate::rig::{READ_WRITE, Rig, long_or_short, moment, numbered, side_by_side, stop};
+use crate::rig::{READ_WRITE, Rig, long_or_short, moment, numbered, secured, side_by_side, stop};
 use crate::tools::{lines, ringpull};
 
 const SET_MODE: i32 = 401;
@@ -78,8 +80,21 @@ fn member(rig: &Rig<'_>) -> Builder {
     rig.builder().invisible_time(INVISIBLE)
 }
 
-fn pop_retries(rig: &Rig<'_>) -> String {
-    format!("%RETRY%{}_{}", rig.group, rig.topic)
+fn retry_queue(rig: &Rig<'_>) -> Queue {
+    Queue {
+        topic: format!("%RETRY%{}_{}", rig.group, rig.topic),
+        ..rig.first_queue()
+    }
+}
+
+/// How many messages have come back. The name server hears of their topic up to 30 s late.
+fn retries(rig: &Rig<'_>) -> u64 {
+    rig.cluster.end_offset(&retry_queue(rig))
+}
+
+#[track_caller]
+fn wait_for_retries(rig: &Rig<'_>, count: u64) {
+    wait_until("messages to come back", PATIENCE, || retries(rig) >= count);
 }
 
 /// Pops up to 32 messages and acknowledges none. Returns whether it got any.
@@ -108,7 +123,7 @@ fn wait_out(rig: &Rig<'_>, invisible: Duration) {
     witness.configure_topic("broker-a", 1, READ_WRITE);
     witness.send_batches(&witness.first_queue(), 0..8 * 32);
     while abandon(&witness, invisible + Duration::from_secs(1)) {}
-    witness.wait_until_stored(&pop_retries(&witness), 8 * 32);
+    wait_for_retries(&witness, 8 * 32);
 }
 
 /// Stops a member once nothing can come back any more, and asserts that each message came once.
@@ -159,7 +174,7 @@ fn a_backlog_is_acknowledged_in_batches() {
                     Outcome::Ack
                 });
         finish(&rig, consumer.unwrap(), count, invisible);
-        assert_eq!(rig.stored_in(&pop_retries(&rig)), 0);
+        assert_eq!(retries(&rig), 0);
         let requests = |code| route.broker("broker-a").requests(code);
         let acks = requests(request::BATCH_ACK) + requests(request::ACK);
         eprintln!(
@@ -190,7 +205,7 @@ fn slow(service: Service) {
             Outcome::Ack
         });
     finish(&rig, consumer, 3, invisible);
-    assert_eq!(rig.stored_in(&pop_retries(&rig)), 0);
+    assert_eq!(retries(&rig), 0);
 }
 
 fn failing(service: Service) {
@@ -220,7 +235,7 @@ fn failing(service: Service) {
         "",
     );
     assert!(
-        letters[0].contains(&format!(r#""topic":"{}""#, rig.topic)),
+        letters[0].contains(&format!(r#""first_topic":"{}""#, rig.topic)),
         "{letters:?}"
     );
 }
@@ -234,6 +249,7 @@ fn unstarted(service: Service) {
         let (may_go, ledger) = (is_open.clone(), rig.seen.ledger.clone());
         let builder = member(&rig)
             .workers(1)
+            .drain_timeout(PATIENCE)
             .invisible_time(Duration::from_secs(3600));
         let consumer = first.start_with(builder, move |_, _| {
             wait_until("the test", PATIENCE, || {
@@ -259,14 +275,10 @@ fn unstarted(service: Service) {
                 scope.spawn(|| stop(consumer));
                 None
             };
-            rig.wait_until_stored(&pop_retries(&rig), 10);
+            wait_for_retries(&rig, 10);
+            eprintln!("{service:?}: handed back in {:?}", began.elapsed());
             is_open.store(true, Ordering::Relaxed);
             let second = rig.seen.start(member(&rig));
-            rig.seen.wait_for(0..2000);
-            eprintln!(
-                "{service:?}: the rest was handled {:?} later",
-                began.elapsed()
-            );
             finish(&rig, second, 2000, Duration::ZERO);
             paused.into_iter().for_each(stop);
         });
@@ -325,7 +337,7 @@ fn filtered(service: Service) {
             .start_from(start),
     );
     finish(&rig, consumer, 3, INVISIBLE);
-    assert_eq!(rig.stored_in(&pop_retries(&rig)), 0);
+    assert_eq!(retries(&rig), 0);
 }
 
 #[test]
@@ -350,11 +362,15 @@ fn beside_java(service: Service) {
     ours.iter().for_each(|(_, own)| drop(own.wait_for_calls(5)));
     let sent = load.finish();
     rig.seen.wait_for(sent.clone());
+    let line = format!("doctor -g {} -t {}", rig.group, rig.topic);
+    let report = lines(&mut ringpull(rig.cluster, &line), "").join("\n");
+    assert!(report.contains("is set to POP"), "{report}");
+    assert!(!report.contains("all the same"), "{report}");
     wait_out(&rig, INVISIBLE);
     ours.into_iter().for_each(|(consumer, _)| stop(consumer));
     java.stop();
     rig.seen.ledger.assert_exactly_once(sent);
-    assert_eq!(rig.stored_in(&pop_retries(&rig)), 0);
+    assert_eq!(retries(&rig), 0);
 }
 
 fn killed(service: Service) {
@@ -396,10 +412,7 @@ fn killed(service: Service) {
     wait_out(&rig, INVISIBLE);
     wait_until_caught_up(&consumer);
     stop(consumer);
-    assert!(
-        rig.stored_in(&pop_retries(&rig)) > 0,
-        "the kill found it holding nothing"
-    );
+    assert!(retries(&rig) > 0, "the kill found it holding nothing");
     // What it handled at first was acknowledged long before the kill.
     assert!(
         theirs[..10]
@@ -481,11 +494,8 @@ fn leftovers(service: Service) {
     let rig = service.rig("pop-left", 1);
     rig.send(0..40);
     assert!(abandon(&rig, Duration::from_secs(1)));
-    rig.wait_until_stored(&pop_retries(&rig), 32);
-    let retries = Queue {
-        topic: pop_retries(&rig),
-        ..rig.first_queue()
-    };
+    let retries = retry_queue(&rig);
+    rig.wait_until_stored(&retries.topic, 32);
     let foreign = || {
         rig.cluster
             .send(&retries, 0, &numbered(9000).with("RETRY_TOPIC", &rig.topic))
@@ -517,4 +527,40 @@ fn leftovers(service: Service) {
             .iter()
             .all(|call| call.message.topic == rig.topic)
     );
+}
+
+/// A Java member that balances for itself never reads the POP retry topic, although it may be its turn.
+#[test]
+fn only_full_leftovers_are_read_beside_a_java_member_that_pulls() {
+    let rig = Service::Classic.rig("pop-neglect", 2);
+    rig.send_batches(&rig.first_queue(), 0..20);
+    assert!(abandon(&rig, Duration::from_secs(1)));
+    wait_for_retries(&rig, 20);
+    set_mode(&rig, "PULL");
+    let java = rig.java_member(&[]);
+    let ours = rig.seen.start(member(&rig));
+    rig.seen.wait_for(0..20);
+    stop(ours);
+    java.stop();
+}
+
+/// ACL 2.0 takes the POP retry topic for a group of its own, and allows no survey without `Get`.
+#[test]
+fn a_subscriber_may_pop_and_is_told_the_grant_that_it_lacks() {
+    let rig = Rig::on(secured(), "pop-acl", 1);
+    set_mode(&rig, "POP");
+    rig.send(0..2);
+    let (key, secret) = (unique_name("popper"), "popper-secret");
+    let rights = ["--topic", &rig.topic, "--group", &rig.group, "--no-get"];
+    (rig.cluster).run(&[&["account", &key, secret][..], &rights].concat());
+    let builder = member(&rig).credentials(Credentials::new(key, secret));
+    let consumer = rig.seen.start_with(builder, |number, _| match number {
+        0 => Outcome::Ack,
+        _ => Outcome::RetryAtLevel(1),
+    });
+    let grant = format!("Group:{}_{}", rig.group, rig.topic);
+    wait_until("a warning", PATIENCE, || log::has_line(&[&grant, "WARN"]));
+    stop(consumer);
+    assert_eq!(rig.seen.attempts(0), [0]);
+    assert_eq!(rig.seen.attempts(1)[..2], [0, 1]);
 }

@@ -1,6 +1,6 @@
 //! What handlers are given.
 
-use ringpull::Message;
+use ringpull::{Message, Outcome};
 
 use crate::queue::Queue;
 use crate::world::Micros;
@@ -16,7 +16,7 @@ pub(crate) struct Delivery {
     pub(crate) queue: Queue,
     pub(crate) offset: u64,
     pub(super) log_offset: u64,
-    pub(super) reconsume_times: u32,
+    pub(crate) reconsume_times: u32,
 }
 
 impl Delivery {
@@ -42,4 +42,5 @@ pub(crate) struct Call {
     pub(super) void_from: u64,
     pub(crate) started_at: Micros,
     pub(crate) ended_at: Option<Micros>,
+    pub(crate) outcome: Option<Outcome>,
 }

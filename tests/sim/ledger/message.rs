@@ -68,7 +68,7 @@ impl Published {
         self.queue == queue && !self.is_deleted
     }
 
-    pub(super) fn is_deleted(&self) -> bool {
+    pub(crate) fn is_deleted(&self) -> bool {
         self.is_deleted
     }
 

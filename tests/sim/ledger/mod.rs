@@ -10,7 +10,7 @@ mod witnesses;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use call::Call;
+pub(crate) use call::Call;
 pub(crate) use call::{Delivery, id_of};
 use message::Excuse;
 pub(crate) use message::{Content, Published};
@@ -267,7 +267,9 @@ impl Ledger {
         now: Micros,
     ) -> usize {
         let reader = self.readers[process];
-        self.check_alone(process, deliveries[0]);
+        if !self.plan.may_pop {
+            self.check_alone(process, deliveries[0]);
+        }
         self.pauses.check_start(process, deliveries[0].queue);
         for (index, &delivery) in deliveries.iter().enumerate() {
             let Delivery {
@@ -280,11 +282,14 @@ impl Ledger {
             );
             assert!(
                 match queue.is_retry {
-                    true => message.has_copy(),
+                    true => message.has_copy() || self.plan.may_pop,
                     false => (queue, offset) == (message.queue, message.offset),
                 },
                 "{queue} @{offset} has another message's body"
             );
+            if self.plan.may_pop {
+                continue;
+            }
             message.start(now, delivery.reconsume_times);
             let key = message.content.key;
             let has_other_key = |earlier: u64| {
@@ -307,6 +312,7 @@ impl Ledger {
             void_from: u64::MAX,
             started_at: now,
             ended_at: None,
+            outcome: None,
         });
         self.calls.len() - 1
     }
@@ -314,7 +320,7 @@ impl Ledger {
     /// `outcome` is `None` if the process died.
     pub(crate) fn end(&mut self, call: usize, outcome: Option<Outcome>, now: Micros) {
         self.in_progress.remove(&call);
-        self.calls[call].ended_at = Some(now);
+        (self.calls[call].ended_at, self.calls[call].outcome) = (Some(now), outcome);
         let reader = self.readers[self.calls[call].process];
         for Delivery {
             id, queue, offset, ..

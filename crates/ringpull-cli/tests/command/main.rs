@@ -12,6 +12,7 @@ mod listings;
 mod offsets;
 mod options;
 mod output;
+mod pop;
 mod produce;
 mod support;
 mod tail;
