@@ -7,7 +7,7 @@ use std::time::Duration;
 use ringpull_mock::{Action, Frame, Message, Mock, code};
 use ringpull_tests::{PATIENCE, numbered_body, wait_until};
 
-use crate::rig::{GROUP, Rig, TOPIC, queue, retry_if};
+use crate::rig::{GROUP, Rig, TOPIC, log, queue, retry_if};
 
 fn behind_proxy(queues: u32) -> Rig {
     let mock = Mock::builder().brokers(2).behind_proxy(Duration::ZERO);
@@ -123,4 +123,15 @@ fn a_group_that_was_deleted_is_made_again_and_retries_find_their_topic() {
     rig.mock.with_model(|model, _| model.delete_group(GROUP));
     rig.publish(0..10);
     rig.finish(first, 0..10);
+}
+
+#[test]
+fn sql_that_the_broker_has_switched_off_stalls_the_queues_with_its_reason() {
+    let rig = behind_proxy(1);
+    rig.mock.create_topic("without_sql", 1).unwrap();
+    let consumer = rig.record(rig.member().subscribe_sql("without_sql", "n > 1"));
+    log::wait_for_line(&["without_sql", "does not support consumer to filter"]);
+    wait_until("health to show it", PATIENCE, || {
+        !consumer.health().is_ready()
+    });
 }

@@ -220,3 +220,27 @@ fn the_short_cut_reads_a_real_header_and_never_disagrees_on_a_changed_one() {
         }
     }
 }
+
+#[test]
+fn the_short_cut_reads_a_header_that_came_through_a_proxy() {
+    let header = concat!(
+        r#"{"code":0,"extFields":{"suggestWhichBrokerId":"0","groupSysFlag":"0","TRACE_ON":"false","#,
+        r#""nextBeginOffset":"32","MSG_REGION":"","maxOffset":"90","minOffset":"0","topicSysFlag":"0"},"#,
+        r#""flag":1,"language":"JAVA","opaque":2,"remark":"FOUND","serializeTypeCurrentRPC":"JSON","version":513}"#
+    );
+    let len = header.len() as u32;
+    let frame = [
+        &(len + 4).to_be_bytes(),
+        &len.to_be_bytes(),
+        header.as_bytes(),
+    ]
+    .concat();
+    assert!(invariants::short_cut(&frame));
+    for at in 8..frame.len() {
+        for byte in *b"\"\\,}a1\0" {
+            let mut changed = frame.clone();
+            changed[at] = byte;
+            invariants::short_cut(&changed);
+        }
+    }
+}
