@@ -10,13 +10,14 @@ use super::{
 };
 use crate::{connect, exit::Usage};
 
-/// What a comparison needs of the object that `--format json` prints.
+/// What a comparison needs of the object that `--format json` prints. Whole numbers are read as
+/// floats, since tools that rewrite JSON may give them a point.
 #[derive(Deserialize)]
 pub(super) struct Baseline {
-    size: usize,
-    senders: usize,
-    cores: Vec<usize>,
-    workers: usize,
+    size: f64,
+    senders: f64,
+    cores: Vec<f64>,
+    workers: f64,
     drain: Option<EarlierDrain>,
     pub(super) latency: Vec<EarlierPoint>,
     complete: bool,
@@ -91,11 +92,12 @@ impl Baseline {
         if plan.backlog > 0 && !has_drain {
             tracing::warn!("the baseline has no drain, so that is not compared");
         }
+        let cores = settings.cores.iter().map(|&cpu| cpu as f64);
         let differences = [
-            ("--size", baseline.size != settings.size),
-            ("--senders", baseline.senders != settings.senders),
-            ("--cores", baseline.cores != settings.cores),
-            ("--workers", baseline.workers != settings.workers),
+            ("--size", baseline.size != settings.size as f64),
+            ("--senders", baseline.senders != settings.senders as f64),
+            ("--cores", !cores.eq(baseline.cores.iter().copied())),
+            ("--workers", baseline.workers != settings.workers as f64),
         ];
         for (option, _) in differences.iter().filter(|(_, differs)| *differs) {
             tracing::warn!("the baseline was measured with another {option}");

@@ -33,7 +33,7 @@ fn baseline(consumed_per_s: f64, latency_ms: f64) -> Value {
     let point = json!({
         "offered_per_s": 100, "consumed_per_s": consumed_per_s, "p50_ms": latency_ms, "p99_ms": latency_ms,
     });
-    json!({"size": 128, "senders": 1, "cores": [], "workers": 1, "latency": [point], "complete": true})
+    json!({"size": 128.0, "senders": 1, "cores": [], "workers": 1, "latency": [point], "complete": true})
 }
 
 const ONE_POINT: &str = "--count 0 --rate 100 --duration 0.1";
