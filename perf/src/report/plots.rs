@@ -55,14 +55,16 @@ pub(super) fn draw(sheet: &Sheet) -> Result<Option<String>> {
 /// A hue for each client, from a palette that colour-blind readers can tell apart.
 fn colour(contestant: &str) -> RGBAColor {
     let hue = match (Client::of(contestant), contestant) {
-        (_, "ringpull-spin") => RGBColor(86, 180, 233),
+        (_, "ringpull-inline") => return RGBColor(86, 180, 233).into(),
+        (_, "ringpull-spin") => return RGBColor(230, 159, 0).into(),
+        (_, "ringpull-stream" | "ringpull-local") => return BLACK.into(),
         (Some(Client::Ringpull), _) => RGBColor(0, 114, 178),
         (Some(Client::Java), _) => RGBColor(213, 94, 0),
         (Some(Client::Go), _) => RGBColor(0, 158, 115),
         (Some(Client::Rust), _) => RGBColor(204, 121, 167),
         _ => RGBColor(110, 110, 110),
     };
-    let is_variant = contestant.contains('-') && contestant != "ringpull-spin";
+    let is_variant = contestant.contains('-');
     hue.mix(if is_variant { 0.45 } else { 1.0 })
 }
 
@@ -78,7 +80,7 @@ fn bars(case: &Case, panel: &Panel<'_>) -> Result<()> {
         .fold(0.0, f64::max);
     let mut chart = ChartBuilder::on(panel)
         .margin(10)
-        .margin_left(120)
+        .margin_left(145)
         .x_label_area_size(40)
         .build_cartesian_2d(0.0..widest * 1.15, -(case.standings.len() as f64)..0.0)?;
     chart
