@@ -172,6 +172,35 @@ fn a_silent_broker_is_avoided_and_a_new_or_moved_one_is_found() {
     send_until_on(&producer, "broker-c");
 }
 
+/// The proxy goes on listing the dead broker, and tells of it under another request's number.
+#[test]
+fn a_dead_broker_behind_a_proxy_is_avoided_and_named() {
+    let mock = Mock::builder()
+        .brokers(2)
+        .behind_proxy(PATIENCE)
+        .start()
+        .unwrap();
+    mock.create_topic(TOPIC, 1).unwrap();
+    let builder = builder(&mock).request_timeout(SHORT);
+    let (patient, hasty) = (
+        builder.clone().start().unwrap(),
+        builder.send_timeout(SHORT).start().unwrap(),
+    );
+    let queues = patient.queues_blocking(TOPIC).unwrap();
+    mock.stop(mock.broker("broker-b"));
+    let bound = hasty.try_enqueue(numbered(0).queue(&queues[1])).unwrap();
+    let given = Vec::from_iter((0..20).map(|n| patient.send_blocking(numbered(n)).unwrap()));
+    assert!(given.iter().all(|it| *it.queue() == queues[0]));
+    assert!(given.iter().any(ringpull::Receipt::may_be_repeated));
+
+    let error = bound.wait().unwrap_err();
+    assert_eq!(error.kind(), SendErrorKind::Unreachable);
+    assert!(
+        error.to_string().contains("the proxy gets no answer"),
+        "{error}"
+    );
+}
+
 #[test]
 fn a_topic_that_is_refused_or_read_only_holds_up_no_other() {
     let mock = mock_with(1, 1);

@@ -33,6 +33,7 @@ mod operators;
 mod orderly;
 mod pop_only_5x;
 mod position;
+mod producer;
 mod proxy_only_5x;
 mod rebuilt;
 mod recorder;
