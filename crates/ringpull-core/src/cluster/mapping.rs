@@ -6,7 +6,7 @@ use crate::text::Text;
 use crate::wire::{Error, MappingItem};
 
 /// With the scope, it makes the name that Java gives the broker of every logical queue.
-const LOGICAL_PREFIX: &str = "__syslo__";
+pub const LOGICAL_PREFIX: &str = "__syslo__";
 const GLOBAL_SCOPE: &str = "__global__";
 
 /// Who leads each logical queue of a static topic.

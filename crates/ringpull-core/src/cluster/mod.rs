@@ -8,5 +8,5 @@ mod route;
 
 pub(crate) use brokers::{Broker, Brokers};
 pub(crate) use lookup::{Lookup, Miss};
-pub use mapping::Mapping;
+pub use mapping::{LOGICAL_PREFIX, Mapping};
 pub use route::{BrokerRoute, Route, RouteReading};

@@ -16,6 +16,8 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
+use ringpull_core::unstable::cluster::LOGICAL_PREFIX;
+
 use self::cluster::Cluster;
 use self::positions::{Positions, Unreadable};
 use crate::base::offset_error::OffsetFileError;
@@ -62,7 +64,16 @@ impl OffsetFile {
     /// The next offset to consume from a queue.
     pub(crate) fn get(&self, topic: &str, broker: &str, queue_id: u32) -> Option<u64> {
         let key = (topic.to_owned(), broker.to_owned(), queue_id);
-        self.positions.get(&key).copied()
+        let stored = self.positions.get(&key).copied();
+        if stored.is_some() || !broker.starts_with(LOGICAL_PREFIX) {
+            return stored;
+        }
+        // Older files hold a static topic's queue under the names of real brokers. Only the one that
+        // led it was ever read from, and the file does not say which, so the lowest offset is safe.
+        let of_topic = self.positions.range((key.0, String::new(), 0)..);
+        let of_topic = of_topic.take_while(|(key, _)| key.0 == topic);
+        let of_queue = of_topic.filter(|(key, _)| key.2 == queue_id);
+        of_queue.map(|(_, &offset)| offset).min()
     }
 
     /// Whether any queue of the topic has a position, on whichever broker.

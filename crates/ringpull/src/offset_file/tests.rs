@@ -276,3 +276,15 @@ proptest! {
         prop_assert!(java::parse(&bytes).map_or(true, |positions| positions.len() <= 2));
     }
 }
+
+#[test]
+fn a_logical_queue_resumes_from_what_was_stored_under_its_broker_s_name() {
+    let (dir, _) = saved(&[7]);
+    let mut file = open(&dir).unwrap();
+    file.set("U", "b", 1, 3);
+    let of_queue = |file: &OffsetFile, id| file.get("T", "__syslo__global__", id);
+    assert_eq!((of_queue(&file, 0), of_queue(&file, 1)), (Some(7), None));
+    assert_eq!(file.get("T", "other", 0), None);
+    file.set("T", "__syslo__global__", 0, 9);
+    assert_eq!(of_queue(&file, 0), Some(9));
+}
