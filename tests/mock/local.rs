@@ -15,6 +15,7 @@ use glommio::io::BufferedFile;
 use glommio::net::UdpSocket;
 use glommio::timer::sleep;
 use ringpull::{Builder, Consumer, Driver, Error, LocalHandler, Message, Order, Outcome};
+use ringpull_mock::code;
 use ringpull_tests::{PATIENCE, sequence_of, wait_until};
 
 use crate::containers::{allowed_cpus, forbid_io_uring};
@@ -236,6 +237,38 @@ fn a_shutdown_finishes_what_has_started_and_starts_nothing_more() {
 }
 
 #[test]
+fn a_pause_starts_nothing_more_and_loses_nothing() {
+    let (rig, door) = (Rig::new(1), Door::default());
+    rig.publish(0..100);
+    let consumer = door.start(&rig, builder(&rig).concurrency(10));
+    door.arrivals.wait_for(10);
+    consumer.pause();
+    door.open();
+    rig.wait_for_commit(10);
+    linger();
+    assert_eq!(door.arrivals.len(), 10);
+    consumer.resume();
+    rig.finish(consumer, 0..100);
+}
+
+#[test]
+fn popped_messages_run_on_the_loop_too() {
+    let (rig, door) = (Rig::new(2), Door::default());
+    rig.mock.set_pop(GROUP, &rig.topic, true);
+    rig.publish(0..200);
+    let consumer = door.start(&rig, builder(&rig).concurrency(10));
+    door.arrivals.wait_for(10);
+    door.open();
+    rig.finish(consumer, 0..200);
+    assert!(
+        rig.mock
+            .with_model(|model, _| model.request_count(code::POP))
+            > 0
+    );
+    assert_eq!(rig.mock.hidden_messages(GROUP), 0);
+}
+
+#[test]
 fn other_threads_may_wake_keep_and_drop_the_wakers() {
     let (rig, (sender, wakers)) = (Rig::new(4), mpsc::channel::<(Arc<AtomicBool>, Waker)>());
     let waking = thread::spawn(move || {
@@ -359,7 +392,8 @@ fn a_start_that_cannot_work_fails_with_the_cause() {
     let says = |error: Error, words: &str| assert!(error.to_string().contains(words), "{error}");
     says(refusal(builder(&rig).inline()), "inline");
     says(refusal(builder(&rig).workers(2)), "workers");
-    says(refusal(builder(&rig).concurrency(0)), "concurrency");
+    let from_file = Builder::from_toml("group = 'billing'\nconcurrency = 0").unwrap();
+    says(refusal(from_file.name_server("127.0.0.1:1")), "concurrency");
     says(
         refusal(builder(&rig).driver(Driver::Epoll)),
         "the epoll driver was chosen",

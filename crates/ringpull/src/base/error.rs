@@ -94,8 +94,8 @@ pub enum Error {
         "the broker of topic {0:?} has SQL92 filters switched off; set enablePropertyFilter=true there"
     )]
     SqlDisabled(String),
-    /// io_uring was asked for and cannot be used.
-    #[error("io_uring cannot be used: {0}; choose the epoll driver")]
+    /// io_uring was asked for, or `start_local` needs it, and it cannot be used.
+    #[error("io_uring cannot be used: {0}")]
     IoUring(String),
     /// The offset file of a broadcasting consumer cannot be used.
     #[error(transparent)]

@@ -311,7 +311,10 @@ impl Engine for PullLoop {
         }
         self.dispatcher.flush();
         if now < self.active_at.saturating_add(self.config.spin) {
-            return Next::Pause(Duration::ZERO);
+            return match self.dispatcher.has_offered() {
+                true => Next::Pause(Duration::ZERO),
+                false => Next::Again,
+            };
         }
         // An acknowledgement is worth a wake-up only if something waits for it. Otherwise the next
         // sweep is soon enough.

@@ -26,7 +26,9 @@ impl Reactor {
     ) -> Result<Self, Error> {
         match (driver != Driver::Epoll).then(|| host.reactor(&doorbell, Level::Deferred)) {
             Some(Ok(reactor)) => return Ok(Self::Uring(Box::new(reactor))),
-            Some(Err(reason)) if driver == Driver::IoUring => return Err(Error::IoUring(reason)),
+            Some(Err(reason)) if driver == Driver::IoUring => {
+                return Err(Error::IoUring(format!("{reason}; choose the epoll driver")));
+            }
             Some(Err(reason)) if is_first => {
                 tracing::info!("using epoll, since io_uring cannot be used: {reason}");
             }

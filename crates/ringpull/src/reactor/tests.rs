@@ -291,7 +291,7 @@ impl Canaries {
     const BYTE: u8 = 0xFF;
 
     fn new() -> Self {
-        let sizes = [8, 100, 16 << 10, 40_000, 128 << 10].into_iter();
+        let sizes = [8, 100, 16 << 10, 40_000, 256 << 10].into_iter();
         Self(sizes.flat_map(|it| vec![vec![Self::BYTE; it]; 4]).collect())
     }
 

@@ -14,7 +14,6 @@ use crate::local::handler::LocalHandler;
 use crate::local::lanes::{LaneSettings, Lanes};
 use crate::reactor::uring::executor::{Occupancy, register_while_alone};
 use crate::reactor::uring::reactor::Uring;
-use crate::reactor::uring::ring::Level;
 use crate::reactor::uring::shared;
 use crate::reactor::uring::threads::Host;
 
@@ -84,7 +83,7 @@ fn prepare_thread(
         .transpose()?;
     match runtime.config.driver {
         Driver::Epoll => Err("the epoll driver was chosen".to_owned()),
-        _ => host.reactor(doorbell, Level::Deferred),
+        _ => host.reactor(doorbell, shared::LEVEL),
     }
     .map_err(|reason| Error::IoUring(format!("{reason}; start_local needs it")))
 }

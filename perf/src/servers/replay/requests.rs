@@ -172,6 +172,8 @@ impl State {
                 let topic = topic.filter(|topic| (0..topic.shape.queues.into()).contains(&queue));
                 Answer::Offset(topic.map_or(0, |topic| topic.end(queue as usize)))
             }
+            // Until ringpull knows that a topic holds no batches, it leaves no filter to the broker.
+            request::TOPIC_CONFIG => Answer::Body(json!({ "attributes": {} })),
             request::LOCK => {
                 let wanted: Value = serde_json::from_slice(frame.body)?;
                 Answer::Body(json!({ "lockOKMQSet": wanted["mqSet"] }))

@@ -72,7 +72,12 @@ fn append_block(
     loop {
         let (done, room) = output.bytes.split_at_mut(output.end);
         if !raw {
-            match block::decompress_into_with_dict(data, room, &done[window_start..]) {
+            // Java's blocks are independent, and without a window the decoder has less to check.
+            let expanded = match &done[window_start..] {
+                [] => block::decompress_into(data, room),
+                window => block::decompress_into_with_dict(data, room, window),
+            };
+            match expanded {
                 Ok(written) => return output.advance(written),
                 Err(BlockError::OutputTooSmall { .. }) => {}
                 Err(error) => return Err(DecompressError::corrupt(error)),

@@ -27,6 +27,8 @@ pub(super) struct Output {
     bytes: Vec<u8>,
     sent: usize,
     state: State,
+    /// The engine has bytes that were not taken, and is owed a turn once these are sent.
+    has_refused: bool,
 }
 
 impl Output {
@@ -35,8 +37,17 @@ impl Output {
         match self.state {
             State::Open if self.bytes.is_empty() => std::mem::swap(&mut self.bytes, buffer),
             State::Open => self.bytes.append(buffer),
-            _ => {}
+            _ => self.has_refused |= !buffer.is_empty(),
         }
+    }
+
+    /// Whether it has bytes to submit again, or room for those that it refused.
+    pub(super) fn needs_turn(&self) -> bool {
+        self.state == State::Blocked || (self.state == State::Open && self.has_refused)
+    }
+
+    pub(super) fn begin_turn(&mut self) {
+        self.has_refused &= self.state != State::Open;
     }
 
     /// What has been taken since the last send, if the socket is not behind.

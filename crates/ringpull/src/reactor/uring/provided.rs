@@ -8,7 +8,7 @@ use super::ring::Ring;
 
 pub(super) const GROUP: u16 = 0;
 /// A power of two. When a burst has used them all up, the rest of it is read directly.
-const COUNT: u16 = 4;
+const COUNT: u16 = 8;
 const BUFFER_BYTES: usize = 32 * 1024;
 
 /// The kernel wants the list at the start of a page, and no page is larger than this.

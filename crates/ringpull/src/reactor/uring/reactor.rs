@@ -77,7 +77,7 @@ impl Uring {
                     std::thread::yield_now();
                 }
                 Next::Pause(pause) => self.exchange(Wait::Exactly(pause))?,
-                Next::Until(_) if self.has_news() => self.exchange(Wait::No)?,
+                Next::Until(_) if self.has_input() => self.exchange(Wait::No)?,
                 Next::Until(time) => {
                     self.exchange(Wait::AtMost(time.saturating_sub(epoch.elapsed())))?;
                 }
@@ -87,6 +87,7 @@ impl Uring {
 
     /// Gives the engine what has arrived. Nothing that it writes goes before the next exchange.
     pub(super) fn turn(&mut self, engine: &mut dyn Engine, now: Duration) -> io::Result<Next> {
+        (self.lent.streams.entries()).for_each(|stream| stream.output().begin_turn());
         if !engine.begin_turn(&mut self.lent.streams, now) {
             return Ok(Next::Done);
         }
@@ -109,10 +110,14 @@ impl Uring {
         Ok(next)
     }
 
-    /// Whether a turn would have something for the engine.
+    /// Whether bytes wait that no completion will announce.
+    fn has_input(&mut self) -> bool {
+        self.lent.streams.entries().any(|it| it.due().is_some())
+    }
+
+    /// Whether a turn is due, whatever the engine waits for.
     pub(super) fn has_news(&mut self) -> bool {
-        let has_news = |stream: &mut Stream| stream.due().is_some() || stream.has_failed();
-        !self.arrivals.is_empty() || self.lent.streams.entries().any(has_news)
+        !self.arrivals.is_empty() || self.lent.streams.entries().any(|it| it.needs_turn())
     }
 
     fn deliver(&mut self, engine: &mut dyn Engine) {

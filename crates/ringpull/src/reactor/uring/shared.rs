@@ -13,8 +13,12 @@ use glommio::io::BufferedFile;
 use glommio::timer::Timer;
 
 use super::reactor::Uring;
-use super::ring::Wait;
+use super::ring::{Level, Wait};
 use crate::reactor::{Engine, Next};
+
+/// For a deferred ring, Linux 7.3 rings the doorbell from an RCU callback, milliseconds after the bytes
+/// came. A ring that makes its completions at once wakes the thread at once.
+pub(crate) const LEVEL: Level = Level::Basic;
 
 /// glommio can fall asleep with a task ready: when one of its timers fires just as it cancels that
 /// timer, or just before it would run the task. A later timer ends that sleep.
@@ -41,6 +45,8 @@ pub(crate) async fn run(
         let next = reactor.turn(engine, now)?;
         after_turn(now);
         let is_pause = matches!(next, Next::Pause(_));
+        // The sends go first, so that their completions ring no bell.
+        reactor.exchange(Wait::No)?;
         reactor.set_signal(!is_pause);
         reactor.exchange(Wait::No)?;
         let mut timeout = Some(match next {

@@ -139,7 +139,12 @@ impl Stream {
         }
     }
 
-    pub(super) fn has_failed(&self) -> bool {
+    pub(super) fn needs_turn(&self) -> bool {
+        self.has_failed()
+            || (self.is_open() && (self.input == Input::Due || self.output.needs_turn()))
+    }
+
+    fn has_failed(&self) -> bool {
         matches!(self.phase, Phase::Failed(_))
     }
 
