@@ -117,7 +117,8 @@ fn settings(name: &str, aim: Aim) -> String {
             format!("{} threshold=65535 lane=1 io-threads=1 shards=8", bulk(cap))
         }
         ("java", Proxied { batch }) => settings(name, Throughput { cap: batch }),
-        ("java", Pop) => format!("consume-batch=32 threads=1 threshold=4096 {JVM}"),
+        // A binary header has no room for the codes of POP's requests.
+        ("java", Pop) => format!("consume-batch=32 threads=1 threshold=4096 {JVM} headers=JSON"),
         ("java", Send) => format!("batch-bytes=65536 window-bytes=4194304 {JVM}"),
         ("java-lists", Send) => format!("list-bytes=65536 window-bytes=4194304 {JVM}"),
         ("java", LoneSend) => JVM.into(),

@@ -236,10 +236,11 @@ pub(super) fn filter_on_broker(bench: &mut Bench<'_>) -> Result<()> {
 }
 
 pub(super) fn through_proxy(bench: &mut Bench<'_>) -> Result<()> {
-    // Each case's queues, body size and highest rate, and the batch with which Java loses no reply.
+    // Each case's queues, body size and highest rate, and a batch for Java with which the replies
+    // that are due stay under the proxy's 64 KiB. Only one queue can do that for the largest.
     let cases = [
         ("128 B", 8, 128, 600_000.0, 32),
-        ("1 KiB", 8, 1024, 250_000.0, 8),
+        ("1 KiB", 8, 1024, 250_000.0, 6),
         ("64 KiB on one queue", 1, 64 << 10, 6000.0, 32),
     ];
     for (name, queues, body, fastest, batch) in cases {
