@@ -35,6 +35,7 @@ impl NameServerUrl {
     }
 
     /// With its query, which `Display` leaves out.
+    #[cfg(feature = "admin")]
     pub(crate) fn whole(&self) -> String {
         self.0.to_string()
     }
