@@ -378,3 +378,16 @@ fn a_retry_topic_gets_no_batch() {
     ));
     assert_eq!(mock.request_count(code::SEND_BATCH), 0);
 }
+
+#[test]
+fn a_consumers_traces_are_stored_by_the_end_of_its_shutdown() {
+    let mock = mock_with(1, 1);
+    let producer = builder(&mock).start().unwrap();
+    let id = producer.send_blocking(numbered(0)).unwrap().id();
+    let consumer = member(&mock).trace(true).start(|_| Outcome::Ack).unwrap();
+    assert!(mock.wait_until(PATIENCE, |mock| mock.backlog(GROUP, TOPIC) == 0));
+    consumer.shutdown(PATIENCE).unwrap();
+    let traces = mock.messages("RMQ_SYS_TRACE_TOPIC");
+    let keys = Vec::from_iter(traces.iter().map(|it| it.property("KEYS")));
+    assert_eq!(keys, [Some(&*id)]);
+}
