@@ -156,10 +156,12 @@ fn fill(rig: &Rig<'_>, count: u64) {
 #[test]
 fn a_backlog_is_acknowledged_in_batches() {
     fn backlog(service: Service) {
-        let (rig, count) = (
-            service.rig("pop-backlog", 16),
-            long_or_short(500_000, 20_000),
-        );
+        // The KV service goes at the speed at which its disk syncs.
+        let count = match service {
+            Service::Classic => long_or_short(500_000, 20_000),
+            Service::Kv => long_or_short(500_000, 8000),
+        };
+        let rig = service.rig("pop-backlog", 16);
         fill(&rig, count);
         let (route, ledger) = (rig.cluster.proxied(), rig.seen.ledger.clone());
         let invisible = long_or_short(Duration::from_secs(30), 2 * INVISIBLE);
@@ -173,12 +175,17 @@ fn a_backlog_is_acknowledged_in_batches() {
                     ledger.record(ringpull_tests::sequence_of(message.body()));
                     Outcome::Ack
                 });
-        finish(&rig, consumer.unwrap(), count, invisible);
+        let (consumer, began) = (consumer.unwrap(), Instant::now());
+        for step in (0..=count).step_by(2000) {
+            wait_until("progress", PATIENCE, || rig.seen.ledger.distinct() >= step);
+        }
+        let took = began.elapsed();
+        finish(&rig, consumer, count, invisible);
         assert_eq!(retries(&rig), 0);
         let requests = |code| route.broker("broker-a").requests(code);
         let acks = requests(request::BATCH_ACK) + requests(request::ACK);
         eprintln!(
-            "{service:?}: {acks} acks and {} pops for {count}",
+            "{service:?}: {acks} acks and {} pops for {count}, in {took:?}",
             requests(request::POP)
         );
         assert!((1..=count / 100).contains(&acks), "{acks} requests");

@@ -100,6 +100,8 @@ pub struct Popper<S: Storage> {
     /// The broker has a queue that our route lacks so far.
     has_stranger: bool,
     is_paused: bool,
+    /// Some queue must not be popped, so each pop names another.
+    names_queues: bool,
     /// Numbers the acknowledgements that are split off a batch, apart from all messages.
     split_offs: u64,
 }
@@ -135,6 +137,7 @@ impl<S: Storage> Popper<S> {
             finished_since: None,
             has_stranger: false,
             is_paused: false,
+            names_queues: false,
             split_offs: 1 << 63,
         }
     }
@@ -333,9 +336,10 @@ impl<S: Storage> Popper<S> {
         self.poll_receipts(context, &mut wake, effects);
         self.poll_pops(context, (capacity, quota), &mut wake, effects);
         let activity = match self.phase {
+            Phase::Running if self.names_queues => Activity::Resting,
             _ if self.taker.is_popping() => Activity::Popping,
             Phase::Draining { .. } | Phase::Closing { .. } => Activity::Leaving,
-            _ if self.taker.is_caught_up() && !self.is_paused => Activity::CaughtUp,
+            _ if self.taker.is_caught_up() => Activity::CaughtUp,
             _ => Activity::Resting,
         };
         (self.position).poll(caller!(self, context, effects), activity, &mut wake);
@@ -523,7 +527,11 @@ impl<S: Storage> Popper<S> {
         let interval = context.settings.commit_interval_ms;
         let linger = match self.phase {
             Phase::Closing { .. } => 0,
-            Phase::Running if self.taker.has_backlog() => interval.max(BACKLOG_LINGER_MS),
+            Phase::Running if self.taker.has_backlog() => match self.acks.calls().next() {
+                // Or a slow broker would get ever smaller batches.
+                Some(_) => NEVER,
+                None => interval.max(BACKLOG_LINGER_MS),
+            },
             _ => interval,
         };
         let is_due = |since: Millis| wake.reached(since.saturating_add(linger));
@@ -556,6 +564,7 @@ impl<S: Storage> Popper<S> {
         let is_unpaused = |id: &u32| !effects.is_paused(Place::Queue(*id));
         let unpaused = (0..queues).filter(is_unpaused).count() as u32;
         self.is_paused = unpaused == 0;
+        self.names_queues = unpaused < queues || self.has_stranger;
         if self.phase != Phase::Running || self.is_paused || self.position.stall().is_some() {
             return;
         }
@@ -573,7 +582,7 @@ impl<S: Storage> Popper<S> {
             least: (quota.min(most_open) / 2).min(MAX_POP_MESSAGES),
             bytes: capacity.bytes,
             queues,
-            named: (unpaused < queues || self.has_stranger).then_some(unpaused),
+            named: self.names_queues.then_some(unpaused),
         };
         (self.taker).poll(caller!(self, context, effects), allowance, wake);
     }

@@ -40,6 +40,9 @@ const HAUNTED_MS: Millis = 21_000;
 /// How soon a survey follows news of a message, while a queue is haunted.
 const HAUNTED_SURVEY_MS: Millis = 700;
 
+/// So many queues beyond our route are followed, if pops bring their messages.
+const MAX_STRANGERS: u32 = 1024;
+
 /// How a queue of a popped topic stands, as far as that is known.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Standing {
@@ -132,6 +135,8 @@ pub(super) struct Position<S: Storage> {
     was_pulled: bool,
     /// By id.
     queues: S::OnHost<QueuePosition>,
+    /// How many of them our route has.
+    routed: u32,
     survey_at: Millis,
     /// Something has happened that the last survey did not see.
     is_outdated: bool,
@@ -155,6 +160,7 @@ impl<S: Storage> Position<S> {
             phase: start_time_ms.map_or(Phase::Surveying, dating),
             was_pulled,
             queues: Default::default(),
+            routed: 0,
             survey_at: 0,
             is_outdated: false,
             is_blind: false,
@@ -165,11 +171,18 @@ impl<S: Storage> Position<S> {
     }
 
     pub(super) fn queues(&self) -> u32 {
-        self.queues.len() as u32
+        self.routed
     }
 
     pub(super) fn grow_to(&mut self, queues: u32) {
-        while self.queues() < queues && self.queues.try_push(Default::default()).is_ok() {}
+        self.routed = self.routed.max(queues);
+        self.follow(queues);
+    }
+
+    fn follow(&mut self, queues: u32) {
+        for _ in self.queues.len() as u32..queues {
+            let _ = self.queues.try_push(Default::default());
+        }
     }
 
     /// Why nothing may be popped yet.
@@ -212,6 +225,7 @@ impl<S: Storage> Position<S> {
     pub(super) fn note_taken(&mut self, item: &Item, now: Millis) -> core::ops::Range<u64> {
         (self.is_outdated, self.popped_at) = (!self.is_blind, now);
         let (start, end) = (item.receipt.start, item.offsets.end());
+        self.follow(item.receipt.queue_id.min(self.routed + MAX_STRANGERS) + 1);
         let queue = self.queues.get_mut(item.receipt.queue_id as usize);
         let Some(queue) = queue.filter(|_| item.receipt.mark == Mark::Topic) else {
             return 0..0;
@@ -394,13 +408,12 @@ impl<S: Storage> Position<S> {
         read.ok()?;
         self.survey_at = now + SURVEY_MS;
         match self.phase {
-            Phase::Surveying if self.was_pulled || self.queues.iter().any(|it| it.has_gap()) => {
-                self.phase = Phase::Judging;
-            }
+            Phase::Surveying => self.phase = Phase::Judging,
             Phase::Ready => self.review(now),
             phase => {
                 let is_alone = phase == Phase::Resurveying { is_alone: true };
-                self.get_ready(self.was_pulled || is_alone || !has_moved, now);
+                self.rewind_gaps_if(self.was_pulled || is_alone || !has_moved);
+                self.get_ready(is_alone, now);
             }
         }
         Some(())
@@ -424,17 +437,18 @@ impl<S: Storage> Position<S> {
 
     fn judge(&mut self, is_alone: bool, has_java: bool, now: Millis) {
         let rewinds = is_alone || self.was_pulled;
+        let may_rewind = self.was_pulled || self.queues.iter().any(|it| it.has_gap());
         if self.phase != Phase::Judging {
             for queue in self.queues.iter_mut().filter(|it| it.is_skipped()) {
                 let haunt = queue.haunt.take().filter(|_| rewinds);
                 queue.rewind_to = haunt.map(|haunt| haunt.popped);
                 queue.given = haunt.map_or(0..0, |_| queue.given.clone());
             }
+        } else if !may_rewind || (has_java && !rewinds) {
+            self.get_ready(is_alone, now);
         } else if is_alone {
             // A member may have closed its gaps and left since the survey.
             (self.phase, self.survey_at) = (Phase::Resurveying { is_alone }, now);
-        } else if has_java && !self.was_pulled {
-            self.get_ready(false, now);
         } else {
             // Those who pulled rewind at once, since another member's first pop hides the gap.
             self.rewind_gaps_if(rewinds);
@@ -449,9 +463,13 @@ impl<S: Storage> Position<S> {
         }
     }
 
-    fn get_ready(&mut self, rewinds: bool, now: Millis) {
-        self.rewind_gaps_if(rewinds);
-        (self.phase, self.haunted_until) = (Phase::Ready, now + HAUNTED_MS);
+    fn get_ready(&mut self, is_alone: bool, now: Millis) {
+        self.phase = Phase::Ready;
+        // Another member's pop looks the same as a held pull.
+        if !is_alone && !self.was_pulled {
+            return;
+        }
+        self.haunted_until = now + HAUNTED_MS;
         for queue in self.queues.iter_mut() {
             let position = queue.stored.max(queue.pulled);
             // The pull that ended last need not be the one that went furthest.
