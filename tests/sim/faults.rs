@@ -157,6 +157,10 @@ impl World {
             return;
         }
         self.restart(master, until, false);
+        // A member that pops has no say in the position, and so could not save the next messages.
+        if self.plan.may_pop {
+            return;
+        }
         for queue in self
             .queues()
             .into_iter()

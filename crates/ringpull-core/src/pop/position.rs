@@ -232,8 +232,9 @@ impl<S: Storage> Position<S> {
         };
         queue.taken = queue.taken.max(Some((start, end)));
         if now >= self.haunted_until {
-            return 0..0;
+            queue.given = 0..0;
         }
+        // A haunt ends only with a survey, and a member that is caught up makes none.
         let Some(haunt) = &mut queue.haunt else {
             return queue.given.clone();
         };
