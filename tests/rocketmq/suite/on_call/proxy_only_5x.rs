@@ -96,19 +96,19 @@ fn messages_are_produced_consumed_shown_and_found_and_listings_are_refused() {
     let input = String::from_iter((0..400).map(|number| format!("{number:02000}\n")));
     lines(&mut command(&rig, "produce -t $T --key k1"), &input);
     rig.wait_until_stored(&rig.topic, 400);
+    // The proxy gives a broker 3 s, so on a busy machine a batch can be sent and stored twice.
+    let stored = rig.stored_in(&rig.topic) as usize;
     for arguments in [
         "consume -g $G -t $T --from first --idle-exit 1",
         "tail -t $T --from first",
-        "tail -t $T --from first --follow --count 400",
+        &format!("tail -t $T --from first --follow --count {stored}"),
         "get -t $T --key k1 --from -1h",
     ] {
         let mut shown = lines(&mut command(&rig, arguments), "");
+        assert_eq!(shown.len(), stored, "{arguments}");
         shown.sort();
-        assert!(
-            shown.iter().eq(input.lines()),
-            "{arguments}: {} lines",
-            shown.len()
-        );
+        shown.dedup();
+        assert!(shown.iter().eq(input.lines()), "{arguments}");
     }
     for (arguments, what) in [
         ("get -t $T --key k1", "search the brokers' indexes"),
