@@ -132,13 +132,12 @@ fn a_request_that_is_not_served_gets_a_no() {
 }
 
 #[test]
-fn credentials_go_to_brokers_only() {
+fn every_request_is_signed_since_a_proxy_checks_those_for_routes_too() {
     const KEYS: Credentials<'_> = Credentials::new("device-key", "device-secret");
     let mut rig = Rig::new(0);
     rig.cluster.intercept = Box::new(|request| {
-        let key = (request.code != code::ROUTE).then_some("device-key");
-        assert_eq!(request.field("AccessKey"), key);
-        assert_eq!(request.field("Signature").is_some(), key.is_some());
+        assert_eq!(request.field("AccessKey"), Some("device-key"));
+        assert!(request.field("Signature").is_some());
         Fate::Pass
     });
     rig.publish(0..8);

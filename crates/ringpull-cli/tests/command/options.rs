@@ -35,7 +35,7 @@ fn bad_values_are_named() {
         ("tail -t T --from yesterday", "yesterday"),
         ("tail -t T --namespace a%b", "\"a%b\""),
         ("produce -t T -n localhost", "\"localhost\""),
-        ("produce -t T --queue 7", "\"7\""),
+        ("produce -t T --queue 7", "no writable queue 7"),
         ("produce -t T --credentials no-such-file", "no-such-file"),
         ("produce -t T --tls-ca Cargo.toml", "Cargo.toml"),
     ] {
