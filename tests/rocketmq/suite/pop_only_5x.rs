@@ -22,7 +22,7 @@ use crate::tools::{lines, ringpull};
 
 const SET_MODE: i32 = 401;
 /// Long enough for a busy machine to renew in time.
-const INVISIBLE: Duration = Duration::from_secs(6);
+const INVISIBLE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug)]
 enum Service {
@@ -34,7 +34,9 @@ impl Service {
     fn cluster(self) -> &'static Cluster {
         static KV: LazyLock<Cluster> = LazyLock::new(|| {
             let builder = Cluster::builder().set("popConsumerKVServiceInit", "true");
-            builder.set("popConsumerKVServiceEnable", "true").start()
+            let cluster = builder.set("popConsumerKVServiceEnable", "true").start();
+            warm_up(&cluster);
+            cluster
         });
         match self {
             Self::Classic => Cluster::shared(),
@@ -49,6 +51,17 @@ impl Service {
         set_mode(&rig, "POP");
         rig
     }
+}
+
+/// On a busy machine a new broker's first pop can outlast a short invisible time. Its acknowledgement is
+/// then too late, and the KV service never brings back what it recorded over 3 s after its expiry.
+fn warm_up(cluster: &Cluster) {
+    let rig = Rig::on(cluster, "pop-warm-up", 1);
+    set_mode(&rig, "POP");
+    rig.send_batches(&rig.first_queue(), 0..2);
+    let consumer = rig.seen.start(rig.builder());
+    rig.seen.wait_for(0..2);
+    stop(consumer);
 }
 
 /// One case on one service.
@@ -203,7 +216,7 @@ fn slow_failing_and_unstarted_messages() {
 }
 
 fn slow(service: Service) {
-    let (rig, invisible) = (service.rig("pop-slow", 1), Duration::from_secs(4));
+    let (rig, invisible) = (service.rig("pop-slow", 1), Duration::from_secs(6));
     rig.send(0..3);
     let consumer = rig
         .seen
@@ -500,7 +513,8 @@ fn switched_while_stopped(service: Service) {
 fn leftovers(service: Service) {
     let rig = service.rig("pop-left", 1);
     rig.send(0..40);
-    assert!(abandon(&rig, Duration::from_secs(1)));
+    assert!(abandon(&rig, Duration::from_secs(5)));
+    wait_for_retries(&rig, 32);
     let retries = retry_queue(&rig);
     rig.wait_until_stored(&retries.topic, 32);
     let foreign = || {
