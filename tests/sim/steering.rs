@@ -34,10 +34,12 @@ impl World {
         ) else {
             return;
         };
-        let scope = pick(
-            &mut self.rng,
-            &[Scope::All, Scope::Topic, Scope::Queue(queue)],
-        );
+        // The ledger takes the POP retry topic for the group's own, whose pause does not cover it.
+        let narrowest = match queue.is_retry && self.plan.may_pop {
+            true => Scope::Topic,
+            false => Scope::Queue(queue),
+        };
+        let scope = pick(&mut self.rng, &[Scope::All, Scope::Topic, narrowest]);
         let longest = pick(&mut self.rng, &[MS, 300 * MS, 6 * SECOND]);
         let span = self.rng.u64(1..longest);
         self.set_paused(process, scope, true);

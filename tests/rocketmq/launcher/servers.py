@@ -14,7 +14,7 @@ from .remoting import Code
 from .state import Cluster, Role, Server
 
 LOG_FILE = "output.log"
-PROXY_ATTEMPTS = 3
+PROXY_ATTEMPTS = 8
 
 
 def plan(
