@@ -272,7 +272,7 @@ fn the_command_shows_logical_queues_and_counts_no_gap() {
     wait_until_committed(&rig);
     let (code, doctor) = run(&mut command("doctor -g $G -t $T"), "");
     let report = doctor.stdout_lines().join("\n");
-    let is_sound = report.contains("is static") && !report.contains("owner");
+    let is_sound = report.contains("is static") && report.contains("6 queues has one owner");
     assert!(code == Some(0) && is_sound, "{report}");
     stop(consumer);
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use jiff::Timestamp;
-use ringpull_tests::{Child, Cluster, PATIENCE, wait_until};
+use ringpull_tests::{Child, Cluster, PATIENCE, Payload, wait_until};
 
 use crate::{
     rig::{Rig, moment},
@@ -24,7 +24,9 @@ fn all(numbers: Range<u64>) -> Vec<u64> {
 fn starts_at_the_first_message_of_a_millisecond(rig: &Rig<'_>) {
     assert_eq!(tail(rig, "--from 2020-01-01T00:00:00Z"), all(0..0));
     for batch in [0..200, 200..400, 400..600] {
-        produce_numbers(rig, batch, "");
+        let texts = batch.clone().map(|it: u64| Payload::new(it.to_string()));
+        (rig.cluster).send_batch(&rig.first_queue(), 0, &Vec::from_iter(texts));
+        rig.wait_until_stored(&rig.topic, batch.end);
         moment();
     }
     let stored = objects(&mut ringpull(
