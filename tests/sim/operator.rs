@@ -86,11 +86,12 @@ impl World {
     }
 
     /// A broker loses its newest messages only by crashing, or by giving way to a slave that lags.
-    /// Either closes its connections.
+    /// Either closes its connections, and a proxy then fails the pulls that were held there.
     fn cut_short(&mut self, queue: Queue, end: u64) {
         trace!(self, "{queue} is cut short to {end}");
         self.truncate(queue, end);
         let master = self.model.master(BROKERS[queue.broker]).unwrap();
+        self.model.fail_held_pulls(master, self.now_ms());
         for connection in self.model.connections(master) {
             self.model.cut(connection, self.now_ms());
         }

@@ -40,6 +40,8 @@ pub(crate) struct Published {
     starts: u32,
     is_given_up: bool,
     has_copy: bool,
+    /// It was finished before a seek went back to it, so its retry copy is owed no longer.
+    is_copy_settled: bool,
     is_deleted: bool,
     /// By reader.
     acks: [u32; HOSTS],
@@ -57,6 +59,7 @@ impl Published {
             starts: 0,
             is_given_up: false,
             has_copy: false,
+            is_copy_settled: false,
             is_deleted: false,
             acks: [0; HOSTS],
             excuses: [None; HOSTS],
@@ -93,6 +96,7 @@ impl Published {
     pub(super) fn owe_again(&mut self, reader: usize) -> bool {
         let is_owed = self.content.is_wanted;
         if is_owed {
+            self.is_copy_settled |= !self.is_lost(reader);
             (self.acks[reader], self.excuses[reader]) = (0, None);
         }
         is_owed
@@ -104,7 +108,7 @@ impl Published {
     }
 
     pub(super) fn copy(&mut self) {
-        self.has_copy = true;
+        (self.has_copy, self.is_copy_settled) = (true, false);
     }
 
     pub(super) fn dead_letter(&mut self) {
@@ -122,7 +126,7 @@ impl Published {
     }
 
     pub(super) fn excuse(&mut self, reader: usize, excuse: Excuse) {
-        if !self.has_copy || excuse == Excuse::DeadLettered {
+        if !self.has_copy || self.is_copy_settled || excuse == Excuse::DeadLettered {
             self.excuses[reader].get_or_insert(excuse);
         }
     }

@@ -130,7 +130,7 @@ impl Model {
     }
 
     /// The pulls that a broker held for proxies fail when it stops.
-    pub(super) fn fail_held_pulls(&mut self, broker: ServerId, now_ms: u64) {
+    pub fn fail_held_pulls(&mut self, broker: ServerId, now_ms: u64) {
         let server = &self.servers[broker.0];
         let remark = format!("send request to <{}> failed", server.address);
         let held = server.replica.iter().flat_map(|it| it.held.connections());
