@@ -5,6 +5,7 @@ use core::ops::Range;
 use crate::call::{MASTER, Millis, Replicas, Unsent};
 use crate::options::Stall;
 use crate::settings::{Exclusion, Settings};
+use crate::wire::pop::Mark;
 use crate::wire::{HAS_OS, Locks, Request, RetryCopy, Subscription, TopicKind};
 
 /// The filter of a probe. No message has this tag, so no body is fetched.
@@ -52,6 +53,12 @@ impl<'a> Context<'a> {
     /// Whether the queue is a logical one, which may have moved between brokers.
     pub(super) fn is_static(&self) -> bool {
         HAS_OS && self.kind == TopicKind::Static
+    }
+
+    /// Whether a pull may wait at the broker. One on a POP retry topic would outlast a switch to POP,
+    /// and take a message from the pops: the broker's KV service starts where the last pull ended.
+    pub(super) fn may_park(&self) -> bool {
+        !HAS_OS || Mark::origin(self.group, self.subscription.topic).is_none()
     }
 
     /// Whether the subscription names tags. A broker compares only their hashes, so we compare again.

@@ -310,7 +310,10 @@ impl<S: Storage> Fetch<S> {
         let known_end = self.known_end.unwrap_or(0);
         let mut start = self.first_uncovered(cursor);
         // The first pull does not park, so that a driver can tell when its reply is no longer to come.
-        let manner = self.known_end.map_or(Manner::Prompt, |_| Manner::Parking);
+        let manner = match self.known_end {
+            Some(_) if caller.context.may_park() => Manner::Parking,
+            _ => Manner::Prompt,
+        };
         if start == cursor && self.send(caller, cursor, cursor, batch, manner) {
             (self.follow_up, self.follow_up_at) = match manner {
                 Manner::Parking if self.is_hole_claimed => (FollowUp::Look, wake.now),
@@ -413,6 +416,12 @@ impl<S: Storage> Fetch<S> {
             }
             response::PULL_RETRY if next.min(end) > cursor && is_from_master => {
                 Answer::Gap(next.min(end))
+            }
+            // A slave that ends below the cursor may lag, or may have followed its master in being cut
+            // short. What it gives us next must not take the place of the marks that would show that.
+            code if S::IS_HOST && !is_from_master && end < cursor => {
+                self.failed(context, &pull.call, Some(code), effects);
+                Answer::Changed
             }
             // A slave that lags, or a master that is deleting a file.
             code if code == response::PULL_RETRY || !is_from_master => {
@@ -809,6 +818,28 @@ mod tests {
         fetch.passed_unmatched(5, 7);
         poll(&mut fetch, &mut rig, 7);
         assert_eq!((rig.sent().as_str(), fetch.in_flight()), ("pull 5", 0));
+    }
+
+    #[test]
+    fn a_slave_that_ends_below_the_cursor_raises_a_doubt() {
+        for (end, is_doubted) in [(82, true), (84, false)] {
+            let (mut rig, mut fetch) = (Rig::new(), Fetch::default());
+            rig.replica = 1;
+            poll(&mut fetch, &mut rig, 84);
+            let reply = pull_reply(response::PULL_RETRY, 84, (0, end));
+            let answer = answer(&mut fetch, &mut rig, 84, reply);
+            assert_eq!(matches!(answer, Answer::Changed), is_doubted);
+        }
+    }
+
+    #[test]
+    fn no_pull_parks_on_a_pop_retry_topic() {
+        for (topic, parks) in [("%RETRY%g", true), ("%RETRY%g_t", false)] {
+            let (mut rig, mut fetch) = (Rig::new(), Fetch::default());
+            (rig.topic, fetch.known_end) = (topic, Some(5));
+            poll(&mut fetch, &mut rig, 5);
+            assert!(fetch.live().map(|pull| pull.parks).eq([parks]));
+        }
     }
 
     #[test]

@@ -25,6 +25,8 @@ pub(super) struct Log {
 pub(super) struct Rig {
     pub(super) now: Millis,
     pub(super) settings: Settings,
+    pub(super) topic: &'static str,
+    pub(super) replica: u8,
     log: Log,
     opaques: Opaques,
 }
@@ -34,6 +36,8 @@ impl Rig {
         Self {
             now: 1000,
             settings: Settings::default(),
+            topic: "t",
+            replica: MASTER,
             log: Log::default(),
             opaques: Opaques::new(0),
         }
@@ -52,7 +56,7 @@ impl Rig {
             group: "g",
             retry_topic: "%RETRY%g",
             subscription: Subscription {
-                topic: "t",
+                topic: self.topic,
                 expression: "*",
                 sql: false,
                 version: 0,
@@ -61,7 +65,7 @@ impl Rig {
             has_acting_master: false,
             queue_id: 0,
             broker: "b",
-            replicas: [MASTER].into_iter().collect(),
+            replicas: [self.replica].into_iter().collect(),
             retry_queues: Some(1),
         };
         step(
