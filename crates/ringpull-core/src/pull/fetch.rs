@@ -410,7 +410,7 @@ impl<S: Storage> Fetch<S> {
             response::PULL_NOT_FOUND if is_from_master && next.min(end) > cursor => {
                 self.hole_claimed(&pull, next.min(end), context.now)
             }
-            response::PULL_NOT_FOUND => self.found_nothing(&pull, end, context.now),
+            response::PULL_NOT_FOUND => self.found_nothing(context, &pull, end),
             response::PULL_RETRY if next.min(end) > cursor && context.is_sparse() => {
                 Answer::Unmatched(next.min(end))
             }
@@ -588,11 +588,11 @@ impl<S: Storage> Fetch<S> {
         }
     }
 
-    fn found_nothing(&mut self, pull: &Pull, end: u64, now: Millis) -> Answer {
+    fn found_nothing(&mut self, context: &Context<'_>, pull: &Pull, end: u64) -> Answer {
         let rest_until = if end > pull.start {
             // A hold that ends on a message which the filter drops is no empty round.
-            now + 1
-        } else if pull.parks {
+            context.now + 1
+        } else if pull.parks || !context.may_park() {
             pull.call.sent_at() + MIN_EMPTY_ROUND_MS
         } else {
             // A broker without long polling answers an empty pull at once, so we rest before the
@@ -829,6 +829,20 @@ mod tests {
             let reply = pull_reply(response::PULL_RETRY, 84, (0, end));
             let answer = answer(&mut fetch, &mut rig, 84, reply);
             assert_eq!(matches!(answer, Answer::Changed), is_doubted);
+        }
+    }
+
+    #[test]
+    fn a_pop_retry_topic_is_asked_twice_a_second() {
+        let (mut rig, mut fetch) = (Rig::new(), Fetch::default());
+        rig.topic = "%RETRY%g_t";
+        poll(&mut fetch, &mut rig, 5);
+        let empty = pull_reply(response::PULL_NOT_FOUND, 5, (0, 5));
+        answer(&mut fetch, &mut rig, 5, empty);
+        for (later, sent) in [(0, "pull 5"), (MIN_EMPTY_ROUND_MS - 1, ""), (1, "pull 5")] {
+            rig.now += later;
+            poll(&mut fetch, &mut rig, 5);
+            assert_eq!(rig.sent(), sent);
         }
     }
 
