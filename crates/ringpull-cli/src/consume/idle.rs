@@ -178,7 +178,7 @@ impl IdleExit {
                 .get(queue.topic())
                 .into_iter()
                 .flat_map(|it| &it.brokers);
-            match brokers.find(|broker| broker.name == queue.broker()) {
+            match brokers.find(|broker| broker.name_in_queues() == queue.broker()) {
                 None => bail!(Unreachable(format!(
                     "the broker of {queue} has left the route"
                 ))),
