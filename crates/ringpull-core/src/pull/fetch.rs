@@ -93,6 +93,7 @@ pub(super) enum Answer {
     /// The broker has no messages from the cursor to this offset.
     Gap(u64),
     /// The master's queue is shorter than it was or has older messages, or the master is silent.
+    /// Or a slave's queue ends below the cursor.
     Changed,
     /// An operator moved a logical queue's offset here.
     Reset(u64),
