@@ -3,7 +3,8 @@
 use std::io;
 use std::sync::{Mutex, Once};
 
-use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 use crate::wait::{PATIENCE, wait_for};
 
@@ -24,7 +25,7 @@ impl io::Write for Sink {
     }
 }
 
-/// Keeps and prints the lines of every level from now on.
+/// Keeps and prints our lines of every level, and other crates' warnings, from now on.
 pub fn capture() {
     install(LevelFilter::TRACE);
 }
@@ -37,9 +38,13 @@ pub fn capture_warnings() {
 fn install(level: LevelFilter) {
     static INSTALL: Once = Once::new();
     INSTALL.call_once(|| {
-        let format = tracing_subscriber::fmt().with_max_level(level);
+        let ours = Targets::new().with_target("ringpull", level);
+        let format = tracing_subscriber::fmt::layer().with_ansi(false);
+        let subscriber = tracing_subscriber::registry()
+            .with(ours.with_default(LevelFilter::WARN))
+            .with(format.with_writer(|| Sink));
         // A test in a process of its own may have installed another subscriber.
-        let _ = format.with_ansi(false).with_writer(|| Sink).try_init();
+        let _ = subscriber.try_init();
     });
 }
 
