@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use ringpull::{Order, Outcome};
 use ringpull_core::unstable::wire::code::request;
-use ringpull_tests::{Cluster, PATIENCE, numbered_body, wait_until};
+use ringpull_tests::{Cluster, PATIENCE, numbered_body, wait_for};
 
 use crate::log;
 use crate::rig::{BODY_BYTES, COMPACTED, Rig, fail_once, side_by_side, stop};
@@ -21,6 +21,19 @@ fn send_keyed(rig: &Rig<'_>, numbers: Range<u64>, key_of: fn(u64) -> u64) {
     }
     producer.flush();
     rig.wait_until_stored(&rig.topic, numbers.end);
+}
+
+/// Waits until the broker has dropped each message that `is_replaced`, and returns the offsets that it kept.
+///
+/// They may be fewer than were sent: if the log gets a new file just as a compaction swaps the list of
+/// files, the broker forgets that file with the messages in it.
+fn kept_after_compaction(rig: &Rig<'_>, end: u64, is_replaced: fn(u64) -> bool) -> Vec<u64> {
+    wait_for("the compaction", PATIENCE, || {
+        let records = rig.cluster.records(&rig.first_queue());
+        let kept = Vec::from_iter(records.iter().map(|it| it.offset));
+        let is_done = kept.last() == Some(&(end - 1)) && !kept.iter().any(|&it| is_replaced(it));
+        is_done.then_some(kept)
+    })
 }
 
 pub(crate) fn ten_compacted_messages<'a>(cluster: &'a Cluster, stem: &str) -> Rig<'a> {
@@ -68,10 +81,7 @@ fn only_5x_a_queue_with_every_second_message_gone_takes_few_pulls_and_no_warning
     let rig = Rig::with_attributes(Cluster::shared(), "sparse", COMPACTED);
     send_keyed(&rig, 0..PAIRED, |sequence| sequence / 2);
     send_keyed(&rig, PAIRED..END, |sequence| sequence);
-    let kept = Vec::from_iter((1..PAIRED).step_by(2).chain(PAIRED..END));
-    wait_until("the compaction", PATIENCE, || {
-        rig.cluster.records(&rig.first_queue()).len() == kept.len()
-    });
+    let kept = kept_after_compaction(&rig, END, |offset| offset < PAIRED && offset % 2 == 0);
 
     let route = rig.cluster.proxied();
     let member = rig.member_via(&route.name_server());
@@ -96,13 +106,14 @@ fn only_5x_the_compaction_of_what_was_read_is_not_taken_for_a_new_queue() {
     // Each of these replaces one of the first ten, until the last ones, which all stay.
     send_keyed(&rig, 10..1100, |sequence| sequence % 10);
     send_keyed(&rig, 1100..END, |sequence| sequence);
-    wait_until("the compaction", PATIENCE, || {
-        rig.cluster.records(&rig.first_queue())[0].offset == 1090
-    });
+    let kept = kept_after_compaction(&rig, END, |offset| offset < 1090);
     consumer.resume();
-    rig.seen.wait_for(1090..END);
     rig.wait_until_committed();
     stop(consumer);
+    // What was fetched before the pause may come too.
+    let mut later = rig.seen.numbers();
+    later.retain(|&it| it >= 1090);
+    assert_eq!(later, kept);
     assert_eq!(rig.seen.ledger.tally(0..END).repeated, 0);
     assert_eq!(log::lines_with(&["WARN", &rig.topic]), [""; 0]);
 }
