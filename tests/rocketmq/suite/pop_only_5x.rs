@@ -110,8 +110,8 @@ fn wait_for_retries(rig: &Rig<'_>, count: u64) {
     wait_until("messages to come back", PATIENCE, || retries(rig) >= count);
 }
 
-/// Pops up to 32 messages and acknowledges none. Returns whether it got any.
-fn abandon(rig: &Rig<'_>, invisible: Duration) -> bool {
+/// Pops up to 32 messages and acknowledges none. A busy broker may answer a pop with nothing.
+fn abandon(rig: &Rig<'_>, invisible: Duration) {
     let invisible = invisible.as_millis().to_string();
     let fields = [
         ("consumerGroup", &*rig.group),
@@ -123,10 +123,10 @@ fn abandon(rig: &Rig<'_>, invisible: Duration) -> bool {
         ("bornTime", "0"),
         ("initMode", "0"),
     ];
-    rig.cluster
-        .request("broker-a", request::POP, &fields, &[])
-        .code
-        == 0
+    wait_until("a pop to take messages", PATIENCE, || {
+        let reply = rig.cluster.request("broker-a", request::POP, &fields, &[]);
+        reply.code == 0
+    });
 }
 
 /// Waits until all that was hidden for `invisible` so far is back. The classic service works through
@@ -135,7 +135,7 @@ fn wait_out(rig: &Rig<'_>, invisible: Duration) {
     let witness = Rig::without_topic(rig.cluster, "witness");
     witness.configure_topic("broker-a", 1, READ_WRITE);
     witness.send_batches(&witness.first_queue(), 0..8 * 32);
-    while abandon(&witness, invisible + Duration::from_secs(1)) {}
+    (0..8).for_each(|_| abandon(&witness, invisible + Duration::from_secs(1)));
     wait_for_retries(&witness, 8 * 32);
 }
 
@@ -513,7 +513,7 @@ fn switched_while_stopped(service: Service) {
 fn leftovers(service: Service) {
     let rig = service.rig("pop-left", 1);
     rig.send(0..40);
-    assert!(abandon(&rig, Duration::from_secs(5)));
+    abandon(&rig, Duration::from_secs(5));
     wait_for_retries(&rig, 32);
     let retries = retry_queue(&rig);
     rig.wait_until_stored(&retries.topic, 32);
@@ -555,7 +555,7 @@ fn leftovers(service: Service) {
 fn only_full_leftovers_are_read_beside_a_java_member_that_pulls() {
     let rig = Service::Classic.rig("pop-neglect", 2);
     rig.send_batches(&rig.first_queue(), 0..20);
-    assert!(abandon(&rig, Duration::from_secs(1)));
+    abandon(&rig, Duration::from_secs(1));
     wait_for_retries(&rig, 20);
     set_mode(&rig, "PULL");
     let java = rig.java_member(&[]);

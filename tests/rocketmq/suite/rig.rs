@@ -327,14 +327,10 @@ impl<'a> Rig<'a> {
     /// until all can be pulled.
     #[track_caller]
     pub(crate) fn send_batches(&self, queue: &Queue, numbers: Range<u64>) {
-        let expected = self.cluster.end_offset(queue) + (numbers.end - numbers.start);
         let messages: Vec<_> = numbers.map(numbered).collect();
         for batch in messages.chunks(1000) {
             self.cluster.send_batch(queue, 0, batch);
         }
-        wait_until("the batches to be indexed", PATIENCE, || {
-            self.cluster.end_offset(queue) >= expected
-        });
     }
 
     /// Sends from one JVM: for each kind of message, its numbers and the producer's options.

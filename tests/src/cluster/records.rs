@@ -7,6 +7,7 @@ use ringpull_core::unstable::wire::{Record, Records};
 
 use super::{Cluster, Queue};
 use crate::unique_name;
+use crate::wait::{PATIENCE, wait_until};
 
 /// A message to send. Nothing checks that a producer would accept it.
 #[derive(Clone, Debug)]
@@ -79,12 +80,17 @@ impl Cluster {
         self.store(request::SEND, queue, sys_flag, message);
     }
 
-    /// Stores messages in one request. A `BatchCQ` topic keeps them as one record.
+    /// Stores messages in one request, and waits until the broker has indexed them, which on a busy
+    /// machine takes seconds. A `BatchCQ` topic keeps them as one record.
     #[track_caller]
     pub fn send_batch(&self, queue: &Queue, sys_flag: i32, messages: &[Payload]) {
         let entries: Vec<_> = messages.iter().flat_map(Payload::to_batch_entry).collect();
         let batch = Payload::new(entries).with("UNIQ_KEY", &unique_name("batch"));
+        let end = self.end_offset(queue) + messages.len() as u64;
         self.store(request::SEND_BATCH, queue, sys_flag, &batch);
+        wait_until("a batch to be indexed", PATIENCE, || {
+            self.end_offset(queue) >= end
+        });
     }
 
     #[track_caller]
