@@ -13,7 +13,7 @@ use std::{
 use anyhow::{Context, bail};
 use ringpull::{
     Consumer, Health, MessageQueue, Monitor, Problem, QueueEvent, QueueStats,
-    admin::{Access, Admin, Endpoint, ErrorKind, Queue, Route},
+    admin::{Access, Admin, Broker, Endpoint, ErrorKind, Queue, Route},
 };
 
 use super::run::Run;
@@ -178,7 +178,13 @@ impl IdleExit {
                 .get(queue.topic())
                 .into_iter()
                 .flat_map(|it| &it.brokers);
-            match brokers.find(|broker| broker.name_in_queues() == queue.broker()) {
+            // The brokers of a static topic share one name, and each leads some of its queues.
+            let has_queue = |broker: &&Broker| {
+                broker.name == queue.broker()
+                    || (broker.name_in_queues() == queue.broker()
+                        && broker.queue_ids().contains(&queue.id()))
+            };
+            match brokers.find(has_queue) {
                 None => bail!(Unreachable(format!(
                     "the broker of {queue} has left the route"
                 ))),
