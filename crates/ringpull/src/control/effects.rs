@@ -83,7 +83,7 @@ impl Effects for GroupEffects {
     }
 
     fn replica_moved(&mut self, broker: u16, replica: u8, address: Option<&str>) {
-        (self.links).set_address(Peer::Broker(broker, replica), address);
+        (self.links.peers).set_address(Peer::Broker(broker, replica), address);
         if let (Some(store), Some(address)) = (&self.offset_store, address) {
             store.note_broker(broker, replica, address);
         }

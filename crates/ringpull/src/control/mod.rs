@@ -27,6 +27,7 @@ use crate::handoff::pulse::Call;
 use crate::mail::{ControlCommand, LoopCommand};
 use crate::observe::registry::Registry;
 use crate::reactor::{Engine, Net, Next, SocketId, Wanted};
+use crate::transport::peers::Contact;
 
 /// The longest sleep, which keeps far deadlines out of the reactor's arithmetic.
 const MAX_SLEEP_MS: Millis = 60_000;
@@ -177,7 +178,7 @@ impl Engine for Control {
     }
 
     fn on_error(&mut self, net: &mut dyn Net, socket: SocketId, cause: io::Error) {
-        if let Some((peer, link)) = self.effects.links.of(socket) {
+        if let Some((peer, link)) = self.effects.links.peers.of(socket) {
             link.close(net, &cause, self.effects.now);
             self.group.handle_disconnect(peer);
         } else if let Some(scout) = self.effects.links.scout_of(socket) {

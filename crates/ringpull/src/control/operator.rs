@@ -259,7 +259,7 @@ fn answer(links: &mut Links, peer: Peer, opaque: i32, result: Result<Vec<u8>, Re
         Ok(body) => (response::SUCCESS, "", &body[..]),
         Err((code, remark)) => (*code, &remark[..], &[][..]),
     };
-    if let Some(output) = links.get(peer).and_then(|it| it.link.output()) {
+    if let Some(output) = links.peers.get_mut(peer).and_then(|it| it.link.output()) {
         let head = Head::response(Format::Binary, code, opaque).remark(remark);
         let mut frame = FrameWriter::new(output, head);
         frame.body(body);

@@ -28,12 +28,12 @@ pub(super) struct Reception<'a> {
 
 impl Reception<'_> {
     pub(super) fn take(mut self, bytes: &[u8]) -> io::Result<()> {
-        let Some((_, link)) = self.effects.links.of(self.socket) else {
+        let Some((_, link)) = self.effects.links.peers.of(self.socket) else {
             return Ok(());
         };
         let (mut codec, now) = (link.link.lend_codec(), self.effects.now);
         let decoded = codec.decode(bytes, Headers::Full, |piece| self.take_piece(piece));
-        if let Some((_, link)) = self.effects.links.of(self.socket) {
+        if let Some((_, link)) = self.effects.links.peers.of(self.socket) {
             link.link.return_codec(codec, now);
         }
         decoded
@@ -41,7 +41,7 @@ impl Reception<'_> {
 
     fn take_piece(&mut self, piece: Piece<'_>) -> io::Result<()> {
         let now = self.effects.now;
-        let Some((peer, link)) = self.effects.links.of(self.socket) else {
+        let Some((peer, link)) = self.effects.links.peers.of(self.socket) else {
             return Ok(());
         };
         let body = match (piece, link.body.take()) {
@@ -71,7 +71,7 @@ impl Reception<'_> {
             }
             _ => None,
         };
-        if let Some((_, link)) = self.effects.links.of(self.socket) {
+        if let Some((_, link)) = self.effects.links.peers.of(self.socket) {
             link.body = body;
         }
         Ok(())
@@ -86,7 +86,7 @@ impl Reception<'_> {
         }
         let printable = |c: char| if c.is_control() { ' ' } else { c };
         let mut remark: String = header.remark().chars().take(300).map(printable).collect();
-        if let (Peer::Broker(..), Some(link)) = (peer, links.get(peer)) {
+        if let (Peer::Broker(..), Some(link)) = (peer, links.peers.get_mut(peer)) {
             // The request that it was meant for times out, and this is then given as the cause. The
             // connection stays, since it may be the one that the proxy lists.
             if proxy::is_stray(header) {
@@ -94,7 +94,7 @@ impl Reception<'_> {
                 return None;
             }
             link.refusal = None;
-        } else if let Some(link) = links.get(peer) {
+        } else if let Some(link) = links.peers.get_mut(peer) {
             link.refusal = match header.code() {
                 response::SUCCESS | response::TOPIC_NOT_FOUND => None,
                 _ if proxy::is_from_proxy(header) => Some(remark),

@@ -190,7 +190,7 @@ impl Reporter {
                 self.phase.advance(Phase::Running);
             }
             Event::NoNameServer => {
-                let error = Error::NameServerUnreachable(links.describe_name_servers());
+                let error = Error::NameServerUnreachable(links.peers.describe_name_servers());
                 if self.config.retries_start {
                     warn!("{error}; waiting for one");
                     self.phase.advance(Phase::Joining { is_awaited: false });
@@ -204,7 +204,7 @@ impl Reporter {
                 request,
                 code: None,
             } => {
-                let server = links.describe(peer);
+                let server = links.peers.describe(peer);
                 warn!(
                     request,
                     "a server is unreachable, and will be tried again: {server}"
@@ -216,7 +216,7 @@ impl Reporter {
                 code: Some(code),
             } => {
                 warn!(
-                    server = links.address(peer),
+                    server = links.peers.address(peer),
                     request, code, "a request was refused, and will be made again: {}", self.remark
                 );
             }
@@ -228,7 +228,7 @@ impl Reporter {
                 let why = explain(error);
                 self.warn_once(format!(
                     "the {request} from {} is not used: {why}",
-                    links.address(peer)
+                    links.peers.address(peer)
                 ));
             }
             Event::Refused { refusal, topic } => {

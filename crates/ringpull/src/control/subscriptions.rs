@@ -125,7 +125,7 @@ impl Subscriptions {
         for problem in group.problems() {
             match problem {
                 group::Problem::NoNameServer => {
-                    problems.push(Problem::NoNameServer(links.describe_name_servers()))
+                    problems.push(Problem::NoNameServer(links.peers.describe_name_servers()))
                 }
                 group::Problem::TopicMissing(topic) => {
                     problems.push(Problem::TopicMissing(topic.to_owned()))

@@ -94,7 +94,10 @@ impl SendEffects {
         match &tried.refusal {
             Some((code, remark)) => format!("broker {name:?} refuses with code {code}: {remark}"),
             None => {
-                let cause = self.links.describe(Peer::Broker(tried.broker, MASTER));
+                let cause = self
+                    .links
+                    .peers
+                    .describe(Peer::Broker(tried.broker, MASTER));
                 format!("broker {name:?} does not answer: {cause}")
             }
         }
@@ -106,12 +109,12 @@ impl SendEffects {
         let (last, broker) = last.unwrap_or_default();
         let (kind, cause) = match fault {
             SendFault::NoNameServer => {
-                let causes = self.links.describe_name_servers();
+                let causes = self.links.peers.describe_name_servers();
                 (SendErrorKind::Unreachable, format!("{fault}: {causes}"))
             }
             SendFault::NoAnswer => (SendErrorKind::Unreachable, last),
             SendFault::Refused(_) if !has_tried => {
-                let causes = self.links.describe_name_servers();
+                let causes = self.links.peers.describe_name_servers();
                 (
                     SendErrorKind::Denied,
                     format!("its route is refused: {causes}"),
@@ -196,13 +199,13 @@ impl Effects for SendEffects {
     }
 
     fn suspect(&mut self, peer: Peer, since: Millis) {
-        if let Some(it) = self.links.get(peer) {
+        if let Some(it) = self.links.peers.get_mut(peer) {
             it.link.suspect(since);
         }
     }
 
     fn master_moved(&mut self, broker: u16) {
-        self.links.drop_link(Peer::Broker(broker, MASTER));
+        (self.links.peers).set_address(Peer::Broker(broker, MASTER), None);
     }
 
     fn finished(&mut self, token: u32, outcome: Result<(send::Receipt, &str), send::SendError>) {

@@ -37,6 +37,7 @@ use crate::base::time::millis;
 use crate::handoff::doorbell::Urgency;
 use crate::reactor::{Engine, Net, Next, SocketId, Wanted};
 use crate::transport::connection::Dialer;
+use crate::transport::peers::Contact;
 
 /// The longest sleep, which keeps far deadlines out of the reactor's arithmetic.
 const MAX_SLEEP_MS: Millis = 60_000;
@@ -92,7 +93,7 @@ impl SendLoop {
     /// Lets the buckets, the machine and the links do what is due. Returns when the next thing is.
     fn poll(&mut self, net: &mut dyn Net) -> Millis {
         let (now, sender, effects) = (self.effects.now, &mut self.sender, &mut self.effects);
-        let (name_servers, discover_at) = effects.links.discover(now, sender.is_cut_off());
+        let (name_servers, discover_at) = effects.links.peers.discover(now, sender.is_cut_off());
         if let Some(count) = name_servers {
             sender.handle_name_servers(count);
         }
@@ -118,7 +119,7 @@ impl Engine for SendLoop {
     }
 
     fn on_error(&mut self, net: &mut dyn Net, socket: SocketId, cause: io::Error) {
-        if let Some((peer, link)) = self.effects.links.of(socket) {
+        if let Some((peer, link)) = self.effects.links.peers.of(socket) {
             link.close(net, &cause, self.effects.now);
             self.sender.handle_disconnect(peer);
         }

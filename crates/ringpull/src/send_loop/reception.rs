@@ -24,14 +24,14 @@ pub(super) fn receive(
     socket: SocketId,
     bytes: &[u8],
 ) -> io::Result<()> {
-    let Some((peer, it)) = effects.links.of(socket) else {
+    let Some((peer, it)) = effects.links.peers.of(socket) else {
         return Ok(());
     };
     let (mut codec, now) = (it.link.lend_codec(), effects.now);
     let decoded = codec.decode(bytes, Headers::Full, |piece| {
         take_piece(sender, effects, peer, piece)
     });
-    if let Some((_, it)) = effects.links.of(socket) {
+    if let Some((_, it)) = effects.links.peers.of(socket) {
         it.link.return_codec(codec, now);
     }
     decoded
@@ -45,7 +45,11 @@ fn take_piece(
 ) -> io::Result<()> {
     let (now, mut route) = (
         effects.now,
-        effects.links.get(peer).and_then(|it| it.route.take()),
+        effects
+            .links
+            .peers
+            .get_mut(peer)
+            .and_then(|it| it.route.take()),
     );
     match (piece, &mut route) {
         // A broker asks nothing of a client that sends it no heartbeat.
@@ -65,7 +69,7 @@ fn take_piece(
         }
         _ => {}
     }
-    if let Some(it) = effects.links.get(peer) {
+    if let Some(it) = effects.links.peers.get_mut(peer) {
         it.route = route;
     }
     Ok(())
@@ -87,7 +91,7 @@ fn note_remark(effects: &mut SendEffects, peer: Peer, header: &Header<'_>) {
             None
         }
     };
-    if let Some(it) = effects.links.get(peer) {
+    if let Some(it) = effects.links.peers.get_mut(peer) {
         it.complaint = complaint;
     }
 }

@@ -7,6 +7,7 @@ pub(crate) mod codec;
 pub(crate) mod connection;
 pub(crate) mod credentials;
 pub(crate) mod discovery;
+pub(crate) mod peers;
 pub(crate) mod resolver;
 #[cfg(feature = "tls")]
 pub(crate) mod tls;
