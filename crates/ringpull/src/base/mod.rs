@@ -5,6 +5,7 @@ pub(crate) mod cpus;
 pub(crate) mod error;
 pub(crate) mod life;
 pub(crate) mod offset_error;
+pub(crate) mod prefetch;
 pub(crate) mod queue;
 pub(crate) mod seek;
 pub(crate) mod sql;

@@ -14,7 +14,6 @@ mod gather;
 mod incoming;
 mod intake;
 mod links;
-mod prefetch;
 mod queue;
 mod queues;
 mod reception;

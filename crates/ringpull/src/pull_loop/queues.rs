@@ -10,11 +10,11 @@ use ringpull_core::unstable::{Addressee, Assignment, Host, MASTER, Notice, Queue
 use super::admission::Admission;
 use super::effects::{LoopEffects, QueueEffects};
 use super::incoming::Frame;
-use super::prefetch::prefetch;
 use super::queue::OwnedQueue;
 use super::schedule::Schedule;
 use super::surveys::Step;
 use crate::base::config::Config;
+use crate::base::prefetch::prefetch;
 use crate::delivery::keys::{KeyFunction, KeySettings};
 use crate::delivery::outcomes::Outcomes;
 use crate::mail::{QueueSpec, SeekRequest};

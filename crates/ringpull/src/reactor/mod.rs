@@ -24,8 +24,16 @@ use std::time::Duration;
 
 /// After this much from one socket, the other sockets and the engine's own work get their turn.
 const READ_PER_TURN_BYTES: usize = 256 * 1024;
-/// A write buffer that a burst has grown shrinks back to this.
-const KEPT_OUTPUT_BYTES: usize = 64 * 1024;
+
+/// Gives back the memory that a burst has added to an emptied write buffer, once a small write shows
+/// that the burst is over. Doing so after every write would have the next one fault its pages in again.
+pub(crate) fn shrink_when_calm(buffer: &mut Vec<u8>, written: usize) {
+    const CALM_BYTES: usize = 4 * 1024;
+    const KEPT_BYTES: usize = 64 * 1024;
+    if buffer.is_empty() && (1..CALM_BYTES).contains(&written) {
+        buffer.shrink_to(KEPT_BYTES);
+    }
+}
 
 /// Names a socket of one [`Net`]. After [`Net::close`] it may name another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

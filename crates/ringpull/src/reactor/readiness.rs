@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::table::Table;
 use super::{
-    Engine, KEPT_OUTPUT_BYTES, Net, Next, READ_PER_TURN_BYTES, SocketId, Wanted, closed_by_peer,
+    Engine, Net, Next, READ_PER_TURN_BYTES, SocketId, Wanted, closed_by_peer, shrink_when_calm,
 };
 
 /// Non-blocking sockets, known by number. After `WouldBlock`, the reactor gives the engine a turn
@@ -145,9 +145,7 @@ fn write_some(sockets: &mut dyn Sockets, socket: usize, buffer: &mut Vec<u8>) ->
         written += len;
     }
     buffer.drain(..written);
-    if buffer.is_empty() {
-        buffer.shrink_to(KEPT_OUTPUT_BYTES);
-    }
+    shrink_when_calm(buffer, written);
     Ok(())
 }
 

@@ -49,6 +49,9 @@ impl Bucket {
             Some(last) if last.takes(letter, shape, age) => last.push(letter),
             _ => {
                 let mut batch = Batch::new(letter.class, age);
+                // After a full one, this one is likely to fill too.
+                let full = self.waiting.back().filter(|it| it.class() == letter.class);
+                batch.reserve(full.map_or(0, Batch::bytes));
                 batch.push(letter);
                 self.waiting.push_back(batch);
             }

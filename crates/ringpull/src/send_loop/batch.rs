@@ -64,6 +64,14 @@ impl Batch {
         self.age
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub(super) fn reserve(&mut self, bytes: usize) {
+        self.entries.reserve_exact(bytes);
+    }
+
     pub(super) fn add_doubt(&mut self, may_be_stored: bool) {
         self.class.may_be_stored |= may_be_stored;
     }

@@ -9,27 +9,36 @@ use super::outcome::{SendError, SendErrorKind};
 use crate::base::subscription::in_namespace;
 
 #[derive(Default)]
-pub(super) struct TopicNames(BTreeMap<Box<str>, Arc<str>>);
+pub(super) struct TopicNames {
+    known: BTreeMap<Arc<str>, Arc<str>>,
+    /// The pair that was asked for last, since most messages go where the one before did.
+    last: Option<(Arc<str>, Arc<str>)>,
+}
 
 impl TopicNames {
     /// The topic as brokers name it.
     #[inline]
     pub(super) fn resolve(&mut self, namespace: &str, bare: &str) -> Result<&Arc<str>, SendError> {
-        if !self.0.contains_key(bare) {
-            self.learn(namespace, bare)?;
-        }
-        Ok(&self.0[bare])
+        let pair = match self.last.take().filter(|last| *last.0 == *bare) {
+            Some(last) => last,
+            None => match self.known.get_key_value(bare) {
+                Some((bare, full)) => (bare.clone(), full.clone()),
+                None => self.learn(namespace, bare)?,
+            },
+        };
+        Ok(&self.last.insert(pair).1)
     }
 
     #[cold]
-    fn learn(&mut self, namespace: &str, bare: &str) -> Result<(), SendError> {
+    fn learn(&mut self, namespace: &str, bare: &str) -> Result<(Arc<str>, Arc<str>), SendError> {
         let invalid = |cause| SendError::new(SendErrorKind::Invalid, bare, cause);
         let full = in_namespace(namespace, bare);
         name::validate_topic(&full).map_err(invalid)?;
-        if self.0.len() >= MAX_TOPICS {
-            self.0.clear();
+        if self.known.len() >= MAX_TOPICS {
+            self.known.clear();
         }
-        self.0.insert(bare.into(), full.into());
-        Ok(())
+        let (bare, full): (Arc<str>, Arc<str>) = (bare.into(), full.into());
+        self.known.insert(bare.clone(), full.clone());
+        Ok((bare, full))
     }
 }

@@ -217,8 +217,10 @@ impl PendingReceipt {
     }
 
     /// Blocks until the message has ended.
-    pub fn wait(self) -> Result<Receipt, SendError> {
-        block_on(self)
+    pub fn wait(mut self) -> Result<Receipt, SendError> {
+        let outcome = self.page.outcome(&lock(&self.page.slots), self.slot.into());
+        self.is_heard = outcome.is_some();
+        outcome.unwrap_or_else(|| block_on(self))
     }
 }
 

@@ -7,11 +7,13 @@ use ringpull_core::unstable::send::{Flaw, Handling, encode_entry};
 
 use super::draft::Draft;
 use super::page::Page;
+use crate::base::prefetch::prefetch_behind;
 use crate::base::queue::MessageQueue;
 
 /// A tray that a burst has grown shrinks back to this.
 const KEPT_BYTES: usize = 2 << 20;
 const KEPT_MESSAGES: usize = 8 * 1024;
+const PREFETCHED_BYTES: usize = 2048;
 /// What a message is charged beyond its entry, for its share of the bookkeeping.
 const OVERHEAD_BYTES: usize = 128;
 
@@ -108,6 +110,10 @@ impl Tray {
             page: self.pages.len() as u32 - 1,
             slot,
         });
+        // The engine's core has read this memory last. Unlocking waits for our writes to it, so the
+        // next message should find it here.
+        prefetch_behind(&self.entries, (2 * len).min(PREFETCHED_BYTES));
+        prefetch_behind(&self.items, 4);
         Ok(charge(1, len))
     }
 

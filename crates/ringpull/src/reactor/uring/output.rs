@@ -6,7 +6,7 @@ use io_uring::squeue::{Entry, Flags};
 use io_uring::{opcode, types};
 
 use super::ring::Level;
-use crate::reactor::KEPT_OUTPUT_BYTES;
+use crate::reactor::shrink_when_calm;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum State {
@@ -102,8 +102,9 @@ impl Output {
     }
 
     fn clear(&mut self) {
+        let written = self.bytes.len();
         self.bytes.clear();
-        self.bytes.shrink_to(KEPT_OUTPUT_BYTES);
+        shrink_when_calm(&mut self.bytes, written);
         (self.sent, self.state) = (0, State::Open);
     }
 }

@@ -4,7 +4,7 @@ use std::io::{self, BufRead, ErrorKind, Write};
 
 use rustls::ClientConnection;
 
-use crate::reactor::closed_by_peer;
+use crate::reactor::{closed_by_peer, shrink_when_calm};
 
 /// The two calls also carry the handshake, so each `decrypt` must be followed by an `encrypt`.
 pub(crate) struct Session {
@@ -72,9 +72,7 @@ impl Session {
             }
         }
         plain.drain(..taken);
-        if taken > 0 && plain.is_empty() {
-            plain.shrink_to(64 * 1024);
-        }
+        shrink_when_calm(plain, taken);
         Ok(())
     }
 }
