@@ -7,8 +7,8 @@ use std::thread;
 use std::time::Duration;
 
 use ringpull::{NewMessage, Producer, SendErrorKind};
-use ringpull_mock::Action;
 use ringpull_mock::model::{Frame, code};
+use ringpull_mock::{Action, Mock};
 use ringpull_tests::{PATIENCE, wait_until};
 
 use super::{builder, enqueue_all, mock_with, numbered, on_sends, receipts, stored};
@@ -75,7 +75,9 @@ fn waiting_behind_a_slow_broker_is_no_time_out() {
 
 #[test]
 fn no_more_replies_are_due_on_a_connection_than_a_proxy_keeps() {
-    let (mock, (seen, sizes)) = (mock_with(1, 64), std::sync::mpsc::channel());
+    let mock = Mock::builder().behind_proxy(PATIENCE).start().unwrap();
+    mock.create_topic(TOPIC, 64).unwrap();
+    let (seen, sizes) = std::sync::mpsc::channel();
     mock.intercept(move |_, request| match request.code {
         code::SEND | code::SEND_BATCH => {
             let messages = ringpull_core::wire::BatchEntries::new(&request.body).count();

@@ -51,6 +51,7 @@ pub(super) struct Master {
 /// The attempts in flight on one connection.
 #[derive(Default)]
 pub(super) struct Load {
+    is_proxied: bool,
     reply_bytes: u32,
     request_bytes: u32,
 }
@@ -58,14 +59,28 @@ pub(super) struct Load {
 impl Load {
     /// A proxy throws a reply away if 64 KiB of others wait on its connection. With the one attempt
     /// that may pass this limit, ours stay below that.
-    const REPLY_BYTES: u32 = 48 * 1024;
+    const PROXIED_REPLY_BYTES: u32 = 48 * 1024;
+    /// A broker refuses what has waited 200 ms in its queue. This is about 8,000 messages.
+    const REPLY_BYTES: u32 = 256 * 1024;
     const REPLY_OVERHEAD_BYTES: u32 = 256;
     /// A message's id in a reply, with its comma. That of a broker on IPv6 would have 24 more.
     const ID_BYTES: u32 = 33;
     const REQUEST_BYTES: u32 = 2 << 20;
 
+    pub(super) fn new(is_proxied: bool) -> Self {
+        Self {
+            is_proxied,
+            ..Self::default()
+        }
+    }
+
     pub(super) fn has_room(&self) -> bool {
-        self.reply_bytes < Self::REPLY_BYTES && self.request_bytes < Self::REQUEST_BYTES
+        let most = if self.is_proxied {
+            Self::PROXIED_REPLY_BYTES
+        } else {
+            Self::REPLY_BYTES
+        };
+        self.reply_bytes < most && self.request_bytes < Self::REQUEST_BYTES
     }
 
     pub(super) fn add(&mut self, parcel: &Parcel) {

@@ -115,6 +115,8 @@ pub struct Sender<S: SendStorage> {
     settings: Settings,
     opaque: i32,
     lookup: Lookup,
+    /// A route has come from a proxy, so sends go through one.
+    is_proxied: bool,
     topics: S::Topics<Topic<S>>,
     brokers: Masters<S>,
     /// The oldest comes first.
@@ -130,6 +132,7 @@ impl<S: SendStorage> Sender<S> {
             // A proxy answers its own failures with numbers that count up from 0, and not with ours.
             opaque: settings.first_turn as i32,
             lookup: Lookup::new(name_servers),
+            is_proxied: false,
             topics: Default::default(),
             brokers: Brokers::default(),
             sends: Default::default(),
@@ -239,7 +242,10 @@ impl<S: SendStorage> Sender<S> {
             }
         } else if self.lookup.exchange.awaits(opaque) {
             match proxy::broker_code(header) {
-                response::SUCCESS => return true,
+                response::SUCCESS => {
+                    self.is_proxied |= S::IS_HOST && proxy::is_from_proxy(header);
+                    return true;
+                }
                 response::TOPIC_NOT_FOUND => self.route_missed(now, Miss::Unknown, effects),
                 response::NO_PERMISSION if S::IS_HOST && proxy::is_from_proxy(header) => {
                     self.route_denied(now, effects);
@@ -320,7 +326,7 @@ impl<S: SendStorage> Sender<S> {
 impl<S: SendStorage> Sender<S> {
     fn weigh_loads(&mut self) {
         for broker in self.brokers.iter_mut() {
-            broker.state.load = Load::default();
+            broker.state.load = Load::new(self.is_proxied);
         }
         for send in self.sends.iter() {
             if let Some(broker) = send.call.and_then(|call| self.brokers.get_mut(call.peer())) {
@@ -652,6 +658,9 @@ impl<S: SendStorage> Sender<S> {
             .get_mut(usize::from(index))
             .filter(|_| S::IS_HOST)
         {
+            if self.is_proxied {
+                topic.note_proxy();
+            }
             let is_listed = |part: &Part| {
                 let name = self.brokers.get(part.broker).map(|broker| broker.name());
                 route.brokers().any(|listed| Some(&*listed.name) == name)

@@ -2,8 +2,10 @@
 
 use crate::name::{MAX_TOPIC_BYTES, RETRY_PREFIX};
 
-/// A broker's answer lists an id for each message, and must stay small: see `Load`.
-const BATCH_MESSAGES: u32 = 256;
+/// A broker's answer lists an id for each message in its header, of which we read at most 64 KiB.
+const BATCH_MESSAGES: u32 = 1024;
+/// Through a proxy that answer must be far smaller: see `Load`.
+pub(super) const PROXIED_BATCH_MESSAGES: u32 = 256;
 /// Larger batches save no more work, and hold up the sends behind them on a thin link.
 const BATCH_BYTES: u32 = 256 * 1024;
 
@@ -63,6 +65,7 @@ pub struct Parcel {
 pub struct Shape {
     /// How many writable queues there are, or 0 if that is not known.
     pub queues: u32,
+    pub(super) batch_messages: u32,
     pub(super) batch_bytes: u32,
 }
 
@@ -72,6 +75,7 @@ impl Shape {
         let takes_batches = !topic.starts_with(RETRY_PREFIX) && topic.len() <= MAX_TOPIC_BYTES;
         Self {
             queues: 0,
+            batch_messages: BATCH_MESSAGES,
             batch_bytes: if takes_batches { BATCH_BYTES } else { 0 },
         }
     }
@@ -88,7 +92,7 @@ impl Shape {
     pub fn fits(self, handling: Handling, messages: u32, bytes: usize) -> bool {
         messages <= 1
             || handling == Handling::Plain
-                && messages <= BATCH_MESSAGES
+                && messages <= self.batch_messages
                 && bytes <= self.batch_bytes as usize
     }
 }

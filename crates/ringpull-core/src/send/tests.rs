@@ -89,6 +89,8 @@ struct Rig {
     now: Millis,
     due: Millis,
     next_token: u32,
+    /// Replies carry a proxy's mark.
+    is_proxied: bool,
 }
 
 impl Rig {
@@ -106,6 +108,7 @@ impl Rig {
             now: 1000,
             due: NEVER,
             next_token: 0,
+            is_proxied: false,
         }
     }
 
@@ -170,6 +173,9 @@ impl Rig {
         let mut bytes = Vec::new();
         let mut frame = FrameWriter::new(&mut bytes, head);
         frame.number("queueOffset", 77);
+        if self.is_proxied {
+            frame.number("TRACE_ON", 0);
+        }
         frame.finish().unwrap();
         let (frame, _) = Frame::parse(&bytes, 1000).unwrap().unwrap();
         self.sender
@@ -514,10 +520,27 @@ fn a_request_takes_the_form_that_a_proxy_wants_for_the_topic() {
 }
 
 #[test]
+fn through_a_proxy_batches_are_smaller_and_fewer_are_in_flight() {
+    for (is_proxied, returned, in_flight) in [(false, 0, 11), (true, 1, 6)] {
+        let mut rig = Rig {
+            is_proxied,
+            ..Rig::new()
+        };
+        rig.submit_batch(Target::InTurn, 257);
+        (0..10).for_each(|_| rig.submit_batch(Target::InTurn, 256));
+        rig.give_route(&[A]);
+        assert_eq!(
+            (rig.driver.returned.len(), rig.driver.sent.len()),
+            (returned, in_flight)
+        );
+    }
+}
+
+#[test]
 fn a_slow_broker_pushes_back_and_only_a_request_that_is_overtaken_times_out() {
     let mut rig = Rig::with(&[A]);
-    (0..30).for_each(|_| rig.submit_batch(Target::InTurn, 256));
-    assert_eq!(rig.driver.sent.len(), 6);
+    (0..30).for_each(|_| rig.submit_batch(Target::InTurn, 1024));
+    assert_eq!(rig.driver.sent.len(), 8);
     let dropped = rig.driver.sent.remove(0).token;
     let mut answered = Vec::new();
     while rig.sender.pending() > 0 {

@@ -5,7 +5,7 @@ use core::ops::Range;
 use super::health::Health;
 use super::message::{Form, TEMPLATE_TOPIC};
 use super::outcome::{Mistype, SendFault};
-use super::parcel::{Handling, Parcel, Shape};
+use super::parcel::{Handling, PROXIED_BATCH_MESSAGES, Parcel, Shape};
 use crate::call::{Backoff, Millis};
 use crate::storage::{Full, List};
 use crate::tables::Storage;
@@ -131,6 +131,11 @@ impl<S: Storage> Topic<S> {
             true => Form::Batch,
             false => Form::Single,
         }
+    }
+
+    /// Its messages go through a proxy.
+    pub(super) fn note_proxy(&mut self) {
+        self.shape.batch_messages = PROXIED_BATCH_MESSAGES;
     }
 
     /// A broker has refused a batch of this size.
