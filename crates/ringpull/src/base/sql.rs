@@ -127,7 +127,7 @@ impl Parser<'_> {
             if self.tokens.accept_any(&TEXT_TESTS)? {
                 self.text()?;
             } else if self.tokens.accept("BETWEEN")? {
-                self.bounds_of(value)?;
+                self.bounds_of(value, is_negated)?;
             } else if self.tokens.accept("IN")? {
                 self.list_for(value)?;
             } else if is_negated {
@@ -139,11 +139,12 @@ impl Parser<'_> {
         }
     }
 
-    fn bounds_of(&mut self, value: Value) -> Parsed {
+    /// A broker checks the order of the bounds for BETWEEN, but not for NOT BETWEEN.
+    fn bounds_of(&mut self, value: Value, is_negated: bool) -> Parsed {
         let low = self.signed()?;
         self.expect("AND", "BETWEEN needs AND")?;
         match (low, self.signed()?) {
-            (Value::Number(low), Value::Number(high)) if low > high => {
+            (Value::Number(low), Value::Number(high)) if low > high && !is_negated => {
                 Err("the lower bound comes first")
             }
             (_, high) => value.orders(low).and(value.orders(high)),
@@ -227,6 +228,7 @@ mod tests {
             "TAGS is not null and TAGS in ('a', 'it''s') -- a comment\n",
             "(a between 1 and 2.5 or not b) and c <> '贵' /* too */",
             "a >= -1 AND b NOT STARTSWITH 'x' AND c = TRUE",
+            "a NOT BETWEEN 7 AND 0",
         ] {
             assert_eq!(check(filter), Ok(()), "{filter}");
         }
