@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ringpull::{Builder, Driver, Mode, Order, Outcome, Stall, StartFrom, Undeliverable};
 use ringpull_mock::model::{PopService, Release};
-use ringpull_mock::{Mock, code};
+use ringpull_mock::{Action, Mock, code};
 use ringpull_tests::{PATIENCE, numbered_body, wait_until};
 
 use crate::rig::sync::{Latch, Notes};
@@ -66,6 +66,20 @@ fn a_group_that_is_set_to_pop_is_popped_wherever_handlers_run() {
         assert_eq!(places.len(), 5000);
         assert!(places.iter().all(|(_, offset)| *offset < 625));
     }
+}
+
+#[test]
+fn a_batch_of_acknowledgements_may_take_longer_than_other_requests() {
+    let rig = popped(Rig::new(1), PopService::Kv);
+    rig.publish(0..120);
+    let slow_disk = Action::Delay(Duration::from_millis(1500));
+    rig.mock.intercept_once(code::BATCH_ACK, slow_disk);
+    let builder = (rig.builder().request_timeout(Duration::from_secs(1)))
+        .commit_interval(PATIENCE)
+        .drain_timeout(PATIENCE);
+    rig.finish(rig.record(builder), 0..120);
+    assert_all_acknowledged(&rig);
+    assert_eq!(requests(&rig, code::BATCH_ACK), 1);
 }
 
 #[test]

@@ -21,6 +21,9 @@ const MAX_WINDOW: u32 = MESSAGES_PER_BATCH * MAX_IN_FLIGHT as u32;
 const WINDOW_DIVISOR: u32 = 8;
 /// So many finished messages are worth a request at once.
 const BATCH: u32 = 512;
+/// What a busy disk may take for one message's sync. A batch that timed out would be sent again, and
+/// add to the work of a broker that is only slow.
+const SLOWEST_SYNC_MS: u32 = 30;
 
 pub(super) struct Entry {
     item: Item,
@@ -97,6 +100,11 @@ impl<S: Storage> Acks<S> {
         self.pace.is_failing()
     }
 
+    /// Whether a batch is with a broker that has not failed us.
+    pub(super) fn is_awaited(&self) -> bool {
+        !self.calls.is_empty() && !self.is_failing()
+    }
+
     pub(super) fn calls(&mut self) -> impl Iterator<Item = &mut Call<Lane>> {
         self.calls.iter_mut()
     }
@@ -137,9 +145,11 @@ impl<S: Storage> Acks<S> {
                 entries: &Batch(&self.entries, opaque),
             };
             let sent = caller.effects.send(opaque, &Request::Pop(&request));
-            let _ = self
-                .calls
-                .push(caller.sent(opaque, Lane::Receipts, 0, sent));
+            // It waits behind the batches before it.
+            let grace = (self.messages.saturating_mul(SLOWEST_SYNC_MS))
+                .min(caller.context.invisible_ms / WINDOW_DIVISOR);
+            let call = caller.sent(opaque, Lane::Receipts, grace.into(), sent);
+            let _ = self.calls.push(call);
         }
     }
 

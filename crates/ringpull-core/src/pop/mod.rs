@@ -66,6 +66,8 @@ enum Phase {
     /// The broker is told of the last messages, for as long as it answers.
     Closing {
         deadline: Millis,
+        /// A slow batch of acknowledgements may use what is left of the drain's time.
+        drain_ends_at: Millis,
     },
 }
 
@@ -160,8 +162,12 @@ impl<S: Storage> Popper<S> {
     /// shorten that. The machine is [idle](Self::is_idle) once the broker has heard of everything.
     pub fn handle_release(&mut self, deadline: Millis, effects: &mut impl Effects) {
         match &mut self.phase {
-            Phase::Idle | Phase::Closing { .. } => {}
-            Phase::Draining { deadline: former } => *former = deadline.min(*former),
+            Phase::Idle => {}
+            Phase::Draining { deadline: former }
+            | Phase::Closing {
+                drain_ends_at: former,
+                ..
+            } => *former = deadline.min(*former),
             Phase::Running | Phase::Halted { .. } => {
                 self.phase = Phase::Draining { deadline };
                 self.places()
@@ -454,7 +460,7 @@ impl<S: Storage> Popper<S> {
             .or_else(|| self.singles.answered(caller, opaque, reply, is_leaving))
             .is_some();
         if is_receipt {
-            if let Phase::Closing { deadline } = &mut self.phase
+            if let Phase::Closing { deadline, .. } = &mut self.phase
                 && code_of(reply) == Some(response::SUCCESS)
             {
                 *deadline = context.now + context.settings.request_timeout_ms;
@@ -493,14 +499,23 @@ impl<S: Storage> Popper<S> {
         if messages > 0 {
             effects.report(Event::Abandoned { messages });
         }
-        let deadline = wake.now + context.settings.request_timeout_ms;
-        self.phase = Phase::Closing { deadline };
+        self.phase = Phase::Closing {
+            deadline: wake.now + context.settings.request_timeout_ms,
+            drain_ends_at: deadline,
+        };
     }
 
     fn poll_close(&mut self, wake: &mut Wake, effects: &mut impl Effects) {
-        let Phase::Closing { deadline } = self.phase else {
+        let Phase::Closing {
+            mut deadline,
+            drain_ends_at,
+        } = self.phase
+        else {
             return;
         };
+        if self.acks.is_awaited() {
+            deadline = deadline.max(drain_ends_at);
+        }
         let messages = self.unsettled();
         // A pop in flight may have taken messages that only its reply lets us hand back.
         let is_done = messages == 0 && !self.taker.is_popping() && self.position.is_settled();
