@@ -319,8 +319,9 @@ fn counted(service: Service) {
     }
     let consume = |options: &str| {
         let (group, topic) = (&rig.group, &rig.topic);
-        let line =
-            format!("consume -g {group} -t {topic} --from first --invisible-time 3600 {options}");
+        // The KV service shares a disk with whatever else runs, and syncs it for each message.
+        let times = "--invisible-time 3600 --drain-timeout 60";
+        let line = format!("consume -g {group} -t {topic} --from first {times} {options}");
         crate::tools::objects(&mut ringpull(rig.cluster, &line))
     };
     let mut printed = consume("--count 300");
