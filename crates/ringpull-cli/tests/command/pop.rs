@@ -46,6 +46,11 @@ fn lag_and_doctor_accept_several_readers_of_a_popped_queue_unless_one_pulls() {
     let first = member("");
     let second = member("");
     wait_for_owners(4);
+    // The retry queue is pulled, so it has no owner while it passes from one member to the other.
+    wait_until("the retry queue's owner", PATIENCE, || {
+        let report = run(&mut against(&mock, "doctor -g g"));
+        report.stdout.contains("has one owner")
+    });
     run(&mut against(&mock, "lag -g g"))
         .succeeds()
         .prints("MODE")
