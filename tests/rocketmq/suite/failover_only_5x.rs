@@ -135,14 +135,8 @@ fn a_slave_that_acts_as_master_starts_no_queue_for_want_of_an_offset() {
     cluster.create_topic(&rig.topic, 1, &[]);
     cluster.create_group(&rig.group, &[]);
     let (queue, newcomers) = (rig.first_queue(), rig.another_group());
-    let copy = Queue {
-        broker: SECOND.to_owned(),
-        ..rig.first_queue()
-    };
     rig.send_batches(&queue, 0..100);
-    wait_until("the slave's copy", PATIENCE, || {
-        cluster.end_offset(&copy) == 100
-    });
+    let copy = cluster.wait_for_copy(&queue, 100);
 
     // A read-only topic of a real master looks the same in its route, and must not keep anyone waiting.
     rig.configure_topic(FIRST, 1, 4);

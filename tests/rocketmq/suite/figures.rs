@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use ringpull_tests::{Cluster, PATIENCE, Queue, numbered_body, unique_name, wait_until};
+use ringpull_tests::{Cluster, PATIENCE, numbered_body, unique_name, wait_until};
 use serde_json::{Value, json};
 
 use crate::{
@@ -65,13 +65,7 @@ fn only_full_lag_leaves_out_deleted_messages_and_marks_a_slave() {
     let keys = ["committed", "end", "lag", "deleted", "from_slave"];
     assert_eq!(lag(&rig, &keys), json!([[2, 25, 5, 18, false]]));
 
-    let copy = Queue {
-        broker: "broker-a-slave".to_owned(),
-        ..queue.clone()
-    };
-    wait_until("the slave's copy", PATIENCE, || {
-        cluster.end_offset(&copy) == 25
-    });
+    cluster.wait_for_copy(queue, 25);
     cluster.stop("broker-a");
     assert_eq!(lag(&rig, &["end", "from_slave"]), json!([[25, true]]));
 }

@@ -2,7 +2,7 @@
 
 use ringpull::Stall;
 use ringpull_core::unstable::wire::code::request;
-use ringpull_tests::{Cluster, PATIENCE, Queue, wait_until};
+use ringpull_tests::{Cluster, PATIENCE, wait_until};
 
 use crate::rig::{Rig, stop};
 
@@ -18,17 +18,9 @@ fn the_slave_is_read_when_suggested_and_when_the_master_is_gone() {
     let rig = Rig::without_topic(&cluster, "copied");
     cluster.create_topic(&rig.topic, 1, &[]);
     cluster.create_group(&rig.group, &[]);
-    let copy = Queue {
-        broker: SLAVE.to_owned(),
-        ..cluster.queues(&rig.topic).remove(0)
-    };
-    let wait_for_copy = |count| {
-        wait_until("the slave's copy", PATIENCE, || {
-            cluster.end_offset(&copy) == count
-        })
-    };
+    let queue = cluster.queues(&rig.topic).remove(0);
     rig.send(0..500);
-    wait_for_copy(500);
+    let copy = cluster.wait_for_copy(&queue, 500);
     if !cluster.is_5x() {
         // 4.9 copies topics and groups on a timer, and offsets just after them.
         cluster.store_offset(&rig.group, &cluster.queues(&rig.topic)[0], 1);
@@ -54,7 +46,7 @@ fn the_slave_is_read_when_suggested_and_when_the_master_is_gone() {
         queues.all(|queue| queue.stall == Some(Stall::Paused))
     });
     rig.send(500..1000);
-    wait_for_copy(1000);
+    cluster.wait_for_copy(&queue, 1000);
     cluster.kill("broker-a");
     assert!(rig.seen.ledger.distinct() < 1000);
     consumer.resume();

@@ -9,9 +9,9 @@ use ringpull_core::unstable::wire::{Credentials, Format, Frame, FrameWriter, Hea
 use serde_json::Value;
 
 use super::{Cluster, Queue};
-use crate::PATIENCE;
 use crate::proxy::read_frame;
 use crate::wait::poll;
+use crate::{PATIENCE, wait_until};
 
 const UPDATE_BROKER_CONFIG: i32 = 25;
 const DELETE_TOPIC_ON_BROKER: i32 = 215;
@@ -133,6 +133,19 @@ impl Cluster {
     #[track_caller]
     pub fn end_offset(&self, queue: &Queue) -> u64 {
         self.ask_about(queue, request::MAX_OFFSET, &[]).offset()
+    }
+
+    /// Waits until the slave has copied its master's `queue` up to `end`, and returns the slave's queue.
+    #[track_caller]
+    pub fn wait_for_copy(&self, queue: &Queue, end: u64) -> Queue {
+        let copy = Queue {
+            broker: format!("{}-slave", queue.broker),
+            ..queue.clone()
+        };
+        wait_until("the slave's copy", PATIENCE, || {
+            self.end_offset(&copy) == end
+        });
+        copy
     }
 
     /// The oldest offset that a queue still holds.
