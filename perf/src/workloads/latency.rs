@@ -98,13 +98,13 @@ pub(super) fn replayed(bench: &mut Bench<'_>) -> Result<()> {
 }
 
 pub(super) fn real(bench: &mut Bench<'_>) -> Result<()> {
-    const PART: u32 = 5000;
     // The broker's own JIT must have seen single sends.
     let messages = (100_000.0 * bench.plan.steady.as_secs_f64()) as u32;
     let broker = bench.broker()?;
     let primed = broker.fresh_backlog(SHAPE)?;
-    // Until then it is slower than this rate, and drops what overflows its queue of 10,000 sends.
+    // A cold broker is slower than this rate, and drops what overflows its queue of 10,000 sends.
     // So each part is stored before the next is sent.
+    const PART: u32 = 5000;
     for first in (primed.count()..messages).step_by(PART as usize) {
         let part = first..messages.min(first + PART);
         broker.feed(&primed.topic, SHAPE, part, 20_000)?;

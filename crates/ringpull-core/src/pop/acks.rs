@@ -145,7 +145,7 @@ impl<S: Storage> Acks<S> {
                 entries: &Batch(&self.entries, opaque),
             };
             let sent = caller.effects.send(opaque, &Request::Pop(&request));
-            // It waits behind the batches before it.
+            // The broker syncs the batches before this one too, so all unanswered messages count.
             let grace = (self.messages.saturating_mul(SLOWEST_SYNC_MS))
                 .min(caller.context.invisible_ms / WINDOW_DIVISOR);
             let call = caller.sent(opaque, Lane::Receipts, grace.into(), sent);
