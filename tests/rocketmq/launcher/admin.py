@@ -1,16 +1,30 @@
 """Topics, groups and accounts, made by raw request."""
 
 import json
+import time
 
 from . import Failure, remoting
 from .process import wait_until
 from .remoting import Code
 from .state import Cluster, Server
 
+REPAIR_SECONDS = 3
+
 
 def _writable_brokers(cluster: Cluster) -> list[Server]:
     # A 4.9 slave refuses changes and copies them soon; a 5.x slave copies only after a minute.
     return cluster.running("master") if cluster.legacy else cluster.running("master", "slave")
+
+
+def register(cluster: Cluster, broker: Server) -> None:
+    """Makes a broker register all of its topics now, under a new data version.
+
+    A name server ignores a change whose version it has seen, which happens when two topics change
+    at once. The periodic registration has that version too, so it never repairs the route.
+    """
+    # Setting the permission does it, even to the value that it has.
+    setting = f"brokerPermission={broker.settings.get('brokerPermission', 6)}"
+    remoting.require(cluster, broker, Code.UPDATE_BROKER_CONFIG, body=setting.encode())
 
 
 def create_topic(
@@ -41,7 +55,17 @@ def create_topic(
         routed = json.loads(reply.body)["queueDatas"] if reply.code == 0 else []
         return wanted <= {(entry["brokerName"], entry["readQueueNums"]) for entry in routed}
 
-    wait_until(f"a route to {topic}", lambda: all(map(routes, cluster.running("namesrv"))))
+    repair_at = time.monotonic() + REPAIR_SECONDS
+
+    def is_routed() -> bool:
+        nonlocal repair_at
+        if time.monotonic() > repair_at:
+            for broker in brokers:
+                register(cluster, broker)
+            repair_at = time.monotonic() + REPAIR_SECONDS
+        return all(map(routes, cluster.running("namesrv")))
+
+    wait_until(f"a route to {topic}", is_routed)
 
 
 def create_group(cluster: Cluster, group: str, config: dict[str, object]) -> None:

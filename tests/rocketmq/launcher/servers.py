@@ -8,7 +8,7 @@ import string
 import sys
 from collections.abc import Callable, Iterable, Sequence
 
-from . import Failure, jvm, remoting, security, settings
+from . import Failure, admin, jvm, remoting, security, settings
 from .process import Process, wait_until
 from .remoting import Code
 from .state import Cluster, Role, Server
@@ -178,9 +178,7 @@ def _await_registration(cluster: Cluster, broker: Server) -> None:
             for name_server in cluster.running("namesrv")
         )
         if not listed:
-            # Setting the permission makes a broker register now, not at its next period.
-            setting = f"brokerPermission={broker.settings.get('brokerPermission', 6)}"
-            remoting.require(cluster, broker, Code.UPDATE_BROKER_CONFIG, body=setting.encode())
+            admin.register(cluster, broker)
         return listed
 
     _await(cluster, broker, "register", registered)

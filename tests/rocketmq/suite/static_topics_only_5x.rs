@@ -18,48 +18,64 @@ const LOGICAL: &str = "__syslo__global__";
 /// A static topic with two logical queues on each broker of the shared cluster.
 fn static_topic(stem: &str) -> Rig<'static> {
     let rig = Rig::without_topic(Cluster::shared(), stem);
-    let options = ["-t", &rig.topic, "-qn", "4", "-b", "broker-a,broker-b"];
-    rig.cluster
-        .mqadmin(&[&["updateStaticTopic"], &options[..]].concat());
-    wait_for_leaders(&rig, |leaders| {
+    let options = ["-qn", "4", "-b", "broker-a,broker-b"];
+    change_mapping(&rig, "updateStaticTopic", &options, |leaders| {
         leaders.iter().any(|it| it.broker == "broker-b")
     });
     rig
 }
 
-/// Each logical queue with its leader, once the route has them all and `is_final` agrees.
+/// Runs an mqadmin command on the topic, and waits until the route has leaders that `is_final` accepts.
 #[track_caller]
-fn wait_for_leaders(rig: &Rig<'_>, is_final: impl Fn(&[Queue]) -> bool) -> Vec<Queue> {
-    wait_for("the mapping", PATIENCE, || {
-        let fields = [("topic", &*rig.topic)];
-        let reply = rig.cluster.request("namesrv", request::ROUTE, &fields, &[]);
-        let route = (reply.code == 0).then(|| reply.json())?;
-        let mut leaders = Vec::new();
-        for (broker, claim) in route["topicQueueMappingByBroker"].as_object()? {
-            leaders.extend(claim["currIdMap"].as_object()?.keys().map(|id| Queue {
-                topic: rig.topic.clone(),
-                broker: broker.clone(),
-                queue_id: id.parse().unwrap(),
-            }));
+fn change_mapping(
+    rig: &Rig<'_>,
+    command: &str,
+    options: &[&str],
+    is_final: impl Fn(&[Queue]) -> bool,
+) {
+    let arguments = [&[command, "-t", &rig.topic], options].concat();
+    let shown = rig.cluster.mqadmin(&arguments);
+    assert!(!shown.contains("Exception"), "{shown}");
+    // Other tests create topics meanwhile, so the name server may have ignored the mapping.
+    wait_until("the new mapping", PATIENCE, || {
+        let has_arrived = leaders(rig).is_some_and(|leaders| is_final(&leaders));
+        if !has_arrived {
+            rig.cluster.register_topics();
         }
-        leaders.sort_by_key(|queue| queue.queue_id);
-        let is_whole = leaders.iter().map(|it| it.queue_id).eq(0..QUEUES);
-        (is_whole && is_final(&leaders)).then_some(leaders)
-    })
+        has_arrived
+    });
+}
+
+/// Each logical queue with its leader, if the route names one for each.
+fn leaders(rig: &Rig<'_>) -> Option<Vec<Queue>> {
+    let fields = [("topic", &*rig.topic)];
+    let reply = rig.cluster.request("namesrv", request::ROUTE, &fields, &[]);
+    let route = (reply.code == 0).then(|| reply.json())?;
+    let mut leaders = Vec::new();
+    for (broker, claim) in route["topicQueueMappingByBroker"].as_object()? {
+        leaders.extend(claim["currIdMap"].as_object()?.keys().map(|id| Queue {
+            topic: rig.topic.clone(),
+            broker: broker.clone(),
+            queue_id: id.parse().unwrap(),
+        }));
+    }
+    leaders.sort_by_key(|queue| queue.queue_id);
+    let is_whole = leaders.iter().map(|it| it.queue_id).eq(0..QUEUES);
+    is_whole.then_some(leaders)
 }
 
 /// Moves every queue to one broker.
 #[track_caller]
 fn move_to(rig: &Rig<'_>, broker: &str) {
-    let options = ["remappingStaticTopic", "-t", &rig.topic, "-b", broker];
-    rig.cluster.mqadmin(&options);
-    wait_for_leaders(rig, |leaders| leaders.iter().all(|it| it.broker == broker));
+    change_mapping(rig, "remappingStaticTopic", &["-b", broker], |leaders| {
+        leaders.iter().all(|it| it.broker == broker)
+    });
 }
 
 /// Sends number `n` to the logical queue `n % 4`, and waits until all can be pulled.
 #[track_caller]
 fn send(rig: &Rig<'_>, numbers: Range<u64>) {
-    for queue in wait_for_leaders(rig, |_| true) {
+    for queue in wait_for("the mapping", PATIENCE, || leaders(rig)) {
         let ours =
             (numbers.clone()).filter(|it| it % u64::from(QUEUES) == u64::from(queue.queue_id));
         let messages = Vec::from_iter(ours.map(numbered));
@@ -73,7 +89,7 @@ fn send(rig: &Rig<'_>, numbers: Range<u64>) {
 
 #[track_caller]
 fn wait_until_committed(rig: &Rig<'_>) {
-    for queue in wait_for_leaders(rig, |_| true) {
+    for queue in wait_for("the mapping", PATIENCE, || leaders(rig)) {
         wait_until(&format!("the commit of {queue:?}"), PATIENCE, || {
             rig.cluster.stored_offset(&rig.group, &queue) == Some(rig.cluster.end_offset(&queue))
         });

@@ -265,6 +265,19 @@ impl Cluster {
         }
     }
 
+    /// Makes every master register all of its topics now, under a new data version.
+    ///
+    /// A name server ignores a change whose version it has seen, which happens when two topics change
+    /// at once. The periodic registration has that version too, so it never repairs the route.
+    #[track_caller]
+    pub fn register_topics(&self) {
+        for broker in self.masters() {
+            // Setting the permission does it, even to the value that it has.
+            self.request(&broker, UPDATE_BROKER_CONFIG, &[], b"brokerPermission=6")
+                .success();
+        }
+    }
+
     /// Changes a setting of a running broker, until it restarts.
     #[track_caller]
     pub fn set(&self, broker: &str, key: &str, value: &str) {
