@@ -35,7 +35,8 @@ const WARN_MS: Millis = 60_000;
 const MS_PER_PART: Millis = 50;
 /// A broker cannot tell the mode before it knows the topic's route and lists us.
 const RETRY_MS: Millis = 100;
-/// After this many questions without an answer, the topic is pulled for the time being.
+/// After this many questions without an answer, the topic is pulled for the time being. A short outage
+/// must not be enough: on the KV service, a pull makes members that pop skip messages.
 const MAX_MISSES: u8 = 20;
 /// A switch is news for this long beyond the drain of the pulled queues.
 const SWITCH_MS: Millis = 20_000;
@@ -372,11 +373,7 @@ impl<S: Storage> Modes<S> {
                 Held::Unasked {
                     misses: misses @ ..MAX_MISSES,
                 },
-            ) => {
-                // A time-out has taken as long as all the other tries together.
-                let misses = reply.map_or(misses + MAX_MISSES / 2, |_| misses + 1);
-                (Held::Unasked { misses }, now + RETRY_MS)
-            }
+            ) => (Held::Unasked { misses: misses + 1 }, now + RETRY_MS),
             (.., Held::Refused) => (Held::Refused, after(WARN_MS)),
             (.., held) => (held, after(period)),
         };
