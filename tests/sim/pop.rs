@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use ringpull::{Order, Outcome};
-use ringpull_mock::model::{PopService, Release, code};
+use ringpull_mock::model::{Frame, PopService, Release, code};
 
 use crate::ledger::{Call, Scope, id_of};
 use crate::plan::{Plan, pick};
@@ -135,12 +135,10 @@ impl World {
         }
     }
 
-    fn churn_beside_the_first(&mut self) {
-        let host = self.rng.usize(1..HOSTS);
-        match self.running_on(host) {
-            Some(process) => self.leave(process),
-            None => _ = self.join(host),
-        }
+    /// As ACL 2.0 does to an account without `Get`.
+    fn refuse_surveys(&mut self) {
+        let refusal = Frame::new(code::NO_PERMISSION);
+        self.refuse_with(code::CONSUME_STATS, refusal, u32::MAX);
     }
 
     fn switch_mode(&mut self) {
@@ -180,15 +178,19 @@ fn joins_leaves_and_pauses_repeat_nothing_and_count_no_attempt() {
         world.publish_everywhere();
         world.join(0);
         let span = pick(&mut world.rng, &[1, 3, 12]) * SECOND;
-        // On the KV service, a member that starts alone can take a brief visitor's pops for held pulls.
-        let churn = match world.plan.servers.pop_service {
-            PopService::Classic => World::churn,
+        match world.plan.servers.pop_service {
+            PopService::Classic if world.rng.bool() => world.refuse_surveys(),
+            PopService::Classic => {}
+            // A member that starts alone can take a brief visitor's pops for held pulls.
             PopService::Kv => {
                 world.run_for(22 * SECOND);
-                World::churn_beside_the_first
+                world.steady_hosts = 1;
             }
-        };
-        world.shake(span, &[churn, churn, World::pause, World::add_queue]);
+        }
+        world.shake(
+            span,
+            &[World::churn, World::churn, World::pause, World::add_queue],
+        );
         world.check_each_acknowledged_once();
         world.check_counts();
     });
@@ -234,6 +236,9 @@ fn switching_the_mode_loses_nothing() {
         (plan.handling, plan.has_slave) =
             (pick(&mut rng, &[MS..=5 * MS, 20 * MS..=400 * MS]), false);
         let mut world = set_up(plan, Trouble::Operations, rng, is_traced);
+        if world.rng.bool() {
+            world.refuse_surveys();
+        }
         world.switch_mode();
         (0..world.rng.usize(1..=3)).for_each(|host| _ = world.join(host));
         for _ in 0..world.rng.usize(1..4) {
@@ -245,6 +250,98 @@ fn switching_the_mode_loses_nothing() {
             world.switch_mode();
         }
         world.shake(10 * SECOND, &[World::publish_burst]);
+    });
+}
+
+/// The puller leaves messages that it has fetched, and pulls that will expire or be woken.
+#[test]
+fn switching_a_stopped_group_loses_nothing() {
+    for_seeds(0..seed_count() / 4, |mut rng, is_traced| {
+        let mut plan = plain(pick(&mut rng, &SERVICES));
+        plan.handling = pick(&mut rng, &[20 * MS..=100 * MS, 100 * MS..=400 * MS]);
+        (plan.workers, plan.is_filtered) = (1, rng.bool());
+        let mut world = World::new(plan, Trouble::Operations, rng, is_traced);
+        if world.rng.bool() {
+            world.refuse_surveys();
+        }
+        world.fill(40);
+        let puller = world.join(0);
+        world.run_for(2 * SECOND);
+        world.leave(puller);
+        assert!(world.run_until(60 * SECOND, |it| it.running_on(0).is_none()));
+        world.run_for(SECOND);
+        assert!(!world.missing().is_empty());
+
+        world.model.set_pop(GROUP, TOPIC, true);
+        let popper = world.join(1);
+        let [before, after] = [30, 3].map(|most| world.rng.u64(..most * SECOND));
+        world.run_for(before);
+        world.fill(1);
+        world.run_for(after);
+        if world.rng.bool() {
+            world.leave(popper);
+            world.run_for(25 * SECOND);
+            world.join(2);
+        }
+        world.run_for(30 * SECOND);
+        world.fill(1);
+        world.drain_popped();
+    });
+}
+
+/// A dead member's messages lie in the POP retry topic, and a puller has fetched them when the mode changes.
+#[test]
+fn leftovers_that_are_being_pulled_survive_the_switch_to_pop() {
+    for_seeds(0..seed_count() / 4, |mut rng, is_traced| {
+        let mut plan = plain(pick(&mut rng, &SERVICES));
+        (plan.handling, plan.workers) = (100 * MS..=4 * SECOND, 1 + rng.usize(..3));
+        let mut world = set_up(plan, Trouble::Operations, rng, is_traced);
+        if world.rng.bool() {
+            world.refuse_surveys();
+        }
+        world.fill(10);
+        // Each leaves behind the little that it has taken.
+        while world.model.hidden_messages(GROUP) < 24 {
+            let dead = world.join(0);
+            world.run_for(50 * MS);
+            world.kill(dead);
+        }
+        world.model.set_pop(GROUP, TOPIC, false);
+        world.run_for(INVISIBLE + 10 * SECOND);
+        let puller = world.join(1);
+        world.run_for(5 * SECOND);
+        assert!(!world.model.messages(POP_RETRIES).is_empty());
+        if world.rng.bool() {
+            world.leave(puller);
+            world.run_for(30 * SECOND);
+        }
+        world.model.set_pop(GROUP, TOPIC, true);
+        keep_one_member(&mut world);
+        world.drain_popped();
+    });
+}
+
+/// Each stops in a backlog, and hands back what it has not started.
+#[test]
+fn members_that_follow_one_another_repeat_nothing() {
+    for_seeds(0..seed_count() / 4, |mut rng, is_traced| {
+        let mut plan = plain(pick(&mut rng, &SERVICES));
+        (plan.handling, plan.workers) = (10 * MS..=50 * MS, 1);
+        let mut world = set_up(plan, Trouble::None, rng, is_traced);
+        if world.rng.bool() {
+            world.refuse_surveys();
+        }
+        world.fill(100);
+        for _ in 0..6 {
+            let member = world.join(0);
+            let span = world.rng.u64(..2 * SECOND);
+            world.run_for(span);
+            world.leave(member);
+            world.run_for(5 * SECOND);
+        }
+        world.join(0);
+        world.drain_popped();
+        world.check_each_acknowledged_once();
     });
 }
 

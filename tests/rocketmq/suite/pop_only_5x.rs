@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use ringpull::{Builder, Consumer, Credentials, Outcome, StartFrom};
 use ringpull_core::unstable::wire::code::request;
 use ringpull_tests::{
-    Child, Cluster, PATIENCE, Payload, Queue, Signal, log, unique_name, wait_until,
+    Child, Cluster, ClusterBuilder, PATIENCE, Payload, Queue, Signal, log, unique_name, wait_until,
 };
 use serde_json::json;
 
@@ -33,8 +33,7 @@ enum Service {
 impl Service {
     fn cluster(self) -> &'static Cluster {
         static KV: LazyLock<Cluster> = LazyLock::new(|| {
-            let builder = Cluster::builder().set("popConsumerKVServiceInit", "true");
-            let cluster = builder.set("popConsumerKVServiceEnable", "true").start();
+            let cluster = with_kv_service().start();
             warm_up(&cluster);
             cluster
         });
@@ -51,6 +50,11 @@ impl Service {
         set_mode(&rig, "POP");
         rig
     }
+}
+
+fn with_kv_service() -> ClusterBuilder {
+    let builder = Cluster::builder().set("popConsumerKVServiceInit", "true");
+    builder.set("popConsumerKVServiceEnable", "true")
 }
 
 /// On a busy machine a new broker's first pop can outlast a short invisible time. Its acknowledgement is
@@ -91,6 +95,14 @@ fn set_mode(rig: &Rig<'_>, mode: &str) {
 
 fn member(rig: &Rig<'_>) -> Builder {
     rig.builder().invisible_time(INVISIBLE)
+}
+
+/// A new account with `Sub` on the topic and the group, and without `Get`.
+fn subscriber(rig: &Rig<'_>) -> Credentials {
+    let (key, secret) = (unique_name("popper"), "popper-secret");
+    let rights = ["--topic", &rig.topic, "--group", &rig.group, "--no-get"];
+    (rig.cluster).run(&[&["account", &key, secret][..], &rights].concat());
+    Credentials::new(key, secret)
 }
 
 fn retry_queue(rig: &Rig<'_>) -> Queue {
@@ -444,7 +456,13 @@ fn killed(service: Service) {
 
 #[test]
 fn the_mode_changes() {
-    on_both_services!(switched_under_load, switched_while_stopped, leftovers);
+    on_both_services!(
+        switched_under_load,
+        switched_while_stopped,
+        held_pull_expires,
+        leftovers,
+        leftovers_half_pulled
+    );
 }
 
 /// The handlers lag, so each switch finds messages fetched and not started.
@@ -483,12 +501,11 @@ fn switched_under_load(service: Service) {
     members.into_iter().for_each(stop);
 }
 
-/// The puller leaves one queue with messages that it has fetched, and one with a pull that is held.
-fn switched_while_stopped(service: Service) {
-    let rig = service.rig("pop-cold", 2);
-    set_mode(&rig, "PULL");
+/// Fetches 600 messages of the first queue, finishes ten, and stops with a pull held in each queue.
+fn pull_ahead_and_stop(rig: &Rig<'_>, builder: Builder) {
+    set_mode(rig, "PULL");
     rig.send_batches(&rig.first_queue(), 0..600);
-    let builder = rig.builder().order(ringpull::Order::Orderly);
+    let builder = builder.order(ringpull::Order::Orderly);
     let puller = rig.seen.start_with(builder, |number, _| match number {
         ..10 => Outcome::Ack,
         _ => Outcome::Release,
@@ -497,16 +514,69 @@ fn switched_while_stopped(service: Service) {
         (it.committed_offset, it.pull_offset) == (Some(10), Some(600))
     });
     stop(puller);
-    set_mode(&rig, "POP");
-    let popper = rig.seen.start(member(&rig));
+    set_mode(rig, "POP");
+}
+
+/// A message in the second queue wakes the pull that is held there.
+fn pop_after_a_puller(rig: &Rig<'_>, member: impl Fn() -> Builder) {
+    pull_ahead_and_stop(rig, member());
+    let popper = rig.seen.start(member());
     rig.seen.wait_for(0..600);
-    wait_until_caught_up(&popper);
     let quiet = Queue {
         queue_id: 1,
         ..rig.first_queue()
     };
     rig.send_batches(&quiet, 600..603);
     rig.seen.wait_for(0..603);
+    stop(popper);
+}
+
+fn switched_while_stopped(service: Service) {
+    let rig = service.rig("pop-cold", 2);
+    pop_after_a_puller(&rig, || member(&rig));
+}
+
+#[test]
+fn only_full_a_member_that_may_not_survey_finds_what_a_puller_left() {
+    let cluster = with_kv_service().acl().start();
+    let rig = Rig::on(&cluster, "pop-blind", 2);
+    let credentials = subscriber(&rig);
+    pop_after_a_puller(&rig, || rig.builder().credentials(credentials.clone()));
+}
+
+/// The backlog outlasts the held pull, which moves the position to the queue's end as it expires.
+fn held_pull_expires(service: Service) {
+    let rig = service.rig("pop-expiry", 1);
+    pull_ahead_and_stop(&rig, member(&rig));
+    let slow_until = Instant::now() + Duration::from_secs(25);
+    let popper = rig.seen.start_with(member(&rig).workers(1), move |_, _| {
+        thread::sleep(Duration::from_millis(200) * u32::from(Instant::now() < slow_until));
+        Outcome::Ack
+    });
+    rig.seen.wait_for(0..600);
+    stop(popper);
+}
+
+/// A puller has fetched all of the POP retry topic, and finished none of it.
+fn leftovers_half_pulled(service: Service) {
+    let rig = service.rig("pop-refetch", 1);
+    rig.send_batches(&rig.first_queue(), 0..32);
+    abandon(&rig, Duration::from_secs(5));
+    wait_for_retries(&rig, 32);
+    // The KV service has stored the start of that pop, from where the originals would be read again.
+    (rig.cluster).store_offset(&rig.group, &rig.first_queue(), 32);
+    set_mode(&rig, "PULL");
+    let builder = member(&rig).order(ringpull::Order::Orderly);
+    let puller = rig.seen.start_with(builder, |_, _| Outcome::Release);
+    let retries = retry_queue(&rig).topic;
+    wait_until("the leftovers to be fetched", PATIENCE, || {
+        let mut queues = puller.stats().queues.into_iter();
+        queues.any(|it| it.queue.topic() == retries && it.pull_offset == Some(32))
+    });
+    stop(puller);
+    set_mode(&rig, "POP");
+    let popper = rig.seen.start(member(&rig));
+    rig.seen.wait_for(0..32);
     stop(popper);
 }
 
@@ -572,10 +642,7 @@ fn a_subscriber_may_pop_and_is_told_the_grant_that_it_lacks() {
     let rig = Rig::on(secured(), "pop-acl", 1);
     set_mode(&rig, "POP");
     rig.send(0..2);
-    let (key, secret) = (unique_name("popper"), "popper-secret");
-    let rights = ["--topic", &rig.topic, "--group", &rig.group, "--no-get"];
-    (rig.cluster).run(&[&["account", &key, secret][..], &rights].concat());
-    let builder = member(&rig).credentials(Credentials::new(key, secret));
+    let builder = member(&rig).credentials(subscriber(&rig));
     let consumer = rig.seen.start_with(builder, |number, _| match number {
         0 => Outcome::Ack,
         _ => Outcome::RetryAtLevel(1),

@@ -62,7 +62,7 @@ use self::slots::{Command, Slots};
 use self::starts::Starter;
 use self::topic::Topic;
 use self::topic_route::{Attention, BrokerQueues, State as RouteState};
-use crate::assignment::{Assignment, Identity, Notice, QueueKey};
+use crate::assignment::{Assignment, Identity, Notice, QueueKey, Role};
 pub use crate::call::Peer;
 use crate::call::{Call, Destination, Exchange, MASTER, Millis, NEVER, Replicas, Wake};
 use crate::cluster::{BrokerRoute, Lookup, Miss, Route};
@@ -1391,6 +1391,14 @@ impl<S: Storage> Group<S> {
             };
             topic_of(key).is_some_and(|topic| topic.is_subscribed() && !is_routed(topic))
         });
+        // On the KV service, the last pulls of a POP retry topic would undo a popper's rewind of it.
+        let is_pop_retries =
+            |topic: &Topic<S>| Mark::origin(&self.identity.group, topic.name()).is_some();
+        let pops_wait = S::IS_HOST
+            && self
+                .slots
+                .is_giving_up(|key| topic_of(key).is_some_and(is_pop_retries));
+        let may_begin = |role: &Role| !(pops_wait && matches!(role, Role::Pop { .. }));
         self.slots.poll(|slot, command| {
             let Command::Take {
                 key,
@@ -1429,7 +1437,7 @@ impl<S: Storage> Group<S> {
             let name = topic.route.broker_name(&self.brokers, broker)?;
             match self.modes.first() {
                 Some(modes) => effects.assign_as(
-                    modes.role(key, topic, now)?,
+                    modes.role(key, topic, now).filter(may_begin)?,
                     &assignment,
                     modes.leftovers.read_under(topic, &self.topics)?,
                     name,

@@ -200,6 +200,12 @@ impl<S: Storage> Slots<S> {
         self.has_work = true;
     }
 
+    /// Whether the next [`Self::poll`] has work, while a queue that `is_meant` picks is being given up.
+    pub(super) fn is_giving_up(&self, is_meant: impl Fn(QueueKey) -> bool) -> bool {
+        let is_going = |entry: &Entry| entry.is_held() && !entry.is_wanted && is_meant(entry.key);
+        self.has_work && self.entries.iter().any(is_going)
+    }
+
     pub(super) fn expect_room(&self) -> bool {
         self.entries
             .iter()
@@ -219,7 +225,8 @@ impl<S: Storage> Slots<S> {
             return false;
         };
         entry.state = State::Released { at: now };
-        self.has_work |= entry.is_wanted;
+        // On a host, pops may have waited for it.
+        self.has_work |= entry.is_wanted || S::IS_HOST;
         core::mem::take(&mut self.lacked_room)
     }
 

@@ -80,6 +80,7 @@ pub enum PopRequest<'a> {
     /// A pull of the one message before `to`. The KV service pops from where the last pull ended.
     Rewind {
         source: Source<'a>,
+        mark: Mark,
         queue_id: u32,
         to: u64,
     },
@@ -87,6 +88,12 @@ pub enum PopRequest<'a> {
     RetryOffset { source: Source<'a>, mark: Mark },
     /// Asks where that topic ends.
     RetryEnd { source: Source<'a>, mark: Mark },
+    /// Stores the group's offset there.
+    RetryCommit {
+        source: Source<'a>,
+        mark: Mark,
+        offset: u64,
+    },
 }
 
 impl PopRequest<'_> {
@@ -101,6 +108,7 @@ impl PopRequest<'_> {
             Self::Rewind { .. } => code::PULL,
             Self::RetryOffset { .. } => code::QUERY_OFFSET,
             Self::RetryEnd { .. } => code::MAX_OFFSET,
+            Self::RetryCommit { .. } => code::COMMIT,
         }
     }
 
@@ -142,10 +150,11 @@ impl PopRequest<'_> {
             // Before a queue's first message lies -1, to which the broker answers with the first.
             Self::Rewind {
                 source,
+                mark,
                 queue_id,
                 to,
             } => frame
-                .real_queue(source, Mark::Topic, queue_id)
+                .real_queue(source, mark, queue_id)
                 .number("queueOffset", to.cast_signed().saturating_sub(1))
                 .field("maxMsgNums", "1")
                 .field("sysFlag", "4")
@@ -157,6 +166,13 @@ impl PopRequest<'_> {
             Self::RetryOffset { source, mark } => frame
                 .real_queue(source, mark, 0)
                 .field("setZeroIfNotFound", "false"),
+            Self::RetryCommit {
+                source,
+                mark,
+                offset,
+            } => frame
+                .real_queue(source, mark, 0)
+                .offset("commitOffset", offset),
             Self::RetryEnd { source, mark } => frame
                 .pieces("topic", &mark.topic(source.group, source.topic))
                 .field("queueId", "0"),

@@ -14,9 +14,17 @@
 //!              └─ other members may pull, rest or have just left → Resurveying ───┘
 //! ```
 //!
-//! A pull that a broker holds outlives its member, and moves the position when a message wakes it.
-//! So a queue that is quiet or newly pulled is *haunted* for as long as such a pull can last.
+//! A pull that a broker holds outlives its member, and moves the position when it wakes or expires.
+//! So after a start or a switch, a queue is *haunted* for as long as such a pull can last.
+//!
+//! An account that may not survey is *blind*. It asks for each queue's stored offset instead, and assumes
+//! every gap and skip that it cannot rule out. That may repeat a pop's messages, and loses none.
 
+mod queue;
+mod retries;
+
+use self::queue::QueuePosition;
+use self::retries::RetryPosition;
 use super::caller::{Caller, code_of, is_refusal};
 use super::effects::{Effects, Event, Lane, Operation};
 use crate::assignment::{FENCE_MARKER, MODE_LAG_MS};
@@ -54,41 +62,6 @@ pub struct Standing {
     pub end: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug)]
-struct Haunt {
-    /// Everything below this has been popped.
-    popped: u64,
-    /// Where a held pull would wait.
-    end: u64,
-    /// The position has passed `end`, and we were not given the message there.
-    is_skipped: bool,
-}
-
-#[derive(Clone, Debug, Default)]
-pub(super) struct QueuePosition {
-    stored: Option<u64>,
-    /// Where the last pull or pop ended.
-    pulled: Option<u64>,
-    end: Option<u64>,
-    /// The start and end of our last pop.
-    taken: Option<(u64, u64)>,
-    haunt: Option<Haunt>,
-    /// What we have been given past a haunted place, and would get again after the rewind.
-    given: core::ops::Range<u64>,
-    rewind_to: Option<u64>,
-    commit: Option<u64>,
-}
-
-impl QueuePosition {
-    fn has_gap(&self) -> bool {
-        self.stored.is_some() && self.pulled > self.stored
-    }
-
-    fn is_skipped(&self) -> bool {
-        self.haunt.is_some_and(|haunt| haunt.is_skipped)
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
     /// The queues from this one on may need their start stored.
@@ -112,8 +85,20 @@ enum Question {
     Commit(u32, u64),
     Rewind(u32, u64),
     Survey,
+    /// One queue's part of a blind survey. `has_moved` is what the earlier parts found.
+    Probe {
+        queue_id: u32,
+        has_moved: bool,
+    },
     Members,
+    /// Whatever [`RetryPosition`] asks.
+    Retries,
 }
+
+const FIRST_PROBE: Question = Question::Probe {
+    queue_id: 0,
+    has_moved: false,
+};
 
 /// What the other parts are doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -137,11 +122,13 @@ pub(super) struct Position<S: Storage> {
     queues: S::OnHost<QueuePosition>,
     /// How many of them our route has.
     routed: u32,
+    retries: RetryPosition,
     survey_at: Millis,
     /// Something has happened that the last survey did not see.
     is_outdated: bool,
     /// The broker refuses surveys, as ACL 2.0 does to a user who may only subscribe.
     is_blind: bool,
+    is_leaving: bool,
     popped_at: Millis,
     haunted_until: Millis,
     stall: Option<Stall>,
@@ -161,9 +148,11 @@ impl<S: Storage> Position<S> {
             was_pulled,
             queues: Default::default(),
             routed: 0,
+            retries: RetryPosition::default(),
             survey_at: 0,
             is_outdated: false,
             is_blind: false,
+            is_leaving: false,
             popped_at: NEVER,
             haunted_until: 0,
             stall: None,
@@ -188,7 +177,7 @@ impl<S: Storage> Position<S> {
     /// Why nothing may be popped yet.
     pub(super) fn stall(&self) -> Option<Stall> {
         let is_rewinding = || self.queues.iter().any(|queue| queue.rewind_to.is_some());
-        (self.phase != Phase::Ready || is_rewinding())
+        (self.phase != Phase::Ready || self.retries.is_rewinding() || is_rewinding())
             .then(|| self.stall.unwrap_or(Stall::Starting))
     }
 
@@ -203,20 +192,24 @@ impl<S: Storage> Position<S> {
             return Standing::default();
         };
         let taken = queue.taken.map(|(_, end)| end);
-        let cursor = queue
-            .stored
-            .max(taken.filter(|_| self.is_outdated || self.is_blind));
+        // A blind member soon stops asking, so what it knows would grow old.
+        let stored = queue.stored.filter(|_| !self.is_blind);
+        let cursor = stored.max(taken.filter(|_| self.is_outdated || self.is_blind));
         Standing {
-            stored: queue.stored,
+            stored,
             cursor,
             end: queue.end.map(|end| end.max(cursor.unwrap_or(0))),
         }
     }
 
+    fn is_haunted(&self) -> bool {
+        self.queues.iter().any(QueuePosition::is_haunted)
+    }
+
     /// A watch has seen a message, which a held pull may have seen first.
     pub(super) fn note_stirring(&mut self, now: Millis) {
         self.is_outdated = !self.is_blind;
-        if now < self.haunted_until && self.queues.iter().any(|it| it.haunt.is_some()) {
+        if now < self.haunted_until && self.is_haunted() {
             self.survey_at = self.survey_at.min(now + HAUNTED_SURVEY_MS);
         }
     }
@@ -226,29 +219,14 @@ impl<S: Storage> Position<S> {
         (self.is_outdated, self.popped_at) = (!self.is_blind, now);
         let (start, end) = (item.receipt.start, item.offsets.end());
         self.follow(item.receipt.queue_id.min(self.routed + MAX_STRANGERS) + 1);
-        let queue = self.queues.get_mut(item.receipt.queue_id as usize);
-        let Some(queue) = queue.filter(|_| item.receipt.mark == Mark::Topic) else {
+        if item.receipt.mark != Mark::Topic {
+            self.retries.note_taken(item.receipt.mark, start, end);
             return 0..0;
-        };
-        queue.taken = queue.taken.max(Some((start, end)));
-        if now >= self.haunted_until {
-            queue.given = 0..0;
         }
-        // A haunt ends only with a survey, and a member that is caught up makes none.
-        let Some(haunt) = &mut queue.haunt else {
-            return queue.given.clone();
-        };
-        if start < haunt.end || start == haunt.popped {
-            haunt.popped = haunt.popped.max(end);
-            if haunt.popped > haunt.end {
-                (queue.haunt, queue.given) = (None, 0..0);
-            }
-        } else if queue.given.is_empty() {
-            (haunt.is_skipped, queue.given) = (true, start..end);
-        } else if queue.given.end == start {
-            queue.given.end = end;
-        }
-        0..0
+        let queue = self.queues.get_mut(item.receipt.queue_id as usize);
+        queue.map_or(0..0, |it| {
+            it.note_taken(start..end, now < self.haunted_until)
+        })
     }
 
     fn chore(&self) -> Option<Question> {
@@ -257,7 +235,26 @@ impl<S: Storage> Position<S> {
             (rewind.or(queue.commit.map(|offset| Question::Commit(id, offset))))
                 .or(queue.is_skipped().then_some(Question::Members))
         };
-        (self.next).or_else(|| (0..).zip(self.queues.iter()).find_map(of_queue))
+        (self.next)
+            .or_else(|| (0..).zip(self.queues.iter()).find_map(of_queue))
+            .or(self.retries.is_busy().then_some(Question::Retries))
+    }
+
+    fn next_survey(&self, activity: Activity) -> Millis {
+        // A skip can leave nothing to pop, and then only a survey shows it.
+        let is_needed = || self.is_outdated || self.is_haunted();
+        let is_unstored = |queue: &QueuePosition| queue.taken.is_some() || queue.awaits_pop();
+        let may_leave_gap = || self.is_blind && self.queues.iter().any(is_unstored);
+        match (self.phase, activity) {
+            (Phase::Ready, Activity::Leaving) if is_needed() || may_leave_gap() => 0,
+            (_, Activity::Leaving) => NEVER,
+            (Phase::Ready, Activity::Resting) if !self.is_blind => {
+                (self.survey_at).min(self.popped_at.saturating_add(REST_MS))
+            }
+            (Phase::Ready, _) if self.is_blind && !is_needed() => NEVER,
+            (Phase::Ready, Activity::CaughtUp) if !is_needed() => NEVER,
+            _ => self.survey_at,
+        }
     }
 
     pub(super) fn poll(
@@ -269,32 +266,35 @@ impl<S: Storage> Position<S> {
         if !self.exchange.is_ready(wake) {
             return;
         }
-        let survey_at = match (self.phase, activity) {
-            _ if self.is_blind => NEVER,
-            (Phase::Ready, Activity::Leaving) if self.is_outdated => 0,
-            (_, Activity::Leaving) => NEVER,
-            (Phase::Ready, Activity::Resting) => {
-                (self.survey_at).min(self.popped_at.saturating_add(REST_MS))
-            }
-            (Phase::Ready, Activity::CaughtUp) if !self.is_outdated => NEVER,
-            _ => self.survey_at,
-        };
+        self.is_leaving = activity == Activity::Leaving;
+        if self.is_leaving {
+            self.retries.leave();
+        }
+        // Long after a rewind, other members have popped, and going back to it would repeat their work.
+        let is_long_ago = wake.now > self.haunted_until + SURVEY_MS;
+        if self.is_blind && (activity == Activity::CaughtUp || is_long_ago) {
+            self.queues.iter_mut().for_each(QueuePosition::note_popped);
+        }
+        let survey_at = self.next_survey(activity);
         self.question = match (self.chore(), self.phase) {
             (Some(question), _) => question,
-            (_, Phase::Dating { .. } | Phase::Judging) if activity == Activity::Leaving => return,
+            (_, Phase::Dating { .. } | Phase::Judging) if self.is_leaving => return,
             (_, Phase::Dating { queue_id, .. }) => Question::Stored(queue_id),
             (_, Phase::Judging) => Question::Members,
             _ if wake.reached(survey_at) => {
                 (self.is_outdated, self.popped_at) = (false, NEVER);
-                Question::Survey
+                match self.is_blind {
+                    true => FIRST_PROBE,
+                    false => Question::Survey,
+                }
             }
             _ => return,
         };
         let source = caller.context.source();
         let (group, topic) = (source.group, source.topic);
-        let rewind;
+        let pop_request;
         let request = match self.question {
-            Question::Stored(queue_id) => Request::QueryOffset {
+            Question::Stored(queue_id) | Question::Probe { queue_id, .. } => Request::QueryOffset {
                 group,
                 topic,
                 queue_id,
@@ -311,12 +311,20 @@ impl<S: Storage> Position<S> {
                 offset,
             },
             Question::Rewind(queue_id, to) => {
-                rewind = PopRequest::Rewind {
+                pop_request = PopRequest::Rewind {
                     source,
+                    mark: Mark::Topic,
                     queue_id,
                     to,
                 };
-                Request::Pop(&rewind)
+                Request::Pop(&pop_request)
+            }
+            Question::Retries => {
+                let Some(request) = self.retries.request(source) else {
+                    return;
+                };
+                pop_request = request;
+                Request::Pop(&pop_request)
             }
             Question::Survey => Request::ConsumeStats { group, topic },
             Question::Members => Request::Members { group },
@@ -336,7 +344,10 @@ impl<S: Storage> Position<S> {
         if self.take_answer(caller, reply, body).is_some() {
             self.exchange.succeed(0);
             self.stall = None;
-            return Some(matches!(self.question, Question::Rewind(..)));
+            return Some(matches!(
+                self.question,
+                Question::Rewind(..) | Question::Retries
+            ));
         }
         self.stall = Some(code_of(reply).map_or(Stall::Unreachable, Stall::Refused));
         if self.exchange.fail(now) && self.stall().is_some() {
@@ -373,15 +384,29 @@ impl<S: Storage> Position<S> {
             (Question::Commit(id, _), ..) => self.queues.get_mut(id as usize)?.commit = None,
             // A pull that reached the queue says where it ended, whatever its code.
             (Question::Rewind(queue_id, to), ..) => {
-                plain.next_offset?;
+                // A blind member only guesses at a gap, and where pulls are forbidden there is none.
+                if !(self.is_blind && plain.code == response::NO_PERMISSION) {
+                    plain.next_offset?;
+                }
                 let queue = self.queues.get_mut(queue_id as usize)?;
-                (queue.rewind_to, queue.pulled, queue.taken) = (None, Some(to), None);
-                caller.effects.report(Event::Rewound { queue_id, to });
+                queue.note_rewound(to, plain.max_offset);
+                if !self.is_blind {
+                    caller.effects.report(Event::Rewound { queue_id, to });
+                }
             }
-            (Question::Survey, response::SUCCESS, _) => self.surveyed(body, now)?,
+            (Question::Retries, ..) => self.retries.answered(reply?)?,
+            (Question::Survey, response::SUCCESS, _) => self.read_survey(body, now)?,
             (Question::Survey, ..) if is_refusal(reply) => {
-                (self.phase, self.is_blind, self.is_outdated) = (Phase::Ready, true, false);
+                (self.is_blind, self.is_outdated, self.next) = (true, false, Some(FIRST_PROBE));
             }
+            (
+                Question::Probe {
+                    queue_id,
+                    has_moved,
+                },
+                response::SUCCESS | response::OFFSET_NOT_FOUND,
+                _,
+            ) => self.probed(queue_id, plain.found_offset(), has_moved, now),
             (Question::Members, response::SUCCESS, _) => {
                 let (mut members, mut has_java) = (0, false);
                 let counted = MembersReader::default().feed(&mut &*body, |id| {
@@ -398,7 +423,7 @@ impl<S: Storage> Position<S> {
         Some(())
     }
 
-    fn surveyed(&mut self, body: &[u8], now: Millis) -> Option<()> {
+    fn read_survey(&mut self, body: &[u8], now: Millis) -> Option<()> {
         let mut has_moved = false;
         let read = read_survey(body, |found| {
             if let Some(queue) = self.queues.get_mut(found.queue_id as usize) {
@@ -407,45 +432,75 @@ impl<S: Storage> Position<S> {
             }
         });
         read.ok()?;
+        self.surveyed(has_moved, now);
+        Some(())
+    }
+
+    fn probed(&mut self, queue_id: u32, stored: Option<u64>, mut has_moved: bool, now: Millis) {
+        if let Some(queue) = self.queues.get_mut(queue_id as usize) {
+            has_moved |= queue.stored != stored;
+            (queue.stored, queue.pulled, queue.end) = (stored, None, None);
+        }
+        let queue_id = queue_id + 1;
+        self.next = (queue_id < self.routed).then_some(Question::Probe {
+            queue_id,
+            has_moved,
+        });
+        if self.next.is_none() {
+            self.surveyed(has_moved, now);
+        }
+    }
+
+    fn surveyed(&mut self, has_moved: bool, now: Millis) {
         self.survey_at = now + SURVEY_MS;
+        if now < self.haunted_until {
+            self.survey_at = self.survey_at.min(self.haunted_until);
+        }
         match self.phase {
             Phase::Surveying => self.phase = Phase::Judging,
             Phase::Ready => self.review(now),
             phase => {
                 let is_alone = phase == Phase::Resurveying { is_alone: true };
-                self.rewind_gaps_if(self.was_pulled || is_alone || !has_moved);
+                let rewinds = self.was_pulled || is_alone || !has_moved;
+                self.rewind_gaps_if(rewinds);
+                if rewinds {
+                    self.retries.rewind();
+                }
                 self.get_ready(is_alone, now);
             }
         }
-        Some(())
     }
 
-    /// Looks for gaps that our own pops have left, and for messages that a held pull has skipped.
     fn review(&mut self, now: Millis) {
+        // A blind member gives its pops time to end a haunt, since its last look can only assume the worst.
+        let ends_at = self.haunted_until + if self.is_blind { SURVEY_MS } else { 0 };
+        let is_last = now >= ends_at || (self.is_leaving && !self.is_outdated);
         for queue in self.queues.iter_mut() {
-            let is_ours = |&(start, end): &(u64, u64)| {
-                queue.stored == Some(start) && queue.pulled >= Some(end)
-            };
-            // While we go on popping, the next pop closes it.
-            let own = queue.taken.filter(is_ours).filter(|_| !self.is_outdated);
-            queue.commit = own.map(|(_, end)| end);
-            if let Some(haunt) = &mut queue.haunt {
-                haunt.is_skipped |= queue.stored.max(queue.pulled) > Some(haunt.end);
+            match self.is_blind {
+                true => queue.review_blindly(self.is_leaving, is_last),
+                false => queue.review(self.is_outdated, is_last),
             }
-            (queue.haunt).take_if(|haunt| now >= self.haunted_until && !haunt.is_skipped);
         }
     }
 
     fn judge(&mut self, is_alone: bool, has_java: bool, now: Millis) {
         let rewinds = is_alone || self.was_pulled;
-        let may_rewind = self.was_pulled || self.queues.iter().any(|it| it.has_gap());
+        let has_gap = self.queues.iter().any(|it| it.may_have_gap(self.is_blind));
+        let may_rewind = self.was_pulled || has_gap;
         if self.phase != Phase::Judging {
             for queue in self.queues.iter_mut().filter(|it| it.is_skipped()) {
-                let haunt = queue.haunt.take().filter(|_| rewinds);
-                queue.rewind_to = haunt.map(|haunt| haunt.popped);
-                queue.given = haunt.map_or(0..0, |_| queue.given.clone());
+                match rewinds {
+                    true => queue.undo_skip(now < self.haunted_until && !self.is_leaving),
+                    false => queue.dismiss_skip(),
+                }
+                if self.is_blind && self.is_leaving && is_alone {
+                    queue.commit_undone_skip();
+                }
             }
         } else if !may_rewind || (has_java && !rewinds) {
+            if is_alone {
+                self.retries.rewind();
+            }
             self.get_ready(is_alone, now);
         } else if is_alone {
             // A member may have closed its gaps and left since the survey.
@@ -460,7 +515,8 @@ impl<S: Storage> Position<S> {
 
     fn rewind_gaps_if(&mut self, rewinds: bool) {
         for queue in self.queues.iter_mut() {
-            queue.rewind_to = queue.stored.filter(|_| rewinds && queue.has_gap());
+            let has_gap = queue.may_have_gap(self.is_blind);
+            queue.rewind_to = queue.stored.filter(|_| rewinds && has_gap);
         }
     }
 
@@ -472,15 +528,7 @@ impl<S: Storage> Position<S> {
         }
         self.haunted_until = now + HAUNTED_MS;
         for queue in self.queues.iter_mut() {
-            let position = queue.stored.max(queue.pulled);
-            // The pull that ended last need not be the one that went furthest.
-            let was_pulled = self.was_pulled || queue.rewind_to.is_some();
-            let held_at = (queue.end).filter(|&end| was_pulled || position >= Some(end));
-            queue.haunt = held_at.map(|end| Haunt {
-                popped: (queue.rewind_to.or(position)).map_or(end, |it| it.min(end)),
-                end,
-                is_skipped: false,
-            });
+            queue.begin_haunt(self.is_blind);
         }
     }
 }
