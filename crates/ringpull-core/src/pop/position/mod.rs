@@ -18,7 +18,7 @@
 //! So after a start or a switch, a queue is *haunted* for as long as such a pull can last.
 //!
 //! An account that may not survey is *blind*. It asks for each queue's stored offset instead, and assumes
-//! every gap and skip that it cannot rule out. That may repeat a pop's messages, and loses none.
+//! every gap and skip that it cannot rule out. That may repeat a pop's messages.
 
 mod queue;
 mod retries;
@@ -176,7 +176,8 @@ impl<S: Storage> Position<S> {
 
     /// Why nothing may be popped yet.
     pub(super) fn stall(&self) -> Option<Stall> {
-        let is_rewinding = || self.queues.iter().any(|queue| queue.rewind_to.is_some());
+        let may_go_back = |queue: &QueuePosition| queue.rewind_to.is_some() || queue.is_skipped();
+        let is_rewinding = || self.queues.iter().any(may_go_back);
         (self.phase != Phase::Ready || self.retries.is_rewinding() || is_rewinding())
             .then(|| self.stall.unwrap_or(Stall::Starting))
     }
@@ -277,6 +278,8 @@ impl<S: Storage> Position<S> {
         }
         let survey_at = self.next_survey(activity);
         self.question = match (self.chore(), self.phase) {
+            // A survey can overtake the reply to our own pop, which then looks like a skip.
+            (Some(Question::Members), _) if activity == Activity::Popping => return,
             (Some(question), _) => question,
             (_, Phase::Dating { .. } | Phase::Judging) if self.is_leaving => return,
             (_, Phase::Dating { queue_id, .. }) => Question::Stored(queue_id),

@@ -10,6 +10,8 @@ struct Haunt {
     end: u64,
     /// The position has reached `end`, and we were not given all that lies before it.
     is_skipped: bool,
+    /// We have gone back from `end` once, so only a position past it is news.
+    is_renewed: bool,
 }
 
 impl Haunt {
@@ -18,12 +20,14 @@ impl Haunt {
             popped: popped.min(end),
             end,
             is_skipped: false,
+            is_renewed: false,
         }
     }
 
     /// A held pull that expires moves the position to `end`, and one that is woken moves it past.
     fn note_position(&mut self, position: u64) {
-        self.is_skipped |= position >= self.end && position > self.popped;
+        let has_expired = position == self.end && self.popped < self.end && !self.is_renewed;
+        self.is_skipped |= has_expired || position > self.end;
     }
 }
 
@@ -138,7 +142,11 @@ impl QueuePosition {
         (self.rewind_to, self.undone_to) = (Some(haunt.popped), Some(haunt.popped));
         // A filter or another member may have brought the position to the end, with the pull still held.
         if may_be_held && self.given.is_empty() && self.stored.max(self.pulled) <= Some(haunt.end) {
-            self.haunt = Some(Haunt::new(haunt.end, haunt.end));
+            self.haunt = Some(Haunt {
+                is_skipped: false,
+                is_renewed: true,
+                ..haunt
+            });
         }
     }
 
