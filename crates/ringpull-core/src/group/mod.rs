@@ -1088,7 +1088,7 @@ impl<S: Storage> Group<S> {
                 .filter(|_| !self.settings.is_broadcast())
             && retry.route.on(broker).is_none()
         {
-            retry.route.hasten(now);
+            retry.route.expect_growth(now);
         }
     }
 

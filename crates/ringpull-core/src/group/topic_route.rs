@@ -73,6 +73,8 @@ pub(super) struct TopicRoute<S: Storage> {
     misses: u8,
     /// The most queues that it has had. With fewer, a broker is away and may be back at any time.
     widest: u16,
+    /// A broker has just been given the topic, and the next route may be older than that.
+    expects_growth: bool,
 }
 
 impl<S: Storage> Default for TopicRoute<S> {
@@ -84,6 +86,7 @@ impl<S: Storage> Default for TopicRoute<S> {
             due: 0,
             misses: 0,
             widest: 0,
+            expects_growth: false,
         }
     }
 }
@@ -214,6 +217,12 @@ impl<S: Storage> TopicRoute<S> {
         (self.due, self.misses) = (self.due.min(now + 50), 0);
     }
 
+    /// Asks soon, and on a host once more, since a question may have been under way already.
+    pub(super) fn expect_growth(&mut self, now: Millis) {
+        self.hasten(now);
+        self.expects_growth = S::IS_HOST;
+    }
+
     /// A round of questions brought no route that can be used. Returns whether the state changed.
     pub(super) fn missed(&mut self, is_unknown: bool, now: Millis) -> bool {
         let former = self.state;
@@ -261,6 +270,9 @@ impl<S: Storage> TopicRoute<S> {
                 false if self.is_static() => REFRESH_MS,
                 false => attention.interval_ms(),
             };
+        if S::IS_HOST && core::mem::take(&mut self.expects_growth) {
+            self.hasten(now);
+        }
         !is_same
     }
 }
