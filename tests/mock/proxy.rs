@@ -96,10 +96,11 @@ fn replies_that_are_dropped_for_a_burst_are_asked_for_again_without_a_time_out()
 #[test]
 fn a_stray_that_matches_a_request_does_not_pass_for_a_deleted_topic() {
     let rig = behind_proxy(1);
-    rig.publish_to(&queue(0), 0..10);
+    // Only the first commit comes before the shutdown, and of several messages it might cover a part.
+    rig.publish_to(&queue(0), 0..1);
     let consumer = rig.record(rig.builder().commit_interval(10 * PATIENCE));
-    rig.wait_for_commit(10);
-    rig.publish_to(&queue(0), 10..20);
+    rig.wait_for_commit(1);
+    rig.publish_to(&queue(0), 1..20);
     rig.wait_for_deliveries(20);
     // Believed, this would keep the last commit from being made again.
     let stray = Frame::new(code::TOPIC_NOT_FOUND)

@@ -220,7 +220,7 @@ impl<S: Storage> TopicRoute<S> {
     /// Asks soon, and on a host once more, since a question may have been under way already.
     pub(super) fn expect_growth(&mut self, now: Millis) {
         self.hasten(now);
-        self.expects_growth = S::IS_HOST;
+        self.expects_growth |= S::IS_HOST;
     }
 
     /// A round of questions brought no route that can be used. Returns whether the state changed.
