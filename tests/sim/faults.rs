@@ -10,7 +10,7 @@ use crate::world::{HOSTS, MS, Micros, SECOND, TOPIC, World, trace};
 impl World {
     /// A member joins, or leaves cleanly.
     pub(crate) fn churn(&mut self) {
-        let host = self.rng.usize(self.steady_hosts..HOSTS);
+        let host = self.rng.usize(..HOSTS);
         match self.running_on(host) {
             Some(process) => self.leave(process),
             None => _ = self.join(host),

@@ -135,6 +135,14 @@ impl World {
         }
     }
 
+    fn churn_beside_the_first(&mut self) {
+        let host = self.rng.usize(1..HOSTS);
+        match self.running_on(host) {
+            Some(process) => self.leave(process),
+            None => _ = self.join(host),
+        }
+    }
+
     /// As ACL 2.0 does to an account without `Get`.
     fn refuse_surveys(&mut self) {
         let refusal = Frame::new(code::NO_PERMISSION);
@@ -178,19 +186,20 @@ fn joins_leaves_and_pauses_repeat_nothing_and_count_no_attempt() {
         world.publish_everywhere();
         world.join(0);
         let span = pick(&mut world.rng, &[1, 3, 12]) * SECOND;
-        match world.plan.servers.pop_service {
-            PopService::Classic if world.rng.bool() => world.refuse_surveys(),
-            PopService::Classic => {}
-            // A member that starts alone can take a brief visitor's pops for held pulls.
+        // On the KV service, a member that starts alone can take a brief visitor's pops for held pulls.
+        let churn = match world.plan.servers.pop_service {
+            PopService::Classic => {
+                if world.rng.bool() {
+                    world.refuse_surveys();
+                }
+                World::churn
+            }
             PopService::Kv => {
                 world.run_for(22 * SECOND);
-                world.steady_hosts = 1;
+                World::churn_beside_the_first
             }
-        }
-        world.shake(
-            span,
-            &[World::churn, World::churn, World::pause, World::add_queue],
-        );
+        };
+        world.shake(span, &[churn, churn, World::pause, World::add_queue]);
         world.check_each_acknowledged_once();
         world.check_counts();
     });

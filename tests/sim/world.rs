@@ -96,8 +96,6 @@ pub(crate) struct World {
     /// When the last operation or fault that is planned so far will be over.
     pub(crate) trouble_ends_at: Micros,
     pub(crate) weather: Weather,
-    /// Churn leaves the hosts below this alone.
-    pub(crate) steady_hosts: usize,
     pub(crate) model: Model,
     pub(crate) servers: Vec<ServerId>,
     /// By broker: until when a member that starts may not find the topic there.
@@ -122,7 +120,6 @@ impl World {
             trouble,
             trouble_ends_at: 0,
             weather: Weather::default(),
-            steady_hosts: 0,
             model: Model::new(plan.servers.clone()),
             servers: Vec::new(),
             hidden_until: [0; BROKERS.len()],

@@ -518,22 +518,23 @@ fn pull_ahead_and_stop(rig: &Rig<'_>, builder: Builder) {
 }
 
 /// A message in the second queue wakes the pull that is held there.
-fn pop_after_a_puller(rig: &Rig<'_>, member: impl Fn() -> Builder) {
-    pull_ahead_and_stop(rig, member());
-    let popper = rig.seen.start(member());
-    rig.seen.wait_for(0..600);
+fn wake_the_held_pull(rig: &Rig<'_>) {
     let quiet = Queue {
         queue_id: 1,
         ..rig.first_queue()
     };
     rig.send_batches(&quiet, 600..603);
     rig.seen.wait_for(0..603);
-    stop(popper);
 }
 
 fn switched_while_stopped(service: Service) {
     let rig = service.rig("pop-cold", 2);
-    pop_after_a_puller(&rig, || member(&rig));
+    pull_ahead_and_stop(&rig, rig.builder());
+    let popper = rig.seen.start(member(&rig));
+    rig.seen.wait_for(0..600);
+    wait_until_caught_up(&popper);
+    wake_the_held_pull(&rig);
+    stop(popper);
 }
 
 #[test]
@@ -541,7 +542,11 @@ fn only_full_a_member_that_may_not_survey_finds_what_a_puller_left() {
     let cluster = with_kv_service().acl().start();
     let rig = Rig::on(&cluster, "pop-blind", 2);
     let credentials = subscriber(&rig);
-    pop_after_a_puller(&rig, || rig.builder().credentials(credentials.clone()));
+    pull_ahead_and_stop(&rig, rig.builder().credentials(credentials.clone()));
+    let popper = rig.seen.start(rig.builder().credentials(credentials));
+    rig.seen.wait_for(0..600);
+    wake_the_held_pull(&rig);
+    stop(popper);
 }
 
 /// The backlog outlasts the held pull, which moves the position to the queue's end as it expires.
