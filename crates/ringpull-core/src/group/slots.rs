@@ -200,7 +200,8 @@ impl<S: Storage> Slots<S> {
         self.has_work = true;
     }
 
-    /// Whether the next [`Self::poll`] has work, while a queue that `is_meant` picks is being given up.
+    /// Whether a queue that `is_meant` picks is being given up. Only the next [`Self::poll`] needs to know,
+    /// so while that has no work the answer is no, without a search.
     pub(super) fn is_giving_up(&self, is_meant: impl Fn(QueueKey) -> bool) -> bool {
         let is_going = |entry: &Entry| entry.is_held() && !entry.is_wanted && is_meant(entry.key);
         self.has_work && self.entries.iter().any(is_going)

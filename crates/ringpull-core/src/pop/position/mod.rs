@@ -15,7 +15,8 @@
 //! ```
 //!
 //! A pull that a broker holds outlives its member, and moves the position when it wakes or expires.
-//! So after a start or a switch, a queue is *haunted* for as long as such a pull can last.
+//! So when a member starts alone or has just pulled, its queues are *haunted* for as long as such a pull
+//! can last.
 //!
 //! An account that may not survey is *blind*. It asks for each queue's stored offset instead, and assumes
 //! every gap and skip that it cannot rule out. That may repeat a pop's messages.
@@ -86,7 +87,7 @@ enum Question {
     Rewind(u32, u64),
     Survey,
     /// One queue's part of a blind survey. `has_moved` is what the earlier parts found.
-    Probe {
+    BlindSurvey {
         queue_id: u32,
         has_moved: bool,
     },
@@ -95,7 +96,7 @@ enum Question {
     Retries,
 }
 
-const FIRST_PROBE: Question = Question::Probe {
+const BLIND_SURVEY: Question = Question::BlindSurvey {
     queue_id: 0,
     has_moved: false,
 };
@@ -177,9 +178,8 @@ impl<S: Storage> Position<S> {
     /// Why nothing may be popped yet.
     pub(super) fn stall(&self) -> Option<Stall> {
         let may_go_back = |queue: &QueuePosition| queue.rewind_to.is_some() || queue.is_skipped();
-        let is_rewinding = || self.queues.iter().any(may_go_back);
-        (self.phase != Phase::Ready || self.retries.is_rewinding() || is_rewinding())
-            .then(|| self.stall.unwrap_or(Stall::Starting))
+        let is_unsure = || self.retries.is_rewinding() || self.queues.iter().any(may_go_back);
+        (self.phase != Phase::Ready || is_unsure()).then(|| self.stall.unwrap_or(Stall::Starting))
     }
 
     /// Whether a member that leaves has nothing more to do here.
@@ -205,6 +205,12 @@ impl<S: Storage> Position<S> {
 
     fn is_haunted(&self) -> bool {
         self.queues.iter().any(QueuePosition::is_haunted)
+    }
+
+    /// When a survey ends the haunts. A blind member first gives its pops time to end them, since its
+    /// last look can only assume the worst.
+    fn last_look_at(&self) -> Millis {
+        self.haunted_until + if self.is_blind { SURVEY_MS } else { 0 }
     }
 
     /// A watch has seen a message, which a held pull may have seen first.
@@ -244,7 +250,7 @@ impl<S: Storage> Position<S> {
     fn next_survey(&self, activity: Activity) -> Millis {
         // A skip can leave nothing to pop, and then only a survey shows it.
         let is_needed = || self.is_outdated || self.is_haunted();
-        let is_unstored = |queue: &QueuePosition| queue.taken.is_some() || queue.awaits_pop();
+        let is_unstored = |queue: &QueuePosition| queue.taken.is_some() || queue.has_undone_skip();
         let may_leave_gap = || self.is_blind && self.queues.iter().any(is_unstored);
         match (self.phase, activity) {
             (Phase::Ready, Activity::Leaving) if is_needed() || may_leave_gap() => 0,
@@ -271,10 +277,13 @@ impl<S: Storage> Position<S> {
         if self.is_leaving {
             self.retries.leave();
         }
-        // Long after a rewind, other members have popped, and going back to it would repeat their work.
-        let is_long_ago = wake.now > self.haunted_until + SURVEY_MS;
+        // A blind member that leaves commits where it went back to after a skip. Once it has caught up
+        // that is needless, and long after the rewind it would repeat other members' work.
+        let is_long_ago = wake.now > self.last_look_at();
         if self.is_blind && (activity == Activity::CaughtUp || is_long_ago) {
-            self.queues.iter_mut().for_each(QueuePosition::note_popped);
+            self.queues
+                .iter_mut()
+                .for_each(QueuePosition::forget_undone_skip);
         }
         let survey_at = self.next_survey(activity);
         self.question = match (self.chore(), self.phase) {
@@ -287,7 +296,7 @@ impl<S: Storage> Position<S> {
             _ if wake.reached(survey_at) => {
                 (self.is_outdated, self.popped_at) = (false, NEVER);
                 match self.is_blind {
-                    true => FIRST_PROBE,
+                    true => BLIND_SURVEY,
                     false => Question::Survey,
                 }
             }
@@ -297,11 +306,13 @@ impl<S: Storage> Position<S> {
         let (group, topic) = (source.group, source.topic);
         let pop_request;
         let request = match self.question {
-            Question::Stored(queue_id) | Question::Probe { queue_id, .. } => Request::QueryOffset {
-                group,
-                topic,
-                queue_id,
-            },
+            Question::Stored(queue_id) | Question::BlindSurvey { queue_id, .. } => {
+                Request::QueryOffset {
+                    group,
+                    topic,
+                    queue_id,
+                }
+            }
             Question::ByTime(queue_id, time_ms) => Request::SearchOffset {
                 topic,
                 queue_id,
@@ -335,7 +346,7 @@ impl<S: Storage> Position<S> {
         self.exchange.begin(caller.call(&request));
     }
 
-    /// Returns `None` unless the request was this one's, and else whether the position has moved.
+    /// Returns `None` unless the request was this one's, and else whether the position may have moved.
     pub(super) fn answered(
         &mut self,
         caller: &mut Caller<'_, impl Effects>,
@@ -398,18 +409,18 @@ impl<S: Storage> Position<S> {
                 }
             }
             (Question::Retries, ..) => self.retries.answered(reply?)?,
-            (Question::Survey, response::SUCCESS, _) => self.read_survey(body, now)?,
+            (Question::Survey, response::SUCCESS, _) => self.take_survey(body, now)?,
             (Question::Survey, ..) if is_refusal(reply) => {
-                (self.is_blind, self.is_outdated, self.next) = (true, false, Some(FIRST_PROBE));
+                (self.is_blind, self.is_outdated, self.next) = (true, false, Some(BLIND_SURVEY));
             }
             (
-                Question::Probe {
+                Question::BlindSurvey {
                     queue_id,
                     has_moved,
                 },
                 response::SUCCESS | response::OFFSET_NOT_FOUND,
                 _,
-            ) => self.probed(queue_id, plain.found_offset(), has_moved, now),
+            ) => self.take_stored(queue_id, plain.found_offset(), has_moved, now),
             (Question::Members, response::SUCCESS, _) => {
                 let (mut members, mut has_java) = (0, false);
                 let counted = MembersReader::default().feed(&mut &*body, |id| {
@@ -426,7 +437,7 @@ impl<S: Storage> Position<S> {
         Some(())
     }
 
-    fn read_survey(&mut self, body: &[u8], now: Millis) -> Option<()> {
+    fn take_survey(&mut self, body: &[u8], now: Millis) -> Option<()> {
         let mut has_moved = false;
         let read = read_survey(body, |found| {
             if let Some(queue) = self.queues.get_mut(found.queue_id as usize) {
@@ -439,13 +450,19 @@ impl<S: Storage> Position<S> {
         Some(())
     }
 
-    fn probed(&mut self, queue_id: u32, stored: Option<u64>, mut has_moved: bool, now: Millis) {
+    fn take_stored(
+        &mut self,
+        queue_id: u32,
+        stored: Option<u64>,
+        mut has_moved: bool,
+        now: Millis,
+    ) {
         if let Some(queue) = self.queues.get_mut(queue_id as usize) {
             has_moved |= queue.stored != stored;
             (queue.stored, queue.pulled, queue.end) = (stored, None, None);
         }
         let queue_id = queue_id + 1;
-        self.next = (queue_id < self.routed).then_some(Question::Probe {
+        self.next = (queue_id < self.routed).then_some(Question::BlindSurvey {
             queue_id,
             has_moved,
         });
@@ -475,9 +492,7 @@ impl<S: Storage> Position<S> {
     }
 
     fn review(&mut self, now: Millis) {
-        // A blind member gives its pops time to end a haunt, since its last look can only assume the worst.
-        let ends_at = self.haunted_until + if self.is_blind { SURVEY_MS } else { 0 };
-        let is_last = now >= ends_at || (self.is_leaving && !self.is_outdated);
+        let is_last = now >= self.last_look_at() || (self.is_leaving && !self.is_outdated);
         for queue in self.queues.iter_mut() {
             match self.is_blind {
                 true => queue.review_blindly(self.is_leaving, is_last),

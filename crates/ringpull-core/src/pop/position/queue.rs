@@ -8,7 +8,7 @@ struct Haunt {
     popped: u64,
     /// Where a held pull would wait.
     end: u64,
-    /// The position has reached `end`, and we were not given all that lies before it.
+    /// The position has reached or passed `end`, and we were not given all that lies before it.
     is_skipped: bool,
     /// We have gone back from `end` once, so only a position past it is news.
     is_renewed: bool,
@@ -74,7 +74,7 @@ impl QueuePosition {
     /// Notes what a pop took. Returns the offsets among which we have had every message already.
     pub(super) fn note_taken(&mut self, pop: Range<u64>, may_be_held: bool) -> Range<u64> {
         self.taken = self.taken.max(Some((pop.start, pop.end)));
-        self.note_popped();
+        self.forget_undone_skip();
         if !may_be_held {
             self.given = 0..0;
         }
@@ -156,11 +156,12 @@ impl QueuePosition {
     }
 
     /// Whether no pop has followed the rewind that undid a skip.
-    pub(super) fn awaits_pop(&self) -> bool {
+    pub(super) fn has_undone_skip(&self) -> bool {
         self.undone_to.is_some()
     }
 
-    pub(super) fn note_popped(&mut self) {
+    /// A rewind that has yet to be made is kept, since no pop can have followed it.
+    pub(super) fn forget_undone_skip(&mut self) {
         self.undone_to.take_if(|_| self.rewind_to.is_none());
     }
 
