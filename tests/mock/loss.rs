@@ -8,7 +8,7 @@ use ringpull_tests::{PATIENCE, Signal, unique_name, wait_until};
 
 use crate::rig::sync::{Notes, linger, pair};
 use crate::rig::wire::{is_about_topic, refusal};
-use crate::rig::{RETRIES, Rig, log, number, numbered, process, queue, retry_if};
+use crate::rig::{GROUP, RETRIES, Rig, log, number, numbered, process, queue, retry_if};
 
 fn survives_a_kill_after_a_failed_copy(test: &str, fate: Action) {
     if let Some(builder) = process::as_member() {
@@ -139,18 +139,24 @@ fn a_queue_that_is_added_later_is_read_from_its_first_message() {
 #[test]
 fn commits_that_a_broker_crash_forgets_are_written_again() {
     let rig = Rig::new(2);
-    rig.publish(0..100);
     let consumer = rig.record(rig.builder());
-    rig.wait_until_committed();
-    let (broker, commits) = (
-        rig.mock.broker("broker-a"),
-        rig.mock.request_count(code::COMMIT),
-    );
-    rig.mock.crash(broker);
-    rig.mock.restart(broker).unwrap();
-    wait_until("new commits", PATIENCE, || {
-        rig.mock.request_count(code::COMMIT) >= commits + 2
+    let broker = rig.mock.broker("broker-a");
+    let stored = || rig.mock.committed_offsets(GROUP, &rig.topic);
+    let mut sent = 0;
+    // The broker saves its offsets every 5 s. A crash just after that forgets one queue's commit, or
+    // none, so the test goes on until a crash has forgotten both.
+    wait_until("a crash that forgets both commits", PATIENCE, || {
+        rig.publish(sent..sent + 100);
+        sent += 100;
+        rig.wait_until_committed();
+        let committed = stored();
+        rig.mock.crash(broker);
+        let kept = stored();
+        rig.mock.restart(broker).unwrap();
+        wait_until("the commits to be written again", PATIENCE, || {
+            stored() == committed
+        });
+        (committed.iter()).all(|(queue, offset)| kept.get(queue) < Some(offset))
     });
-    rig.wait_until_committed();
-    rig.finish(consumer, 0..100);
+    rig.finish(consumer, 0..sent);
 }
