@@ -44,7 +44,14 @@ fn no_message_starts_after_a_pause_and_order_holds_across_it() {
     for (order, is_inline) in ORDERS.into_iter().flat_map(|it| [(it, false), (it, true)]) {
         let rig = Rig::new(1);
         rig.publish(0..2000);
-        let builder = rig.builder().order(order);
+        // Every other message behind the pause has the one key. The rest may pass those.
+        let has_key = |sequence: u64| sequence >= 50 && sequence.is_multiple_of(2);
+        let builder = match order {
+            Order::PerKey => {
+                (rig.builder()).order_by_key(move |it| has_key(number(it)).then_some(b"key"))
+            }
+            _ => rig.builder().order(order),
+        };
         let builder = if is_inline {
             builder.inline()
         } else {
@@ -62,7 +69,9 @@ fn no_message_starts_after_a_pause_and_order_holds_across_it() {
         assert_eq!(seen.len(), 50, "{order:?}");
         consumer.resume();
         rig.finish(consumer, 0..2000);
-        assert!(seen.all().is_sorted(), "{order:?}, inline {is_inline}");
+        let mut ordered = seen.all();
+        ordered.retain(|&sequence| order != Order::PerKey || has_key(sequence));
+        assert!(ordered.is_sorted(), "{order:?}, inline {is_inline}");
     }
 }
 
