@@ -50,9 +50,11 @@ impl Mock {
 
     /// Closes the port and the connections of a server. A broker leaves the routes, and forgets its
     /// members and locks. It keeps messages and offsets, and a test can still publish to it.
+    ///
+    /// The port stays reserved, so another test's server is not given it meanwhile.
     pub fn stop(&self, id: ServerId) {
         self.with_server(|server, now_ms| {
-            server.listeners.remove(&id);
+            server.ports.close(id);
             server.model.stop(id, now_ms);
         });
     }
@@ -79,7 +81,12 @@ impl Mock {
             model.start(id, at);
             id
         };
-        self.with_server(|server, _| server.listen(address, start).map(drop))
+        self.with_server(|server, _| {
+            if address == server.model.address(id) {
+                server.ports.release(id);
+            }
+            server.listen(address, start).map(drop)
+        })
     }
 
     /// Closes every connection to a server, which keeps running.

@@ -2,6 +2,7 @@
 
 mod intercept;
 mod link;
+mod ports;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,6 +16,7 @@ pub use intercept::Action;
 use intercept::Script;
 use link::Link;
 use mio::{Events, Interest, Poll, Registry, Token, Waker, net::TcpListener};
+use ports::Ports;
 
 use crate::model::{ConnectionId, Model, Output, ServerId};
 
@@ -28,7 +30,7 @@ const FRAMES_PER_TURN: usize = 64;
 pub(crate) struct Server {
     pub model: Model,
     pub script: Script,
-    pub listeners: BTreeMap<ServerId, TcpListener>,
+    pub ports: Ports,
     links: BTreeMap<ConnectionId, Link>,
     /// Connections that may have a frame to read.
     readable: BTreeSet<ConnectionId>,
@@ -69,7 +71,7 @@ impl Server {
         Ok(Self {
             model,
             script: Script::default(),
-            listeners: BTreeMap::new(),
+            ports: Ports::default(),
             links: BTreeMap::new(),
             readable: BTreeSet::new(),
             unflushed: BTreeSet::new(),
@@ -100,7 +102,7 @@ impl Server {
             });
         }
         let server = place(&mut self.model, bound);
-        self.listeners.insert(server, listener);
+        self.ports.open(server, listener);
         Ok(server)
     }
 
@@ -167,7 +169,7 @@ impl Server {
     }
 
     fn accept(&mut self, now_ms: u64) {
-        for (&server, listener) in &self.listeners {
+        for (&server, listener) in self.ports.listeners() {
             while let Ok((mut stream, _)) = listener.accept() {
                 let Some(id) = self.model.connect(self.model.address(server), now_ms) else {
                     continue;

@@ -9,6 +9,7 @@ use std::{
 
 use ringpull_mock::{Action, Frame, Message, Mock, code};
 use serde_json::Value;
+use socket2::{Domain, Socket, Type};
 
 use crate::requests::*;
 
@@ -174,6 +175,50 @@ fn a_broker_keeps_its_messages_across_restarts_and_stops_with_the_mock() {
     }
     drop(mock);
     assert!(client.is_closed());
+}
+
+#[test]
+fn the_port_that_a_server_has_left_is_given_to_nobody_else() {
+    let mock = Mock::start().unwrap();
+    let broker = mock.broker("broker-a");
+    let assert_reserved = |address: SocketAddr| {
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        let bound = socket.bind(&address.into());
+        assert_eq!(bound.unwrap_err().kind(), ErrorKind::AddrInUse);
+        assert_refuses(address);
+    };
+    let address = mock.address(broker);
+    mock.stop(broker);
+    assert_reserved(address);
+    mock.restart_on_new_port(broker).unwrap();
+    assert_reserved(address);
+}
+
+/// Between its fork and its exec, a child has a copy of every socket.
+#[test]
+fn a_port_closes_at_once_while_the_process_starts_children() {
+    let mock = Mock::start().unwrap();
+    let broker = mock.broker("broker-a");
+    let children = thread::spawn(|| {
+        (0..200).all(|_| {
+            std::process::Command::new("true")
+                .status()
+                .unwrap()
+                .success()
+        })
+    });
+    while !children.is_finished() {
+        mock.stop(broker);
+        assert_refuses(mock.address(broker));
+        mock.restart(broker).unwrap();
+    }
+    assert!(children.join().unwrap());
+}
+
+#[track_caller]
+fn assert_refuses(address: SocketAddr) {
+    let error = TcpStream::connect(address).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::ConnectionRefused);
 }
 
 #[test]
