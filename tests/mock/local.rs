@@ -12,7 +12,7 @@ use std::time::Duration;
 use std::{fs, io, thread};
 
 use glommio::io::BufferedFile;
-use glommio::net::UdpSocket;
+use glommio::net::UnixDatagram;
 use glommio::timer::sleep;
 use ringpull::{Builder, Consumer, Driver, Error, LocalHandler, Message, Order, Outcome};
 use ringpull_mock::code;
@@ -319,10 +319,12 @@ impl LocalHandler for Relay {
     }
 
     async fn handle(&self, message: &Message<'_>) -> Outcome {
-        let (socket, mut body) = (UdpSocket::bind("127.0.0.1:0").unwrap(), vec![0; 32]);
-        let address = socket.local_addr().unwrap();
-        socket.send_to(message.body(), address).await.unwrap();
-        socket.recv_from(&mut body).await.unwrap();
+        // glommio binds UDP sockets with `SO_REUSEPORT`, so two of those could be given one port and
+        // take each other's datagrams.
+        let (sender, receiver) = UnixDatagram::pair().unwrap();
+        let mut body = vec![0; 32];
+        sender.send(message.body()).await.unwrap();
+        receiver.recv(&mut body).await.unwrap();
         let at = self.end.replace(self.end.get() + 32);
         let written = self.file.as_ref().unwrap().write_at(body, at).await;
         retry_if(written.unwrap() < 32)
