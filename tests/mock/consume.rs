@@ -7,7 +7,7 @@ use ringpull::{Builder, Driver, Message, Order, Outcome};
 use ringpull_tests::{PATIENCE, sequence_of};
 
 use crate::rig::wire::large_body;
-use crate::rig::{GROUP, Rig, TOPIC, number, queue};
+use crate::rig::{Rig, TOPIC, number, queue};
 
 fn drains(configure: impl Fn(Builder) -> Builder) {
     let rig = Rig::new(8);
@@ -25,7 +25,7 @@ fn drains(configure: impl Fn(Builder) -> Builder) {
     );
     consumer.shutdown(PATIENCE).unwrap();
     rig.ledger.assert_exactly_once(0..21_000);
-    assert_eq!(rig.mock.members(GROUP), [""; 0]);
+    rig.wait_until_left();
 }
 
 #[test]

@@ -6,7 +6,7 @@ use ringpull_core::unstable::wire::code::request;
 use ringpull_mock::Action;
 use ringpull_tests::{PATIENCE, wait_until};
 
-use crate::rig::{GROUP, Rig};
+use crate::rig::Rig;
 
 #[test]
 fn a_member_list_that_arrives_during_shutdown_brings_no_queue_back() {
@@ -30,5 +30,5 @@ fn a_member_list_that_arrives_during_shutdown_brings_no_queue_back() {
         rig.mock.request_count(request::MEMBERS) > asked
     });
     second.shutdown(Duration::from_secs(10)).unwrap();
-    assert_eq!(rig.mock.members(GROUP), [""; 0]);
+    rig.wait_until_left();
 }

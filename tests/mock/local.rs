@@ -420,5 +420,5 @@ fn a_start_that_cannot_work_fails_with_the_cause() {
         error,
         "Operation not permitted (os error 1); start_local needs it",
     );
-    assert_eq!(rig.mock.members(GROUP), [""; 0]);
+    rig.wait_until_left();
 }

@@ -38,7 +38,7 @@ fn dropping_a_consumer_commits_and_leaves() {
     rig.ledger.wait_for_all(0..100, PATIENCE);
     drop(consumer);
     assert_eq!(rig.mock.backlog(GROUP, &rig.topic), 0);
-    assert_eq!(rig.mock.members(GROUP), [""; 0]);
+    rig.wait_until_left();
 }
 
 #[test]

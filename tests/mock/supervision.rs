@@ -185,11 +185,10 @@ fn a_thread_that_dies_is_a_failure_for_good() {
     rig.send(&ringpull_mock::Message::new("order"));
     let error = consumer.monitor().wait(PATIENCE).unwrap().unwrap_err();
     drop(release);
-    assert_eq!(
-        error.to_string(),
-        "the consumer has failed: thread ringpull-w1 panicked"
-    );
-    wait_until("it to leave the group", PATIENCE, || {
-        rig.mock.members(GROUP).is_empty()
-    });
+    // On a busy machine the replacement may be replaced in its turn before it has died.
+    let error = error.to_string();
+    let worker = (error.strip_prefix("the consumer has failed: thread ringpull-w"))
+        .and_then(|rest| rest.strip_suffix(" panicked"));
+    assert!(worker.is_some_and(|number| number != "0"), "{error}");
+    rig.wait_until_left();
 }

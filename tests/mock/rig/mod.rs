@@ -5,6 +5,7 @@ pub(crate) mod sync;
 pub(crate) mod wire;
 
 use std::ops::Range;
+use std::time::Duration;
 
 use ringpull::{Builder, Consumer, Message, Outcome, QueueStats, StartFrom};
 use ringpull_mock::{Mock, QueueId};
@@ -187,6 +188,16 @@ impl Rig {
     pub(crate) fn wait_until_committed(&self) {
         wait_until("the committed offsets reach the end", PATIENCE, || {
             self.mock.backlog(GROUP, &self.topic) == 0
+        });
+    }
+
+    /// Waits until the group is empty. A member whose heartbeat crosses its shutdown leaves by closing
+    /// its connection, which the broker may see only after the shutdown has returned.
+    #[track_caller]
+    pub(crate) fn wait_until_left(&self) {
+        // A broker would drop a silent member by itself after 120 s.
+        wait_until("the members to leave", Duration::from_secs(60), || {
+            self.mock.members(GROUP).is_empty()
         });
     }
 

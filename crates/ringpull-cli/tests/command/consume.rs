@@ -69,7 +69,8 @@ fn it_starts_at_the_end_prints_at_once_and_stops_on_a_signal() {
         wait_until("two lines", PATIENCE, || child.stdout_lines() == ["a", "b"]);
         child.signal(signal);
         child.wait_for_success(PATIENCE);
-        assert_eq!((mock.backlog("g", "T"), mock.members("g").len()), (0, 0));
+        assert_eq!(mock.backlog("g", "T"), 0);
+        assert!(mock.wait_until(PATIENCE, |mock| mock.members("g").is_empty()));
     }
 }
 
