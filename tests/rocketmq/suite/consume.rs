@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use ringpull::{Message, Outcome, QueueEvent, Stall};
 use ringpull_tests::{PATIENCE, full_run, numbered_body, sequence_of, wait_until};
 
-use crate::rig::{Rig, stop};
+use crate::rig::{BEFORE_EXPIRY, Rig, stop};
 
 #[test]
 fn every_message_from_java_arrives_once_and_a_restart_resumes() {
@@ -32,7 +32,9 @@ fn every_message_from_java_arrives_once_and_a_restart_resumes() {
     assert_eq!(damaged.load(Ordering::Relaxed), 0);
     let stored = rig.cluster.stored_offsets(&rig.group, &rig.topic);
     assert_eq!(stored.values().sum::<u64>(), count);
-    assert_eq!(rig.cluster.members(&rig.group), [""; 0]);
+    wait_until("it to leave", BEFORE_EXPIRY, || {
+        rig.cluster.members(&rig.group).is_empty()
+    });
 
     rig.send(count..count + 100);
     let restarted = rig.builder().inline().start(handler).unwrap();

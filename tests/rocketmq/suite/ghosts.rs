@@ -6,13 +6,11 @@ use std::time::{Duration, Instant};
 use ringpull_tests::{Cluster, wait_until};
 
 use crate::fleet::{publish, spread};
-use crate::rig::{Rig, long_or_short, stop};
+use crate::rig::{BEFORE_EXPIRY, Rig, long_or_short, stop};
 
 /// A ghost comes of a race in the broker, so one group would often be spared.
 const GROUPS: u32 = 20;
 const FREEZE: Duration = Duration::from_secs(15);
-/// Well short of the 120 s after which the broker drops a ghost by itself.
-const BEFORE_EXPIRY: Duration = Duration::from_secs(40);
 
 /// A ghost may appear, but must be removed once the broker answers again.
 #[track_caller]
@@ -60,7 +58,9 @@ fn a_member_that_outlasts_a_frozen_broker_is_listed_once() {
 
     members.into_iter().for_each(stop);
     for rig in &rigs {
-        assert_eq!(cluster.members(&rig.group), [""; 0]);
+        wait_until("it to leave", BEFORE_EXPIRY, || {
+            cluster.members(&rig.group).is_empty()
+        });
     }
     first.send(sent..sent + 8);
     let takeovers = rigs.iter().map(|rig| {

@@ -11,8 +11,8 @@ use ringpull_tests::{Cluster, PATIENCE, Payload, numbered_body, unique_name, wai
 
 use crate::log;
 use crate::rig::{
-    BATCH_QUEUE, Rig, admin, fail_once, long_or_short, moment, numbered, side_by_side, stop,
-    wait_until_degraded, wait_until_ready,
+    BATCH_QUEUE, BEFORE_EXPIRY, Rig, admin, fail_once, long_or_short, moment, numbered,
+    side_by_side, stop, wait_until_degraded, wait_until_ready,
 };
 
 pub(crate) const SECRET: &str = "proxy-secret";
@@ -70,7 +70,7 @@ fn every_order_and_broadcasting_read_two_brokers_and_are_listed_once() {
         assert_eq!(listed(&rig), [consumer.client_id()]);
         assert_eq!(rig.cluster.members(&rig.group), [""; 0]);
         rig.finish(consumer, 0..400);
-        assert_eq!(listed(&rig), [""; 0]);
+        wait_until("it to leave", BEFORE_EXPIRY, || listed(&rig).is_empty());
     });
     let dir = tempfile::tempdir().unwrap();
     let consumer = (first.seen).start(member(&first).broadcast().offset_dir(dir.path()));

@@ -23,6 +23,9 @@ use crate::recorder::{Recorder, named};
 /// The size of the bodies that [`Rig::send`] makes.
 pub(crate) const BODY_BYTES: usize = 32;
 
+/// Well short of the 120 s after which a broker drops a silent member by itself.
+pub(crate) const BEFORE_EXPIRY: Duration = Duration::from_secs(40);
+
 pub(crate) const READ_WRITE: u32 = 6;
 
 /// The attribute of a topic that stores each batch as one record.
