@@ -116,10 +116,9 @@ fn a_spent_budget_shows() {
             .unwrap();
     }
     let (hoard, consumer) = Hoard::start(rig.builder().memory_budget(1 << 20));
-    // The stall can also show earlier, while memory is kept for the retry queue's first reply. It
-    // lasts once the queue has its share: half of the three quarters that pulls may fill.
-    wait_until("the queue's share to be used", PATIENCE, || {
-        consumer.stats().memory_used >= 384 * 1024
+    // The stall can also show earlier, while memory is kept for the retry queue's first reply.
+    wait_until("half of the budget to be used", PATIENCE, || {
+        consumer.stats().memory_used >= 512 * 1024
     });
     wait_for_stall(&consumer, Some(Stall::BudgetSpent));
     hoard.ack_until_committed(&rig, GROUP);

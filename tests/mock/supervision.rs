@@ -7,7 +7,7 @@ use ringpull::{Consumer, Error, Health, Message, Outcome, Problem};
 use ringpull_mock::{Action, Frame, code};
 use ringpull_tests::{PATIENCE, wait_for, wait_until};
 
-use crate::rig::{GROUP, Rig, TOPIC};
+use crate::rig::{GROUP, Rig, TOPIC, retry_if};
 use crate::stream::block_on;
 
 fn ack(_: &Message<'_>) -> Outcome {
@@ -174,10 +174,16 @@ fn a_thread_that_dies_is_a_failure_for_good() {
     let rig = Rig::new(1);
     let (release, released) = mpsc::channel::<()>();
     let database = Mutex::new(Some(released));
-    // The first handler hangs, and the worker that replaces it cannot make another.
+    // The first handler hangs, and the worker that replaces it cannot make another. On a busy machine
+    // that one may be replaced in its turn before it has died, so later ones must not die too.
     let make = move || {
-        let database = database.lock().unwrap().take().expect("no database");
-        move |_: &Message<'_>| database.recv().map_or(Outcome::Retry, |()| Outcome::Ack)
+        assert_ne!(
+            std::thread::current().name(),
+            Some("ringpull-w1"),
+            "no database"
+        );
+        let database = database.lock().unwrap().take();
+        move |_: &Message<'_>| retry_if(database.as_ref().is_none_or(|it| it.recv().is_err()))
     };
     let builder = rig.builder().workers(1);
     let builder = builder.consume_timeout(Duration::from_millis(100));
@@ -185,10 +191,9 @@ fn a_thread_that_dies_is_a_failure_for_good() {
     rig.send(&ringpull_mock::Message::new("order"));
     let error = consumer.monitor().wait(PATIENCE).unwrap().unwrap_err();
     drop(release);
-    // On a busy machine the replacement may be replaced in its turn before it has died.
-    let error = error.to_string();
-    let worker = (error.strip_prefix("the consumer has failed: thread ringpull-w"))
-        .and_then(|rest| rest.strip_suffix(" panicked"));
-    assert!(worker.is_some_and(|number| number != "0"), "{error}");
+    assert_eq!(
+        error.to_string(),
+        "the consumer has failed: thread ringpull-w1 panicked"
+    );
     rig.wait_until_left();
 }
